@@ -1,0 +1,1 @@
+"""Transports, devices and the spectrometer that composes them."""

@@ -1,0 +1,1 @@
+"""An agent that runs a lab instrument and chooses each measurement itself."""

@@ -1,0 +1,1 @@
+"""Utilities, their estimators and the search over settings."""

@@ -1,0 +1,1 @@
+"""Readers of decays, spectra and tables."""

@@ -1,0 +1,1 @@
+"""Posteriors, evidence and checks on them."""

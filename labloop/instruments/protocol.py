@@ -1,0 +1,121 @@
+"""The instrument that the loop drives, and the rig that a plug-in builds from a study file."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from labloop.errors import InstrumentError, LabloopError
+from labloop.models.hypothesis import Analysis
+from labloop.models.measurement import Measurement, Setting
+from labloop.models.photons import Dye, PhotonCounter
+from labloop.models.space import Constraint
+
+
+class SampleChanged(InstrumentError):
+    """The sample bleached or drifted, so later data would describe another sample."""
+
+
+class OperatorNeeded(LabloopError):
+    """A person must act, as in swapping a cuvette. The rig is safe, and the run pauses."""
+
+
+class Observer(Protocol):
+    """Hears from an instrument while it works."""
+
+    def progress(self, fraction: float, rate_hz: float | None) -> None:
+        """Report on the acquisition. Also a heartbeat: called after every step and slice."""
+
+    def incident(self, kind: str, message: str) -> None:
+        """Report a recovered fault ("recovery") or a guard's trip ("guard")."""
+
+    def keep(self, partial: Measurement) -> None:
+        """Hand over the counts so far, replacing earlier ones, so that a crash loses none."""
+
+
+class Instrument(Protocol):
+    """An open connection. It is safe on entry, between acquisitions and after any error."""
+
+    def identify(self) -> dict[str, str]:
+        """Return each device's identity, by role."""
+
+    def acquire(self, setting: Setting, observer: Observer) -> Measurement: ...
+
+    def remember(self, measurement: Measurement) -> None:
+        """Take in a measurement from before a resume, for guards that compare with the past."""
+
+    def operator_done(self) -> None:
+        """Accept that the operator did what the last `OperatorNeeded` asked."""
+
+    def make_safe(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What a simulator plays. `hypothesis` is None when it is none of the study's."""
+
+    hypothesis: str | None
+    parameters: Mapping[str, float]
+
+
+class Rig(Protocol):
+    """A validated instrument section. Building one touches no device."""
+
+    @property
+    def constraints(self) -> tuple[Constraint, ...]: ...
+
+    @property
+    def photon_counter(self) -> PhotonCounter | None: ...
+
+    @property
+    def truth(self) -> Truth | None:
+        """The stated truth of a simulated rig. Only rehearsal's scoring reads it."""
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        """Addresses of real devices, which one run at a time may own."""
+
+    @property
+    def silence_limit_s(self) -> float:
+        """The longest that a healthy acquisition goes without reporting progress."""
+
+    def seconds(self, previous: Setting | None, setting: Setting) -> float:
+        """The cost model: exposure, moves, probes and settling."""
+
+    def serve(self, seed: int) -> AbstractContextManager[dict[str, str]]:
+        """Run the simulated devices, if any, and yield their addresses by role."""
+
+    def open(self, addresses: Mapping[str, str], seed: int) -> AbstractContextManager[Instrument]:
+        """Connect and make safe. `addresses` comes from `serve`, maybe in another process."""
+
+    def twin(self, seed: int, truth: Truth | None = None) -> Instrument:
+        """Return an in-process stand-in, playing `truth` or else the stated one."""
+
+
+@dataclass(frozen=True)
+class RigContext:
+    """What a plug-in may use from the rest of the study.
+
+    Attributes
+    ----------
+    locate
+        Resolves a path relative to the study file, and records the file for the journal.
+    analysis
+        The study's hypotheses, for simulated instruments. None in photon studies, whose analysis
+        is built from the rig.
+    dyes, families, samples
+        In photon studies: spectra by role, each hypothesis's model, and each sample's role.
+    """
+
+    source: str
+    locate: Callable[[str], Path]
+    variables: tuple[str, ...]
+    analysis: Analysis | None = None
+    dyes: Mapping[str, Dye] = field(default_factory=dict)
+    families: Mapping[str, str] = field(default_factory=dict)
+    samples: Mapping[str, str] = field(default_factory=dict)
+
+
+# The type of an entry point in the group "labloop.instruments".
+RigBuilder = Callable[[Mapping[str, Any], RigContext], Rig]

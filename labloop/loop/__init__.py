@@ -1,0 +1,1 @@
+"""The campaign, and everything that runs it."""

@@ -1,0 +1,1 @@
+"""What a hypothesis is: priors, noise, models, settings and measurements."""

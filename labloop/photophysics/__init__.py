@@ -1,0 +1,1 @@
+"""Decays, FRET and instrument effects, as hypotheses and a noise model."""

@@ -1,0 +1,1 @@
+"""Console, report, export and alerts."""

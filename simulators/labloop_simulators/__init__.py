@@ -1,0 +1,1 @@
+"""Simulated devices on loopback sockets, their physics and their faults."""
