@@ -1,0 +1,53 @@
+"""Bridge sampling: an estimate of the evidence whose error does not grow over a night.
+
+The SMC estimate is a running sum, so it keeps the error of every step so far. A bridge between
+the current population and a mixture fitted to it (Meng and Wong, Stat. Sinica 6, 831, 1996)
+depends on the current population alone.
+"""
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import expit
+
+from labloop.inference.moves import Cloud, Path
+from labloop.inference.proposals import affordable_components, fit_mixture, halves
+
+# Moved particles keep some kinship, so they are worth about half as many independent draws.
+KINSHIP = 2.0
+_MAX_ITERATIONS = 50
+
+
+def bridge_evidence(cloud: Cloud, path: Path, rng: Generator, start: float) -> tuple[float, float]:
+    """Return the log normaliser of the path's end and its variance, iterating from `start`."""
+    n, d = cloud.particles.shape
+    draws = np.empty_like(cloud.particles)
+    at_particles, at_draws = cloud.log_target(1.0), np.empty(n)
+    for own, other in halves(n):
+        mixture = fit_mixture(cloud.particles[other], affordable_components(n // 2, d), rng)
+        draws[own] = mixture.sample(own.stop - own.start, rng)
+        at_particles[own] -= mixture.log_density(cloud.particles[own])
+        at_draws[own] = -mixture.log_density(draws[own])
+    at_draws += Cloud(draws, path(draws)).log_target(1.0)
+
+    log_evidence = start
+    for _ in range(_MAX_ITERATIONS):
+        forth, back = expit(at_draws - log_evidence), expit(log_evidence - at_particles)
+        forth_mean, back_mean = forth.mean(), back.mean()
+        if min(forth_mean, back_mean) < 1e-100:
+            return start, np.inf
+        change = float(np.log(forth_mean / back_mean))
+        log_evidence += change
+        if abs(change) < 1e-3:
+            break
+    variance = (forth.var() / forth_mean**2 + KINSHIP * back.var() / back_mean**2) / n
+    return log_evidence, float(variance)
+
+
+def combine(first: tuple[float, float], second: tuple[float, float]) -> tuple[float, float]:
+    """Weigh two (estimate, variance) pairs, widening the variance if they disagree."""
+    (a, variance_a), (b, variance_b) = first, second
+    total = variance_a + variance_b
+    if not 0 < total < np.inf:
+        return first
+    share = variance_a / total
+    return a + share * (b - a), share * variance_b * max(1.0, (a - b) ** 2 / total)

@@ -1,0 +1,119 @@
+"""MCMC moves that restore a population's variety after resampling."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from labloop.inference.proposals import Mixture, affordable_components, fit_mixture, halves
+from labloop.models.measurement import FloatArray
+
+# Particles -> (base, increment), shape (2, n). The target is exp(base + beta * increment).
+Path = Callable[[FloatArray], FloatArray]
+
+MAX_SWEEPS = 24
+# Moving stops once no direction keeps more than this correlation with where it started.
+_CORRELATION_GOAL = 0.3
+# Above this acceptance, independent proposals mix faster than anything else.
+_GOOD_ACCEPTANCE = 0.35
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Equally weighted particles (n, d) with their values on a path (2, n)."""
+
+    particles: FloatArray
+    terms: FloatArray
+
+    def log_target(self, beta: float) -> FloatArray:
+        """Return the tempered log density; -inf where it is undefined."""
+        with np.errstate(invalid="ignore"):
+            density = self.terms[0] + beta * self.terms[1]
+        return np.where(np.isfinite(density), density, -np.inf)
+
+
+# Leaves the path's target at beta invariant.
+Move = Callable[[Cloud, Path, float, Generator], Cloud]
+
+
+def metropolis(
+    cloud: Cloud,
+    proposed: Cloud,
+    beta: float,
+    rng: Generator,
+    log_correction: FloatArray | float = 0.0,
+) -> tuple[Cloud, np.ndarray]:
+    """Accept or reject each proposal; `log_correction` is ln q(back) - ln q(forth)."""
+    log_ratio = proposed.log_target(beta) - cloud.log_target(beta) + log_correction
+    accepted = -rng.standard_exponential(len(log_ratio)) < log_ratio
+    particles = np.where(accepted[:, None], proposed.particles, cloud.particles)
+    return Cloud(particles, np.where(accepted, proposed.terms, cloud.terms)), accepted
+
+
+def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> Cloud:
+    """Alternate independent Student-t proposals with differential evolution until mixed.
+
+    The first jump anywhere and between modes. The second (ter Braak, Stat. Comput. 16, 239,
+    2006) still make headway on curved ridges, where the first are rarely accepted.
+    """
+    n, d = cloud.particles.shape
+    mixtures = _fit_halves(cloud.particles, 1, rng)
+    whiten = mixtures[0].inverses[0].T
+    start = _standardised(cloud, whiten)
+    step_scale, independent = 2.38 / np.sqrt(2 * d), True
+    for sweep in range(MAX_SWEEPS):
+        if independent:
+            cloud, acceptance = _independent_sweep(cloud, path, beta, mixtures, rng)
+            independent = acceptance > _GOOD_ACCEPTANCE
+            if sweep % 8 == 0 and not independent:
+                mixtures = _fit_halves(cloud.particles, affordable_components(n // 2, d), rng)
+        else:
+            cloud, acceptance = _difference_sweep(cloud, path, beta, step_scale, rng)
+            step_scale *= np.exp(2 * (acceptance - 0.25))
+            independent = True
+        if (start * _standardised(cloud, whiten)).mean(axis=0).max() < _CORRELATION_GOAL:
+            break
+    return cloud
+
+
+def _fit_halves(particles: FloatArray, n_components: int, rng: Generator) -> list[Mixture]:
+    return [fit_mixture(particles[other], n_components, rng) for _, other in halves(len(particles))]
+
+
+def _standardised(cloud: Cloud, whiten: FloatArray) -> FloatArray:
+    columns = np.column_stack([cloud.particles @ whiten, cloud.terms[1]])
+    columns -= columns.mean(axis=0)
+    return columns / (columns.std(axis=0) + 1e-300)
+
+
+def _independent_sweep(
+    cloud: Cloud, path: Path, beta: float, mixtures: list[Mixture], rng: Generator
+) -> tuple[Cloud, float]:
+    points = np.empty_like(cloud.particles)
+    log_correction = np.empty(len(points))
+    for (own, _), mixture in zip(halves(len(points)), mixtures, strict=True):
+        points[own] = mixture.sample(own.stop - own.start, rng)
+        log_correction[own] = mixture.log_density(cloud.particles[own])
+        log_correction[own] -= mixture.log_density(points[own])
+    cloud, accepted = metropolis(cloud, Cloud(points, path(points)), beta, rng, log_correction)
+    return cloud, float(accepted.mean())
+
+
+def _difference_sweep(
+    cloud: Cloud, path: Path, beta: float, step_scale: float, rng: Generator
+) -> tuple[Cloud, float]:
+    n = len(cloud.particles)
+    partners = np.hstack(
+        [
+            rng.integers(other.start, other.stop, (2, own.stop - own.start))
+            for own, other in halves(n)
+        ]
+    )
+    # A spread of step lengths suits both the neck and the mouth of a funnel.
+    lengths = step_scale * np.exp(0.7 * rng.standard_normal((n, 1)))
+    points = cloud.particles + lengths * (
+        cloud.particles[partners[0]] - cloud.particles[partners[1]]
+    )
+    cloud, accepted = metropolis(cloud, Cloud(points, path(points)), beta, rng)
+    return cloud, float(accepted.mean())

@@ -1,0 +1,197 @@
+"""Incremental, tempered sequential Monte Carlo, with the evidence and its error.
+
+A population is carried from one target to the next along base + beta * increment. Each step in
+beta halves the effective sample size, and is followed by resampling and MCMC moves (Del Moral,
+Doucet and Jasra, J. R. Stat. Soc. B 68, 411, 2006).
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+from scipy.optimize import brentq
+
+from labloop.errors import InputError
+from labloop.inference.evidence import KINSHIP, bridge_evidence, combine
+from labloop.inference.moves import Cloud, Move, Path, mixed_move
+from labloop.models.hypothesis import Hypothesis
+from labloop.models.measurement import Dataset, FloatArray
+
+# A measurement that needs more steps lies thousands of sds from every prediction.
+MAX_STEPS = 150
+
+
+class ImpossibleData(InputError):
+    """No particle of a hypothesis can produce the data."""
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A weighted population, and the evidence for the data that it has taken in."""
+
+    particles: FloatArray  # (n_particles, n_dimensions)
+    log_weights: FloatArray  # (n_particles,), normalised
+    log_evidence: float  # nats
+    log_evidence_error: float
+    n_failed: int = 0  # particles lost to failed simulations
+
+    def draws(self, n: int, rng: Generator) -> FloatArray:
+        """Return n equally weighted particles, with copies next to each other."""
+        return self.particles[resample(self.log_weights, n, rng)]
+
+
+def normalised(log_weights: FloatArray) -> tuple[FloatArray, float]:
+    """Return the weights scaled to sum to 1, and the logarithm of their former sum."""
+    top = log_weights.max()
+    weights = np.exp(log_weights - top)
+    total = weights.sum()
+    return weights / total, float(top + np.log(total))
+
+
+def effective_sample_size(log_weights: FloatArray) -> float:
+    """Return how many equally weighted particles these are worth."""
+    weights, _ = normalised(log_weights)
+    return float(1 / (weights @ weights))
+
+
+def resample(log_weights: FloatArray, n: int, rng: Generator) -> np.ndarray:
+    """Return n rising indices by systematic resampling."""
+    cumulative = np.cumsum(normalised(log_weights)[0])
+    return np.searchsorted(cumulative, (np.arange(n) + rng.random()) / n * cumulative[-1])
+
+
+def from_prior(hypothesis: Hypothesis, n_particles: int, rng: Generator) -> Posterior:
+    """Return the population before any data."""
+    log_weights = np.full(n_particles, -np.log(n_particles))
+    return Posterior(hypothesis.sample_prior(n_particles, rng), log_weights, 0.0, 0.0)
+
+
+def infer(
+    hypothesis: Hypothesis,
+    data: Dataset,
+    n_particles: int,
+    rng: Generator,
+    move: Move | None = None,
+) -> Posterior:
+    """Run a fresh SMC from the prior on all the data."""
+    return assimilate(from_prior(hypothesis, n_particles, rng), hypothesis, (), data, rng, move)
+
+
+def assimilate(
+    posterior: Posterior,
+    hypothesis: Hypothesis,
+    earlier: Dataset,
+    added: Dataset,
+    rng: Generator,
+    move: Move | None = None,
+) -> Posterior:
+    """Take `added` into a posterior that has already seen `earlier`."""
+    if not added:
+        return posterior
+    if hypothesis.independent:
+        # Most late measurements only reweight, which needs none of the earlier data.
+        increment = hypothesis.likelihood(added)(posterior.particles)[0]
+        if _reweighting_suffices(posterior, increment):
+            return _reweighted(posterior, increment)
+        likelihood = hypothesis.likelihood(earlier, added)
+    else:
+        likelihood = hypothesis.likelihood(earlier, [*earlier, *added])
+
+    def path(particles: FloatArray) -> FloatArray:
+        before, after = likelihood(particles)
+        increment = after if hypothesis.independent else after - before
+        return np.stack([hypothesis.log_prior(particles) + before, increment])
+
+    return _temper(posterior, path, rng, move or mixed_move, hypothesis.name)
+
+
+def reanalyse(
+    posterior: Posterior, hypothesis: Hypothesis, variant: Hypothesis, data: Dataset, rng: Generator
+) -> Posterior:
+    """Carry a posterior over to other priors or another likelihood in the same coordinates."""
+    likelihood, other_likelihood = hypothesis.likelihood(data), variant.likelihood(data)
+
+    def path(particles: FloatArray) -> FloatArray:
+        before = hypothesis.log_prior(particles) + likelihood(particles)[0]
+        after = variant.log_prior(particles) + other_likelihood(particles)[0]
+        return np.stack([before, after - before])
+
+    return _temper(posterior, path, rng, mixed_move, hypothesis.name)
+
+
+def _alive(increment: FloatArray) -> FloatArray:
+    return np.where(np.isfinite(increment), increment, -np.inf)
+
+
+def _reweighting_suffices(posterior: Posterior, increment: FloatArray) -> bool:
+    log_weights = posterior.log_weights + _alive(increment)
+    n = len(log_weights)
+    return bool(np.isfinite(log_weights).any()) and effective_sample_size(log_weights) >= n / 2
+
+
+def _reweighted(posterior: Posterior, increment: FloatArray) -> Posterior:
+    log_weights = posterior.log_weights + _alive(increment)
+    weights, log_mean = normalised(log_weights)
+    before = np.exp(posterior.log_weights)
+    # Between resamplings the steps form one importance sample, whose variance is 1/ESS - 1/n.
+    variance = max(KINSHIP * float(weights @ weights - before @ before), 0.0)
+    return Posterior(
+        posterior.particles,
+        log_weights - log_mean,
+        posterior.log_evidence + log_mean,
+        float(np.sqrt(posterior.log_evidence_error**2 + variance)),
+        posterior.n_failed
+        + int((np.isfinite(posterior.log_weights) & np.isinf(log_weights)).sum()),
+    )
+
+
+def _step_size(log_weights: FloatArray, increment: FloatArray, remaining: float) -> float:
+    alive = np.isfinite(log_weights + increment)
+    log_weights, increment = log_weights[alive], increment[alive] - increment[alive].max()
+    # Failed simulations may already have taken the sample size below a half.
+    goal = min(len(alive) / 2, 0.8 * effective_sample_size(log_weights))
+
+    def surplus(log_step: float) -> float:
+        return effective_sample_size(log_weights + np.exp(log_step) * increment) - goal
+
+    if surplus(np.log(remaining)) >= 0:
+        return remaining
+    harmless = np.log(0.01) - np.log(-increment.min())
+    return float(np.exp(brentq(surplus, harmless, np.log(remaining), xtol=0.02)))
+
+
+def _temper(posterior: Posterior, path: Path, rng: Generator, move: Move, name: str) -> Posterior:
+    def quiet_path(particles: FloatArray) -> FloatArray:
+        # Proposals far in the tails overflow; they come back as -inf and are rejected.
+        with np.errstate(all="ignore"):
+            return _alive(path(particles))
+
+    cloud = Cloud(posterior.particles, quiet_path(posterior.particles))
+    if not np.isfinite(posterior.log_weights + cloud.terms[1]).any():
+        raise ImpossibleData(
+            f"hypothesis {name!r} cannot produce the data for any of its particles; "
+            "check the latest value, and that the model and its priors give finite predictions"
+        )
+    n, d = cloud.particles.shape
+    if d == 0 or _reweighting_suffices(posterior, cloud.terms[1]):
+        return _reweighted(posterior, cloud.terms[1])
+
+    remaining = 1.0
+    for steps_left in range(MAX_STEPS, 0, -1):
+        step = _step_size(posterior.log_weights, cloud.terms[1], remaining)
+        step = max(step, remaining / 2 ** (steps_left - 1))
+        posterior = _reweighted(posterior, step * cloud.terms[1])
+        remaining -= step
+        chosen = resample(posterior.log_weights, n, rng)
+        cloud = Cloud(cloud.particles[chosen], cloud.terms[:, chosen])
+        cloud = move(cloud, quiet_path, 1 - remaining, rng)
+        posterior = replace(
+            posterior, particles=cloud.particles, log_weights=np.full(n, -np.log(n))
+        )
+        if remaining <= 0:
+            break
+
+    running = posterior.log_evidence, posterior.log_evidence_error**2
+    bridged = bridge_evidence(cloud, quiet_path, rng, posterior.log_evidence)
+    log_evidence, variance = combine(running, bridged)
+    return replace(posterior, log_evidence=log_evidence, log_evidence_error=variance**0.5)
