@@ -1,0 +1,90 @@
+"""The `labloop` command: its subcommands, and how errors become exit statuses."""
+
+import functools
+import io
+import os
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+import labloop
+from labloop.cli.common import note, only_results_on_stdout
+from labloop.errors import InputError, LabloopError
+
+# Each module of labloop.cli, and the commands that it holds.
+COMMANDS = {
+    "runs": ("status",),
+}
+INTERRUPTED = 130
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"labloop {labloop.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run a lab instrument, choosing each measurement to tell hypotheses apart."""
+
+
+def _explained(command: Callable[..., None]) -> Callable[..., None]:
+    """Make a command end in one message and an exit status, whatever goes wrong."""
+
+    @functools.wraps(command)
+    def explained(**arguments: Any) -> None:
+        try:
+            with only_results_on_stdout() if arguments.get("as_json") else nullcontext():
+                command(**arguments)
+        except KeyboardInterrupt:
+            raise typer.Exit(INTERRUPTED) from None
+        except (typer.Exit, typer.Abort, typer.BadParameter, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("LABLOOP_DEBUG"):
+                raise
+            failure = _as_labloop_error(error)
+            note(f"error: {failure}")
+            raise typer.Exit(failure.exit_status) from None
+
+    return explained
+
+
+def _as_labloop_error(error: Exception) -> LabloopError:
+    if isinstance(error, LabloopError):
+        return error
+    if isinstance(error, OSError) and error.filename:
+        return InputError(f"{error.filename}: {error.strerror}")
+    return LabloopError(
+        f"unexpected {type(error).__name__}: {error}. Set LABLOOP_DEBUG=1 to see where it arose."
+    )
+
+
+for _module, _names in COMMANDS.items():
+    for _name in _names:
+        app.command(_name)(_explained(getattr(import_module(f"labloop.cli.{_module}"), _name)))
+
+
+def main() -> None:
+    # A Windows pipe is often cp1252, which lacks most of what a name may hold.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # The matrices are small: more BLAS threads cost memory and contend with the simulator.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    app(prog_name="labloop")
