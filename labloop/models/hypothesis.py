@@ -6,7 +6,7 @@ samplers never meet a boundary. `Hypothesis.parameters` turns them into named ph
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from numpy.random import Generator
 
@@ -90,8 +90,13 @@ class Analysis:
     challenges
         The same hypotheses under other assumptions, in the same coordinates and order. A verdict
         must survive each.
+    outsiders
+        Flexible models that the study does not list. A leader that one of them clearly beats is
+        only the best of a wrong set, and gets no verdict.
     raw
         The same hypotheses without the discrepancy term, shown beside the calibrated evidence.
+    notes
+        JSON-ready facts about the analysis of these data, such as the discrepancy's size.
     """
 
     hypotheses: tuple[Hypothesis, ...]
@@ -99,4 +104,6 @@ class Analysis:
     constraints: tuple[Constraint, ...] = ()
     opening: tuple[Setting, ...] = ()
     challenges: Mapping[str, tuple[Hypothesis, ...]] = field(default_factory=dict)
+    outsiders: tuple[Hypothesis, ...] = ()
     raw: tuple[Hypothesis, ...] | None = None
+    notes: Callable[[Dataset], Mapping[str, Any]] = lambda data: {}
