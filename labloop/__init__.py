@@ -10,6 +10,12 @@ from typing import Any
 # Each module, and the public names that it holds.
 _HOMES = {
     "labloop.errors": ("InputError", "InstrumentError", "LabloopError"),
+    "labloop.api": ("run", "resume", "pause", "stop"),
+    "labloop.loop.bench": ("check", "simulate"),
+    "labloop.loop.campaign": ("Campaign",),
+    "labloop.loop.examples": ("init",),
+    "labloop.loop.runs": ("open_run",),
+    "labloop.study.load": ("load_study", "build_study"),
     "labloop.loop.status": ("status",),
     "labloop.loop.journal": ("Journal",),
 }

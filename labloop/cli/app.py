@@ -17,7 +17,7 @@ from labloop.errors import InputError, LabloopError
 
 # Each module of labloop.cli, and the commands that it holds.
 COMMANDS = {
-    "runs": ("status",),
+    "runs": ("init", "check", "run", "resume", "status", "pause", "stop", "simulate"),
 }
 INTERRUPTED = 130
 

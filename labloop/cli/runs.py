@@ -1,10 +1,144 @@
 """Commands that start, steer and inspect a run."""
 
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
 import labloop
-from labloop.cli.common import Json, RunFolder, describe_status, show
+from labloop.cli.common import (
+    Json,
+    Out,
+    Overrides,
+    RunFolder,
+    Seed,
+    StudyFile,
+    describe_status,
+    note,
+    show,
+)
+from labloop.errors import LabloopError
+from labloop.loop.journal import Event
+from labloop.loop.wording import describe_ending, describe_setting, printable
+
+Report = Annotated[bool, typer.Option(help="Write the HTML report when the run ends.")]
+
+
+def init(
+    example: Annotated[str, typer.Argument(help="fret, polynomial, enzyme, jakstat, ...")],
+    directory: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Copy an example study to edit."""
+    copies = labloop.init(example, directory)
+    lines = [*(f"Wrote {copy}" for copy in copies), f"Next: labloop check {copies[0]}"]
+    show({"study": copies[0], "files": copies}, as_json, "\n".join(lines))
+
+
+def check(
+    study: StudyFile, seed: Seed = None, overrides: Overrides = None, as_json: Json = False
+) -> None:
+    """Validate a study, reach its devices, and show its first step.
+
+    The shutter stays closed, and nothing is measured or saved.
+    """
+    result = labloop.check(study, seed=seed, overrides=overrides or ())
+    limits, first = result["limits"], result["first"]
+    budget = [
+        f"{limits[f'max_{u}']:g} {u}" for u in ("measurements", "hours") if limits[f"max_{u}"]
+    ]
+    lines = [
+        f"{study} is valid.",
+        f"Hypotheses: {', '.join(result['hypotheses'])}",
+        *(f"Constraint: {rule}" for rule in result["constraints"]),
+        f"Budget: {' or '.join(budget)}",
+        f"Devices{' (simulated)' if result['simulated'] else ''}:" if result["devices"] else "",
+        *(f"  {role}: {identity}" for role, identity in result["devices"].items()),
+        f"First: {describe_setting(first['setting'])}: {first['reason']}."
+        if first["setting"]
+        else f"A run would stop at once ({first['stop_reason']}): {first['reason']}.",
+    ]
+    show(result, as_json, "\n".join(filter(None, lines)))
+
+
+def run(
+    study: StudyFile,
+    out: Out = None,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    report: Report = True,
+    as_json: Json = False,
+) -> None:
+    """Run the closed loop: decide, acquire, update.
+
+    An existing run is never overwritten. Ctrl+C closes the shutter and leaves the run resumable.
+    """
+    options = {"seed": seed, "overrides": overrides or (), "report": report}
+    _follow(lambda: labloop.run(study, out, on_event=_log, **options), as_json)
+
+
+def resume(
+    folder: RunFolder, overrides: Overrides = None, report: Report = True, as_json: Json = False
+) -> None:
+    """Carry on a paused, interrupted or crashed run.
+
+    With --set, a run that is not live can be given a larger budget or a device's new address.
+    """
+    options = {"overrides": overrides or (), "report": report}
+    _follow(lambda: labloop.resume(folder, on_event=_log, **options), as_json)
 
 
 def status(folder: RunFolder, as_json: Json = False) -> None:
     """Show where a run stands, whether it is live or not."""
-    result = labloop.status(folder)
-    show(result, as_json, describe_status(result))
+    _show_run(labloop.status(folder), as_json)
+
+
+def pause(folder: RunFolder, as_json: Json = False) -> None:
+    """Pause a run after this measurement, shutter closed."""
+    _show_run(labloop.pause(folder), as_json)
+
+
+def stop(folder: RunFolder, as_json: Json = False) -> None:
+    """End a run now, keeping the counts so far."""
+    _show_run(labloop.stop(folder), as_json)
+
+
+def simulate(
+    study: StudyFile, seed: Seed = None, overrides: Overrides = None, as_json: Json = False
+) -> None:
+    """Serve the simulated rig for your own scripts, until Ctrl+C."""
+    with labloop.simulate(study, seed=seed, overrides=overrides or ()) as addresses:
+        lines = (f"{role}: {address}" for role, address in addresses.items())
+        show({"addresses": addresses}, as_json, "\n".join(lines))
+        note("Serving; press Ctrl+C to stop.")
+        while True:
+            time.sleep(3600)
+
+
+def _log(event: Event) -> None:
+    routine = event.kind == "state" and event.data["state"] != "paused"
+    if not routine and event.kind != "ended":
+        level = "" if event.level == "info" else f"{event.level}: "
+        clock = time.strftime("%H:%M:%S", time.localtime(event.time))
+        typer.echo(printable(f"{clock} {level}{event.message}"))
+
+
+def _follow(job: Callable[[], Mapping[str, Any]], as_json: bool) -> None:
+    """Show how a run ended, even where that was by a fault or by Ctrl+C."""
+    try:
+        result = job()
+    except (LabloopError, KeyboardInterrupt) as failure:
+        if hasattr(failure, "status") and (as_json or isinstance(failure, KeyboardInterrupt)):
+            with suppress(BrokenPipeError):  # Ctrl+C also ends a `tee`.
+                _show_run(failure.status, as_json)
+        raise
+    if as_json and result["explanation"]:
+        note(describe_ending(result))
+    _show_run(result, as_json)
+
+
+def _show_run(result: Mapping[str, Any], as_json: bool) -> None:
+    show(result, as_json, result.get("acknowledgement") or describe_status(result))

@@ -6,13 +6,13 @@ run. NumPy is imported only where counts are handled, which keeps `labloop statu
 
 import json
 import math
+import shutil
 import sqlite3
 import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +26,8 @@ JOURNAL = "journal.sqlite"
 DRAFT = "journal.draft"
 # "LOOP" in ASCII, by which SQLite tools can tell a journal from another database.
 APPLICATION_ID = 0x4C4F4F50
+# Room for a measurement, a snapshot, and the record of why the run stopped.
+RESERVE_BYTES = 50_000_000
 
 SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -40,8 +42,8 @@ CREATE INDEX events_by_kind ON events (kind, seq);
 CREATE TABLE measurements (
     number INTEGER PRIMARY KEY, facts TEXT NOT NULL, raw BLOB NOT NULL, retracted TEXT
 );
-CREATE TABLE partial (id INTEGER PRIMARY KEY CHECK (id = 1), facts TEXT NOT NULL, raw BLOB NOT NULL);
-CREATE TABLE snapshot (id INTEGER PRIMARY KEY CHECK (id = 1), content BLOB NOT NULL);
+CREATE TABLE partial (id INTEGER PRIMARY KEY, facts TEXT NOT NULL, raw BLOB NOT NULL);
+CREATE TABLE snapshot (id INTEGER PRIMARY KEY, release TEXT NOT NULL, content BLOB NOT NULL);
 """
 
 
@@ -83,7 +85,6 @@ class Header:
     versions: Mapping[str, str]
     created: float
     limits: Mapping[str, float | None]
-    manual: bool = False
 
 
 def plain(value: Any) -> Any:
@@ -188,7 +189,7 @@ class Journal:
             for seq, when, kind, level, message, data in rows
         ]
 
-    @cached_property
+    @property
     def header(self) -> Header:
         return Header(**json.loads(self._rows("SELECT data FROM header")[0][0]))
 
@@ -243,9 +244,12 @@ class Journal:
         rows = self._rows("SELECT facts, raw FROM partial")
         return _unpack(*rows[0]) if rows else None
 
-    def snapshot(self) -> bytes | None:
-        """Return the campaign's latest saved state."""
-        rows = self._rows("SELECT content FROM snapshot")
+    def snapshot(self, release: str) -> bytes | None:
+        """Return the campaign's latest state, if this release of labloop saved it.
+
+        It is a cache. Another release may lay particles out differently, and redoes the inference.
+        """
+        rows = self._rows("SELECT content FROM snapshot WHERE release = ?", release)
         return rows[0][0] if rows else None
 
 
@@ -322,9 +326,24 @@ class JournalWriter(Journal):
         with self.transaction():
             self._db.execute("REPLACE INTO partial VALUES (1, ?, ?)", _pack(measurement))
 
-    def save_snapshot(self, content: bytes) -> None:
+    def drop_partial(self) -> None:
         with self.transaction():
-            self._db.execute("REPLACE INTO snapshot VALUES (1, ?)", (content,))
+            self._db.execute("DELETE FROM partial")
+
+    def save_snapshot(self, release: str, content: bytes) -> None:
+        with self.transaction():
+            self._db.execute("REPLACE INTO snapshot VALUES (1, ?, ?)", (release, content))
+
+    def amend(self, header: Header, overrides: Sequence[str]) -> None:
+        """Replace the header with one that has these further `--set` values."""
+        with self.transaction():
+            self._db.execute("UPDATE header SET data = ?", (_header_json(header),))
+            message = f"The study is changed: {', '.join(overrides)}."
+            self.append("amendment", message, {"overrides": overrides})
+
+
+def _header_json(header: Header) -> str:
+    return json.dumps(plain(asdict(header)))
 
 
 @contextmanager
@@ -355,6 +374,15 @@ def create_journal(folder: Path, header: Header, files: Mapping[str, bytes]) -> 
         raise InputError(f"{folder}: cannot be a run's folder ({error.strerror})") from None
     with _writing(draft), closing(sqlite3.connect(draft)) as db, db:
         db.executescript(f"PRAGMA journal_mode = MEMORY; BEGIN; {SCHEMA}")
-        db.execute("INSERT INTO header VALUES (?)", (json.dumps(plain(asdict(header))),))
+        db.execute("INSERT INTO header VALUES (?)", (_header_json(header),))
         db.executemany("INSERT INTO files VALUES (?, ?)", files.items())
     draft.rename(folder / JOURNAL)
+
+
+def require_room(folder: Path) -> None:
+    """Refuse to spend light on a measurement that there may be no room to save."""
+    free_bytes = shutil.disk_usage(folder).free
+    if free_bytes < RESERVE_BYTES:
+        raise JournalError(
+            f"{folder}: the disk is full ({free_bytes / 1e6:.0f} MB left); free some space"
+        )

@@ -5,9 +5,7 @@ from typing import Any
 
 from labloop.loop.journal import Journal
 from labloop.loop.presence import find_live
-
-# States in which no process is expected.
-AT_REST = ("waiting", "finished", "interrupted", "fault")
+from labloop.loop.states import AT_REST, State
 
 
 def status(folder: Path | str) -> dict[str, Any]:
@@ -19,7 +17,7 @@ def status(folder: Path | str) -> dict[str, Any]:
         latest = journal.last("state", "ended")
         update = journal.last("update")
         measurements = _measurements(journal)
-    state = latest.data["state"] if latest else "waiting" if header.manual else "starting"
+    state = latest.data["state"] if latest else State.WAITING.value
     ending = latest.data if latest and latest.kind == "ended" else {}
     return {
         "hypotheses": {},

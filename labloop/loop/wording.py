@@ -3,7 +3,10 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from labloop.models.measurement import Measurement
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -24,6 +27,17 @@ def describe_duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.3g} s"
     return f"{seconds / 60:.3g} min" if seconds < 7200 else f"{seconds / 3600:.3g} h"
+
+
+def describe_outcome(measurement: "Measurement") -> str:
+    values = measurement.values
+    if "live_s" in measurement.details:
+        outcome = f"{values.sum():,.0f} photons in {measurement.details['live_s']:.3g} s"
+    elif values.size > 6:
+        outcome = f"{values.size} values"
+    else:
+        outcome = ", ".join(f"{value:.6g}" for value in values) or "nothing"
+    return f"{outcome}, left out ({measurement.suspect})" if measurement.suspect else outcome
 
 
 def describe_bayes_factor(log_factor: float) -> str:

@@ -1,0 +1,91 @@
+"""Running and steering, joined to the log file, alerts and report that go with a run."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from labloop.errors import InputError, InstrumentError, LabloopError
+from labloop.loop.control import send_command
+from labloop.loop.journal import Event
+from labloop.loop.launch import carry_on, start
+from labloop.loop.listeners import Hook
+from labloop.loop.presence import find_live
+from labloop.loop.status import status
+
+OnEvent = Callable[[Event], None] | None
+
+
+def run(
+    study: Path | str,
+    out: Path | str | None = None,
+    *,
+    seed: int | None = None,
+    overrides: Sequence[str] = (),
+    on_event: OnEvent = None,
+    report: bool = True,
+) -> dict[str, Any]:
+    """Run the closed loop to its end, and return the run's `status`.
+
+    `on_event` is called from another thread with each event as it is journalled. A fault raises
+    its error and Ctrl+C raises KeyboardInterrupt, each once the rig is safe and the run is fit to
+    be resumed, and each with the run's status as its `status`.
+    """
+    if not isinstance(study, Path | str):
+        raise InputError("run takes a study file's path; drive a Study object with Campaign")
+    folder, ending = start(study, out, seed, overrides, _hooks(on_event))
+    return _conclude(folder, ending, report)
+
+
+def resume(
+    folder: Path | str,
+    *,
+    overrides: Sequence[str] = (),
+    on_event: OnEvent = None,
+    report: bool = True,
+) -> dict[str, Any]:
+    """Tell a live run to carry on, and return at once; or else carry it on here, as `run` does."""
+    if find_live(folder) is None:
+        ending = carry_on(Path(folder), overrides, _hooks(on_event))
+        return _conclude(Path(folder), ending, report)
+    if overrides:
+        raise InputError(f"{folder}: is live; stop it first, then resume it with --set")
+    return _steer(folder, "resume")
+
+
+def pause(folder: Path | str) -> dict[str, Any]:
+    """Have a live run pause after its current measurement, with the shutter closed."""
+    return _steer(folder, "pause")
+
+
+def stop(folder: Path | str) -> dict[str, Any]:
+    """End a live run now. The counts of an exposure under way are kept."""
+    return _steer(folder, "stop")
+
+
+def _steer(folder: Path | str, command: str) -> dict[str, Any]:
+    acknowledgement = send_command(folder, command)
+    return {**status(folder), "acknowledgement": acknowledgement}
+
+
+def _hooks(on_event: OnEvent) -> list[Hook]:
+    hooks: list[Hook] = []
+    if on_event:
+        hooks.append(lambda folder: nullcontext(on_event))
+    return hooks
+
+
+def _conclude(folder: Path, ending: Mapping[str, Any], report: bool) -> dict[str, Any]:
+    # The ending itself is missing from the journal if the disk filled up.
+    told = {key: ending[key] for key in ("state", "stop_reason", "verdict", "explanation")}
+    result = status(folder) | told
+    if ending["state"] == "finished":
+        return result
+    failure: BaseException = KeyboardInterrupt()
+    if ending["state"] == "fault":
+        kinds = {kind.exit_status: kind for kind in (InputError, InstrumentError)}
+        advice = f"The run is saved. Once that is mended: labloop resume {folder}"
+        message = f"{ending['explanation'].rstrip('.')}. {advice}"
+        failure = kinds.get(ending["exit_status"], LabloopError)(message)
+    failure.status = result  # type: ignore[attr-defined]
+    raise failure
