@@ -19,6 +19,7 @@ from scipy import special
 
 from labloop.errors import InputError
 from labloop.models.sections import did_you_mean
+from labloop.models.space import Choices, Range
 
 MAX_CHARACTERS = 10_000
 # A sum of n terms nests n deep, so this is also the most terms in one sum.
@@ -170,6 +171,22 @@ def parse_formula(
             "product with *"
         ) from None
     return _Reader(known, place, words or {}, calls or {}).read(tree, 0)
+
+
+def words_of(variables: Mapping[str, Range | Choices]) -> dict[str, tuple[float | str, ...]]:
+    """Return the design variables that hold words, with their choices."""
+    return {
+        name: variable.values
+        for name, variable in variables.items()
+        if isinstance(variable, Choices) and any(isinstance(v, str) for v in variable.values)
+    }
+
+
+def setting_formula(
+    text: str | float, variables: Mapping[str, Range | Choices], place: str
+) -> Formula:
+    """Parse a formula of the design variables alone, such as a constraint or a cost."""
+    return parse_formula(text, variables, place, words=words_of(variables))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,207 @@
+"""How readings scatter about a model's prediction.
+
+A family's arguments are arrays that broadcast against the readings. The prediction comes first,
+and a scale, where the family has one, comes last.
+"""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import chdtrc, gammaln, xlogy
+
+from labloop.models.distributions import (
+    LOG_ROOT_TWO_PI,
+    normal_log_density,
+    student_t_log_density,
+)
+from labloop.models.measurement import FloatArray
+
+
+class Noise(ABC):
+    """A family of distributions for one reading."""
+
+    # What a study file passes, after the prediction.
+    arguments: tuple[str, ...] = ()
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether a measurement's stated error takes the place of the last argument."""
+        return bool(self.arguments)
+
+    @abstractmethod
+    def log_density(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        """Return NaN or -inf where the arguments are invalid."""
+
+    @abstractmethod
+    def moments(self, *arguments: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the mean and the variance; either is NaN where the arguments are invalid."""
+
+    @abstractmethod
+    def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
+        """Draw a reading for each element of the arguments, which all have one shape."""
+
+    def objection(self, y: FloatArray) -> str | None:
+        """Say why no parameters could give these readings, or return None."""
+        return None
+
+    def deviance(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        """Return each reading's misfit, up to terms that do not depend on the reading."""
+        return -2 * self.log_density(y, *arguments)
+
+    def pairwise_log_density(self, outcomes: FloatArray, *arguments: FloatArray) -> FloatArray:
+        """Return shape (n_outcomes, n_particles), given arguments (n_particles, n_values)."""
+        total = np.zeros((len(outcomes), len(arguments[0])))
+        for column, y in enumerate(outcomes.T):
+            total += self.log_density(y[:, None], *[each[:, column] for each in arguments])
+        return total
+
+    def p_values(
+        self, y: FloatArray, repeats: int, rng: Generator, *arguments: FloatArray
+    ) -> FloatArray:
+        """Return each particle's chance of a larger deviance, from `repeats` replicated datasets.
+
+        The arguments have shape (n_readings, n_particles).
+        """
+        observed = self.deviance(y, *arguments).sum(axis=0)
+        larger = np.zeros(len(observed))
+        for _ in range(repeats):
+            replicated = self.deviance(self.draw(rng, *arguments), *arguments).sum(axis=0)
+            larger += replicated >= observed
+        return larger / repeats
+
+
+def _positive(scale: FloatArray) -> FloatArray:
+    return np.where(scale > 0, scale, np.nan)
+
+
+class Normal(Noise):
+    arguments = ("sd",)
+
+    def log_density(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        return normal_log_density(y, *arguments)
+
+    def moments(self, *arguments: FloatArray) -> tuple[FloatArray, FloatArray]:
+        mean, sd = arguments
+        return mean, _positive(sd) ** 2
+
+    def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
+        mean, sd = arguments
+        return mean + sd * rng.standard_normal(mean.shape)
+
+    def deviance(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        mean, sd = arguments
+        return ((y - mean) / sd) ** 2
+
+    def pairwise_log_density(self, outcomes: FloatArray, *arguments: FloatArray) -> FloatArray:
+        mean, sd = arguments
+        # The square is expanded into one matrix product; centring keeps its terms small.
+        centre = np.median(mean, axis=0)
+        y, mean, precision = outcomes - centre, mean - centre, sd**-2.0
+        constant = -(0.5 * mean**2 * precision + np.log(sd) + LOG_ROOT_TWO_PI).sum(axis=1)
+        left = np.column_stack([y**2, y, np.ones(len(y))])
+        return left @ np.column_stack([-0.5 * precision, mean * precision, constant]).T
+
+    def p_values(
+        self, y: FloatArray, repeats: int, rng: Generator, *arguments: FloatArray
+    ) -> FloatArray:
+        return chdtrc(len(y), self.deviance(y, *arguments).sum(axis=0))
+
+
+class LogNormal(Noise):
+    """The logarithm of a reading is normal, so the prediction is the readings' median."""
+
+    arguments = ("sigma",)
+
+    def log_density(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        median, sigma = arguments
+        return normal_log_density(np.log(y), np.log(median), sigma) - np.log(y)
+
+    def moments(self, *arguments: FloatArray) -> tuple[FloatArray, FloatArray]:
+        median, sigma = map(_positive, arguments)
+        mean = median * np.exp(sigma**2 / 2)
+        return mean, mean**2 * np.expm1(sigma**2)
+
+    def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
+        median, sigma = arguments
+        return median * np.exp(sigma * rng.standard_normal(median.shape))
+
+    def objection(self, y: FloatArray) -> str | None:
+        return None if np.all(y > 0) else "log-normal noise gives only positive values"
+
+    def pairwise_log_density(self, outcomes: FloatArray, *arguments: FloatArray) -> FloatArray:
+        median, sigma = arguments
+        log_y = np.log(outcomes)
+        on_logs = NORMAL.pairwise_log_density(log_y, np.log(median), sigma)
+        return on_logs - log_y.sum(axis=1, keepdims=True)
+
+    def p_values(
+        self, y: FloatArray, repeats: int, rng: Generator, *arguments: FloatArray
+    ) -> FloatArray:
+        median, sigma = arguments
+        return NORMAL.p_values(np.log(y), repeats, rng, np.log(median), sigma)
+
+
+class StudentT(Noise):
+    arguments = ("dof", "scale")
+
+    def log_density(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        mean, dof, scale = arguments
+        return student_t_log_density(y, dof, mean, scale)
+
+    def moments(self, *arguments: FloatArray) -> tuple[FloatArray, FloatArray]:
+        mean, dof, scale = arguments
+        # The variance diverges at two degrees of freedom, but design needs a finite width.
+        dof = np.maximum(_positive(dof), 2.5)
+        return mean, _positive(scale) ** 2 * dof / (dof - 2)
+
+    def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
+        mean, dof, scale = arguments
+        return mean + scale * rng.standard_t(dof)
+
+
+class Poisson(Noise):
+    # NumPy draws no counts much above this.
+    _LARGEST_MEAN = 1e18
+    # An ODE's solution may dip this far below zero by rounding alone.
+    _ROUNDING = 1e-6
+
+    def _mean(self, mean: FloatArray) -> FloatArray:
+        usable = (mean > -self._ROUNDING) & (mean < self._LARGEST_MEAN)
+        return np.where(usable, np.maximum(mean, 1e-300), np.nan)
+
+    def log_density(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        mean = self._mean(arguments[0])
+        return y * np.log(mean) - mean - gammaln(y + 1)
+
+    def moments(self, *arguments: FloatArray) -> tuple[FloatArray, FloatArray]:
+        mean = self._mean(arguments[0])
+        return mean, mean + self._ROUNDING
+
+    def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
+        return rng.poisson(self._mean(arguments[0])).astype(float)
+
+    def objection(self, y: FloatArray) -> str | None:
+        return None if _are_counts(y).all() else "Poisson noise gives only whole numbers from 0"
+
+    def deviance(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        mean = self._mean(arguments[0])
+        return 2 * (xlogy(y, y / mean) - y + mean)
+
+    def pairwise_log_density(self, outcomes: FloatArray, *arguments: FloatArray) -> FloatArray:
+        mean = self._mean(arguments[0])
+        log_factorials = np.where(_are_counts(outcomes), gammaln(outcomes + 1), np.inf).sum(axis=1)
+        return outcomes @ np.log(mean).T - mean.sum(axis=1) - log_factorials[:, None]
+
+
+def _are_counts(y: FloatArray) -> np.ndarray:
+    return (y >= 0) & (y == np.rint(y))
+
+
+NORMAL = Normal()
+NOISES: dict[str, Noise] = {
+    "normal": NORMAL,
+    "student_t": StudentT(),
+    "log_normal": LogNormal(),
+    "poisson": Poisson(),
+}

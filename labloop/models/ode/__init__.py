@@ -1,0 +1,1 @@
+"""Differential equations, solved for whole populations of parameters at once."""

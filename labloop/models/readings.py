@@ -1,0 +1,86 @@
+"""Measurements as flat arrays, so that a likelihood needs no loop over them."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from labloop.models.measurement import Dataset, FloatArray, Setting
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Settings by variable. Arrays are (n_settings, 1, 1), to meet (n_values, n_particles)."""
+
+    n_settings: int
+    values: dict[str, np.ndarray]
+
+    def settings(self, names: Collection[str]) -> list[dict[str, float | str]]:
+        """Return the rows, with the named variables only."""
+        rows = range(self.n_settings)
+        return [{name: self.values[name].item(row) for name in names} for row in rows]
+
+
+def columns_of(settings: Iterable[Setting], names: Sequence[str]) -> tuple[Columns, np.ndarray]:
+    """Return the settings that differ in the named variables, and each setting's row in them."""
+    seen: dict[tuple[float | str, ...], int] = {}
+    rows = [seen.setdefault(tuple([each[name] for name in names]), len(seen)) for each in settings]
+    values = {
+        name: np.array(column, object if str in map(type, column) else float).reshape(-1, 1, 1)
+        for name, column in zip(names, zip(*seen, strict=True), strict=False)
+    }
+    return Columns(len(seen), values), np.array(rows, dtype=np.intp)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """Single numbers, each array of shape (n_readings,).
+
+    Attributes
+    ----------
+    rows, components
+        Which setting of the `Columns`, and which value of the outcome.
+    stated_sd
+        Zero where the measurement states no error.
+    counts, scatter
+        For pooled replicates: how many, and their sum of squares about their mean, `values`.
+    """
+
+    rows: np.ndarray
+    components: np.ndarray
+    values: FloatArray
+    stated_sd: FloatArray
+    counts: FloatArray
+    scatter: FloatArray
+
+    def pick(self, table: FloatArray) -> FloatArray:
+        """Take these readings from what broadcasts to (n_settings, n_values, n_particles)."""
+        if table.shape[:2] == (1, 1):
+            return table[0]
+        rows = self.rows if table.shape[0] > 1 else 0
+        return table[rows, self.components if table.shape[1] > 1 else 0]
+
+    def pooled(self) -> "Readings":
+        """Merge replicates, which loses nothing under normal noise."""
+        cells = self.rows * (self.components.max() + 1) + self.components
+        _, first, groups = np.unique(
+            cells + 1j * self.stated_sd, return_index=True, return_inverse=True
+        )
+        counts = np.bincount(groups).astype(float)
+        means = np.bincount(groups, self.values) / counts
+        scatter = np.bincount(groups, (self.values - means[groups]) ** 2)
+        rows, components = self.rows[first], self.components[first]
+        return Readings(rows, components, means, self.stated_sd[first], counts, scatter)
+
+
+def readings_of(data: Dataset, rows: np.ndarray, n_values: int) -> Readings:
+    """Flatten a dataset that is not empty. Values beyond one outcome's are its replicates."""
+    sizes = [len(each.values) for each in data]
+    values = np.concatenate([each.values for each in data], dtype=float)
+    stated_sd = np.zeros(len(values))
+    for each, end in zip(data, np.cumsum(sizes).tolist(), strict=True):
+        if (sd := each.details.get("sd")) is not None:
+            stated_sd[end - len(each.values) : end] = sd
+    components = np.arange(len(values)) % n_values
+    counts, scatter = np.ones(len(values)), np.zeros(len(values))
+    return Readings(np.repeat(rows, sizes), components, values, stated_sd, counts, scatter)

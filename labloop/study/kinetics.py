@@ -1,0 +1,135 @@
+"""The keys of a hypothesis that describe an ODE system."""
+
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from labloop.errors import InputError
+from labloop.files.curves import read_curve
+from labloop.files.tables import read_table
+from labloop.models.equations import definitions_behind
+from labloop.models.formula import Formula, parse_formula, words_of
+from labloop.models.measurement import FloatArray
+from labloop.models.ode.system import MAX_STATES, OdeSystem
+from labloop.models.sections import Section, did_you_mean
+from labloop.models.space import Choices, Range
+
+MAX_CURVE_POINTS = 10_000
+
+
+class CurveSection(Section):
+    """Points given in place, two columns of a file, or one observable of a PEtab table."""
+
+    times: list[float] | None = None
+    values: list[float] | None = None
+    file: str | None = None
+    column: str | int | None = None
+    observable: str | None = None
+
+
+class KineticsSection(Section):
+    rates: dict[str, Any] = Field(default_factory=dict, max_length=MAX_STATES)
+    initial: dict[str, Any] = Field(default_factory=dict)
+    inputs: dict[str, CurveSection] = Field(default_factory=dict)
+    time: str | None = None
+    start: float = 0.0
+    tolerance: float = Field(default=1e-5, ge=1e-10, le=1e-2)
+
+
+def time_variable(
+    section: KineticsSection, variables: Mapping[str, Range | Choices], place: str
+) -> str | None:
+    """Return the design variable that is the ODE's time, or None if there is no ODE."""
+    if not section.rates:
+        if stray := section.model_fields_set & set(KineticsSection.model_fields):
+            raise InputError(
+                f"{place}.{min(stray)}: this belongs to an ODE; add rates, or remove it"
+            )
+        return None
+    numeric = [name for name in variables if name not in words_of(variables)]
+    likely = numeric if len(numeric) == 1 else [name for name in numeric if name in ("t", "time")]
+    if section.time is None and len(likely) == 1:
+        return likely[0]
+    if section.time not in numeric:
+        hint = did_you_mean(section.time or "", numeric)
+        raise InputError(f"{place}.time: name the design variable that is the time; {hint}")
+    return section.time
+
+
+def build_system(
+    section: KineticsSection,
+    time: str,
+    definitions: Mapping[str, Formula],
+    known: Collection[str],
+    variables: Mapping[str, Range | Choices],
+    place: str,
+    locate: Callable[[str], Path],
+) -> OdeSystem:
+    def parse(text: Any, key: str) -> Formula:
+        return parse_formula(text, known, f"{place}.{key}", words=words_of(variables))
+
+    for name in section.initial:
+        if name not in section.rates:
+            hint = did_you_mean(name, section.rates)
+            raise InputError(f"{place}.initial: {name!r} has no rate; {hint}")
+    rates = {name: parse(text, f"rates.{name}") for name, text in section.rates.items()}
+    initial = {name: parse(section.initial.get(name, 0), f"initial.{name}") for name in rates}
+    for name, formula in initial.items():
+        if states := definitions_behind([formula], definitions)[1] & rates.keys():
+            raise InputError(
+                f"{place}.initial.{name}: it cannot depend on the state {min(states)}; use "
+                "parameters and design variables"
+            )
+
+    variable = variables[time]
+    ends = variable.values if isinstance(variable, Choices) else (variable.low, variable.high)
+    first, last = min(map(float, ends)), max(map(float, ends))
+    if first < section.start or last == section.start:
+        raise InputError(
+            f"{place}.start: the system starts at {section.start:g}, but the design has {time} = "
+            f"{first:g}; set an earlier start"
+        )
+    curves = {k: _curve(v, f"{place}.inputs.{k}", locate) for k, v in section.inputs.items()}
+    return OdeSystem(
+        rates, initial, definitions, curves, variables, time, section.start, last, section.tolerance
+    )
+
+
+def _curve(
+    section: CurveSection, place: str, locate: Callable[[str], Path]
+) -> tuple[FloatArray, FloatArray]:
+    if section.file is None:
+        times, values = np.array(section.times or []), np.array(section.values or [])
+        if not 0 < len(times) == len(values) or np.any(np.diff(times) <= 0):
+            raise InputError(f"{place}: give a file, or rising times and as many values")
+    elif section.times or section.values:
+        raise InputError(f"{place}: give either a file or times and values, not both")
+    elif section.observable is None:
+        times, values = read_curve(locate(section.file), column=section.column)
+    else:
+        times, values = _petab_curve(locate(section.file), section.observable, place)
+    if len(times) > MAX_CURVE_POINTS:
+        raise InputError(f"{place}: an input may have {MAX_CURVE_POINTS} points; thin it out")
+    return times, values
+
+
+def _petab_curve(path: Path, observable: str, place: str) -> tuple[FloatArray, FloatArray]:
+    """Return one observable's rows, with replicates averaged."""
+    table = read_table(path, require=("observableId", "time", "measurement"))
+    names = table.texts("observableId")
+    if observable not in names:
+        hint = did_you_mean(observable, dict.fromkeys(names))
+        raise InputError(f"{place}.observable: {table.source} has no {observable!r}; {hint}")
+    own = np.array(names) == observable
+    if table.find("simulationConditionId") is not None:
+        conditions = set(np.array(table.texts("simulationConditionId"))[own])
+        if len(conditions) > 1:
+            raise InputError(
+                f"{place}: {table.source} has {observable} under {len(conditions)} conditions; "
+                "keep the rows of one"
+            )
+    times, groups = np.unique(table.numbers("time")[own], return_inverse=True)
+    return times, np.bincount(groups, table.numbers("measurement")[own]) / np.bincount(groups)
