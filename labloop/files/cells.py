@@ -2,9 +2,10 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 
-_SPELLINGS = str.maketrans({"\u2212": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
+_SPELLINGS = str.maketrans({"\u2212": "-", "\u2019": "'"})
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 # For each decimal mark, the numbers that use it. The other mark may group thousands.
 _NUMBER = {
@@ -22,7 +23,7 @@ def readings(cell: str) -> dict[str, float]:
 
     "1,5" has one reading, "1,234" two that differ, and text has none.
     """
-    cell = cell.translate(_SPELLINGS)
+    cell = unicodedata.normalize("NFKC", cell).translate(_SPELLINGS)
     values = {
         mark: float(re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(",", "."))
         for mark, pattern in _NUMBER.items()

@@ -1,5 +1,8 @@
 """Curves sampled on a rising axis: a model's input, or one spectrum."""
 
+import re
+from collections.abc import Sequence
+
 import numpy as np
 
 from labloop.errors import InputError
@@ -9,13 +12,33 @@ from labloop.models.measurement import FloatArray
 
 
 def read_curve(path: FilePath, *, column: Column = None) -> tuple[FloatArray, FloatArray]:
-    """Return a table's first numeric column, strictly rising, and the values beside it."""
+    """Return a table's times, strictly rising, and the values beside them.
+
+    The times are the column named "time" or "t", or else the first column of numbers.
+    """
     table = read_table(path)
     numeric = table.numeric_columns()
     if len(numeric) < 2:
         raise InputError(f"{path}: a curve needs a column of times and a column of values.")
-    chosen = choose({i + 1: table.names[i] for i in numeric[1:]}, column, table.source, "`column`")
-    return curve(table, numeric[0], chosen - 1)
+    named = (i for i in numeric if re.match(r"t(ime)?(\b|_)", table.names[i], re.IGNORECASE))
+    axis = next(named, numeric[0])
+    others = {i + 1: table.names[i] for i in numeric if i != axis}
+    chosen = choose(others, column, table.source, "`column`") - 1
+    # Two values at one time could be replicates or a step, so they are not averaged.
+    times, counts = np.unique(table.numbers(axis), return_counts=True)
+    if counts.max() > 1:
+        raise InputError(
+            f"{path}: the time {times[counts.argmax()]:g} occurs more than once. Average the "
+            "replicates or, for a step, give its two sides slightly different times."
+        )
+    return curve(table, axis, chosen)
+
+
+def axis_of(column: int, axes: Sequence[int], numeric: Sequence[int]) -> int:
+    """Return a curve's own axis, in a table whose curves may each have one beside them."""
+    if numeric[0] in axes:
+        return max(i for i in axes if i < column)
+    return min((i for i in axes if i > column), default=axes[-1])
 
 
 def curve(table: Table, axis: int, column: int) -> tuple[FloatArray, FloatArray]:

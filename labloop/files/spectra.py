@@ -10,7 +10,7 @@ import numpy as np
 from labloop.errors import InputError
 from labloop.files.cells import plain_name, readings
 from labloop.files.choices import Column, choose
-from labloop.files.curves import curve
+from labloop.files.curves import axis_of, curve
 from labloop.files.dyes import BUILT_IN_DYES, built_in_dye
 from labloop.files.tables import FilePath, Table, read_table
 from labloop.models.measurement import FloatArray
@@ -21,6 +21,7 @@ __all__ = ["BUILT_IN_DYES", "is_built_in", "load_dye"]
 _RANGE_NM = (150.0, 2500.0)
 # No chromophore's peak lies outside this range, so a value that does is in other units.
 _EXTINCTION_PER_M_CM = (100.0, 1e8)
+_WAVELENGTH = r"wavelength|lambda|λ|^(nm|wl)$"
 _KINDS = {
     "absorption": r"ab|abs|absorption|absorbance",
     "excitation": r"ex|exc|excitation",
@@ -119,22 +120,21 @@ def _columns_by_dye(table: Table) -> dict[str, dict[str, int]]:
         name: kinds for name, kinds in dyes.items() if "emission" in kinds and len(kinds) > 1
     }
     if not complete:
+        names = ", ".join(map(table.label, table.numeric_columns()[:30]))
         raise InputError(
-            f"{table.source}: a dye needs columns named wavelength, absorption (or excitation) and "
-            f"emission, but the header has {', '.join(filter(None, table.names[:30])) or 'no names'}"
-            ". Add or correct the header."
+            f"{table.source}: a dye needs columns of numbers named wavelength, absorption (or "
+            f"excitation) and emission, but the file has {names or 'none'}. Correct the header."
         )
     return complete
 
 
 def _spectrum(table: Table, column: int) -> tuple[FloatArray, FloatArray]:
-    """Return a column with a peak of 1, on the nearest wavelength column to its left."""
-    axes = [
-        i
-        for i, name in enumerate(table.names)
-        if re.search(r"wavelength|lambda|λ|^(nm|wl)$", plain_name(name))
-    ] or table.numeric_columns()[:1]
-    axis = max((i for i in axes if i < column), default=axes[0])
+    """Return a column with a peak of 1, and its wavelengths."""
+    numeric = table.numeric_columns()
+    axes = [i for i in numeric if re.search(_WAVELENGTH, plain_name(table.names[i]))]
+    if not axes and column == numeric[0]:
+        raise InputError(f"{table.source}: there is no column of wavelengths. Add one, in nm.")
+    axis = axis_of(column, axes or numeric[:1], numeric)
     wavelength_nm, values = curve(table, axis, column)
     if wavelength_nm[0] < _RANGE_NM[0] or wavelength_nm[-1] > _RANGE_NM[1]:
         raise InputError(

@@ -8,12 +8,14 @@ import numpy as np
 
 from labloop.errors import InputError
 from labloop.files.choices import Column, choose
+from labloop.files.curves import axis_of
 from labloop.files.histograms import MIN_BINS, Recording, common_factor
 from labloop.files.tables import FilePath, Table, parse_table, read_lines
 from labloop.models.measurement import FloatArray
 
-_UNIT_NS = {"fs": 1e-6, "ps": 1e-3, "ns": 1.0, "us": 1e3, "μs": 1e3, "ms": 1e6, "s": 1e9}
-_UNIT = r"(?<![^\W\d_])([fpnuμµm]?s)(?:ec)?(?![^\W\d_])"
+_PREFIX_NS = {"f": 1e-6, "p": 1e-3, "n": 1.0, "m": 1e6, "": 1e9}
+# Any other prefix here is micro, which arrives as U+FFFD from a file in a Windows code page.
+_UNIT = r"(?<![^\W\d_])([fpnmuμµ\ufffd]?)s(?:ec)?(?![^\W\d_])"
 _VALUE = r"""[\s:=,;|"']+(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)"""
 # Rounded times stray by less than this share of a step, and a lost row by at least a half.
 _MAX_STRAY = 0.3
@@ -25,8 +27,10 @@ def read_text(path: FilePath, column: Column, option: str) -> Recording:
         return _read_block(lines, source, column, option)
     table = parse_table(lines, source)
     numeric = table.numeric_columns()
-    axes = [i for i in numeric if len(numeric) > 1 and _is_axis(table, i)]
+    axes = [i for i in numeric if _is_axis(table, i)]
     curves = {i + 1: table.names[i] for i in numeric if i not in axes}
+    if axes and not curves:
+        raise InputError(f"{source}: there are times but no counts. Export the decay again.")
     if len(numeric) == 1 and len(parts := _unstack(table.numbers(numeric[0]))) > 1:
         size = len(parts[0])
         names = {i + 1: f"stacked rows {i * size + 1}-{(i + 1) * size}" for i in range(len(parts))}
@@ -34,8 +38,7 @@ def read_text(path: FilePath, column: Column, option: str) -> Recording:
         whole = _recording(table, None, numeric[0])
         return replace(whole, counts=parts[part - 1], source=f"{source} (part {part})")
     chosen = choose(curves, column, source, option) - 1
-    axis = max((i for i in axes if i < chosen), default=axes[0] if axes else None)
-    recording = _recording(table, axis, chosen)
+    recording = _recording(table, axis_of(chosen, axes, numeric) if axes else None, chosen)
     if len(curves) > 1:
         return replace(recording, source=f"{source} (column {table.label(chosen)})")
     return recording
@@ -74,7 +77,7 @@ def _recording(table: Table, axis: int | None, column: int) -> Recording:
         return recording
     if axis is not None:
         first, step = _even_axis(table, axis)
-        unit_ns = _unit(table.names[axis])
+        unit_ns = _unit(f"{table.names[axis]} {table.units[axis]}")
         if unit_ns is None and (stated := table.stated(r"\bx-?axis\b.*")):
             unit_ns = _unit(stated[0])
         if unit_ns is None and step == 1:
@@ -82,7 +85,7 @@ def _recording(table: Table, axis: int | None, column: int) -> Recording:
         recording = replace(recording, first=first, step=step, unit_ns=unit_ns)
     calibration = table.stated(rf"time calibration{_VALUE}\s*{_UNIT}")
     if calibration and recording.unit_ns is None:
-        channel_ns = float(calibration[1].replace(",", ".")) * _UNIT_NS[calibration[2].casefold()]
+        channel_ns = float(calibration[1].replace(",", ".")) * _prefix_ns(calibration[2])
         if recording.step is None or recording.step.is_integer():
             return replace(recording, step=recording.step or 1.0, unit_ns=channel_ns)
     return recording
@@ -95,15 +98,18 @@ def _stated(table: Table, key: str) -> float | None:
 
 def _unit(heading: str) -> float | None:
     found = re.search(_UNIT, heading, re.IGNORECASE)
-    return _UNIT_NS[found[1].casefold()] if found else None
+    return _prefix_ns(found[1]) if found else None
+
+
+def _prefix_ns(prefix: str) -> float:
+    return _PREFIX_NS.get(prefix.lower(), 1e3)
 
 
 def _is_axis(table: Table, column: int) -> bool:
     """Whether a column runs in one direction, in steps of one size, as no decay does."""
-    sample = replace(table, rows=table.rows[:200], lines=table.lines[:200])
-    if re.match(r"(time|chan)", table.names[column], re.IGNORECASE) and column == 0:
+    if re.match(r"time\b", table.names[column], re.IGNORECASE):
         return True
-    steps = np.diff([sample.number(row, column) or 0.0 for row in range(len(sample))])
+    steps = np.diff([table.number(row, column) or 0.0 for row in range(min(len(table), 200))])
     typical = np.median(steps) if steps.size else 0.0
     return bool(typical and np.mean(np.abs(steps / typical - 1) < 2 * _MAX_STRAY) > 0.9)
 

@@ -31,13 +31,16 @@ def read_binary(path: FilePath, column: Column, option: str) -> Recording:
 
 
 def _read_sdt(path: FilePath, column: Column, option: str) -> Recording:
-    from sdtfile import SdtFile
+    from sdtfile import BlockType, SdtFile
 
     with SdtFile(Path(path)) as file:
         curves = []
         for block, data in enumerate(file.data):
-            if sum(size > 1 for size in data.shape[:-1]) > 1:
-                raise _is_image(path)
+            contents = BlockType(file.block_headers[block].block_type).contents
+            if contents.startswith("IMG") or sum(size > 1 for size in data.shape[:-1]) > 1:
+                raise InputError(f"{path}: this is an image. Export the decay of a region as text.")
+            if contents not in ("DECAY_BLOCK", "PAGE_BLOCK"):
+                continue
             rows = data.reshape(-1, data.shape[-1])
             curves += [
                 (block, f"block {block + 1}" + (f" curve {i + 1}" if len(rows) > 1 else ""), row)
@@ -46,7 +49,7 @@ def _read_sdt(path: FilePath, column: Column, option: str) -> Recording:
             ]
         names = {i + 1: name for i, (_, name, _) in enumerate(curves)}
         block, name, counts = curves[choose(names, column, str(path), option) - 1]
-        info = file.measure_info[int(file.block_headers[block].meas_desc_block_no)]
+        info = file.block_measure_info(block)
         period_ns = live_s = None
         if "StopInfo" in info.dtype.names:
             stop = info.StopInfo
@@ -126,10 +129,6 @@ def _picoquant(
         period_ns=1e9 / sync_hz if sync_hz > 0 else None,
         live_s=live_s or None,
     )
-
-
-def _is_image(path: FilePath) -> InputError:
-    return InputError(f"{path}: this is an image. Export the decay of a region as text.")
 
 
 BINARY_READERS: dict[str, Reader] = {".sdt": _read_sdt, ".phu": _read_phu, ".ptu": _read_ptu}
