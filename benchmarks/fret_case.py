@@ -1,0 +1,62 @@
+"""The reference FRET case: an ideal instrument, two channels, and the priors of the thesis."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+from scipy.special import ndtr
+
+from labloop.models.measurement import Measurement
+from labloop.models.photons import PhotonCounter
+from labloop.models.priors import parse_priors
+from labloop.photophysics import distances
+from labloop.photophysics.fret import Fret
+from labloop.photophysics.hypothesis import PhotonHypothesis
+from labloop.photophysics.noise import PhotonNoise, Sample
+from labloop.photophysics.optics import Channel
+from labloop.photophysics.response import Response
+from labloop.photophysics.terms import Term, Terms
+
+SHARED = Path(__file__).parents[2] / "shared"
+N_BINS, PERIOD_NS, BACKGROUND = 4096, 50.0, 0.002
+LOG_BAYES_FACTOR = 21.93
+CHANNELS = {"donor": Channel(0.97, 0.03, 1.0, 0.0), "acceptor": Channel(0.97, 0.03, 0.25, 1.0)}
+IDEAL = Terms(Term(BACKGROUND), Term(), Term(), Term(), Term(), 0.0, False, 0.0)
+
+_COMMON = {
+    "donor_tau1_ns": "gamma(3, 1)",
+    "acceptor_tau_ns": "gamma(3, 1)",
+    "forster_nm": 4.9,
+    "donor_only_fraction": 0.0,
+}
+_GAUSSIAN = {"mean_nm": "gamma(3, 2)", "variance": "inverse_gamma(3, 1)", "sd_nm": "sqrt(variance)"}
+_SHELL = {"r1_nm": "uniform(0, 10)", "r2_nm": "uniform(0, 10)"}
+
+
+def optics(setting):
+    return CHANNELS[setting["channel"]]
+
+
+def counter(n_bins=N_BINS):
+    edges_ns = np.linspace(0, PERIOD_NS, n_bins + 1)
+    return PhotonCounter(PERIOD_NS / n_bins, np.diff(ndtr((edges_ns - 2) / 0.08)), PERIOD_NS)
+
+
+def hypotheses(terms=IDEAL, n_bins=N_BINS):
+    noise = PhotonNoise({"main": Sample("main", Response(counter(n_bins)))}, terms, optics)
+
+    def build(family, priors, ordered=()):
+        priors = parse_priors(_COMMON | priors, "reference")
+        return PhotonHypothesis(family.__name__, priors, Fret(family, optics), noise, ordered)
+
+    return build(distances.gaussian, _GAUSSIAN), build(distances.shell, _SHELL, (tuple(_SHELL),))
+
+
+def reference_columns(name):
+    with (SHARED / "reference" / name).open(encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    return dict(zip(header, np.array(rows, dtype=float).T, strict=True))
+
+
+def reference_data():
+    return [Measurement({"channel": k}, v) for k, v in reference_columns("fret_counts.csv").items()]

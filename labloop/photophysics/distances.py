@@ -1,0 +1,148 @@
+"""Distributions of the donor-acceptor distance, as quadrature nodes.
+
+Every family is set by its mean and sd, so that rivals can share one prior on them. Otherwise a
+Bayes factor would compare priors.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from labloop.models.measurement import FloatArray
+
+Parameters = Mapping[str, FloatArray]
+
+# 24 nodes err by nats at 1e8 photons on a wide Gaussian.
+_EVEN = (np.arange(48) + 0.5) / 48
+_LEGENDRE, _LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(20)
+_GAUSSIAN_REACH = 5.5
+_CLOSEST_NM = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Distances:
+    """Nodes (n, m), weights that sum to 1 for each particle, and the family's own parameters."""
+
+    nodes_nm: FloatArray
+    weights: FloatArray
+    derived: dict[str, FloatArray]
+    # The density at each node, per nm; None for discrete distances.
+    density: FloatArray | None = None
+
+
+def _between(low: FloatArray, high: FloatArray, fractions: FloatArray) -> FloatArray:
+    return low[:, None] + (high - low)[:, None] * fractions
+
+
+def _evenly(nodes_nm: FloatArray, heights: FloatArray, derived: dict[str, FloatArray]) -> Distances:
+    weights = heights / heights.sum(axis=1, keepdims=True)
+    return Distances(nodes_nm, weights, derived, weights / (nodes_nm[:, 1:2] - nodes_nm[:, :1]))
+
+
+def single(p: Parameters) -> Distances:
+    """One distance."""
+    return Distances(p["mean_nm"][:, None], np.ones((len(p["mean_nm"]), 1)), {})
+
+
+def gaussian(p: Parameters) -> Distances:
+    """A Gaussian in r, cut at zero."""
+    centre, sd = p["mean_nm"], p["sd_nm"]
+    z = _between(
+        np.maximum(-_GAUSSIAN_REACH, -centre / sd), np.full_like(sd, _GAUSSIAN_REACH), _EVEN
+    )
+    return _evenly(centre[:, None] + sd[:, None] * z, np.exp(-0.5 * z * z), {"r0_nm": centre})
+
+
+@cache
+def _shell_shapes() -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Return sd/mean (rising), r1/r2 and mean/r2."""
+    ratio = np.linspace(0.9995, 0, 4000)
+    mean = 0.75 * (1 - ratio**4) / (1 - ratio**3)
+    square = 0.6 * (1 - ratio**5) / (1 - ratio**3)
+    return np.sqrt(square - mean**2) / mean, ratio, mean
+
+
+def shell(p: Parameters) -> Distances:
+    """A spherical shell of uniform density. Its widest form is the solid sphere, sd/mean 0.258."""
+    spreads, ratios, means = _shell_shapes()
+    if "r1_nm" in p:
+        inner, outer, derived = p["r1_nm"], p["r2_nm"], {}
+    else:
+        spread = np.minimum(p["sd_nm"] / p["mean_nm"], spreads[-1])
+        outer = p["mean_nm"] / np.interp(spread, spreads, means)
+        inner = outer * np.interp(spread, spreads, ratios)
+        derived = {"sd_nm": spread * p["mean_nm"], "r1_nm": inner, "r2_nm": outer}
+    nodes = _between(inner, outer, (_LEGENDRE + 1) / 2)
+    density = nodes * nodes * (3 / (outer**3 - inner**3))[:, None]
+    return Distances(
+        nodes, density * _LEGENDRE_WEIGHTS * (outer - inner)[:, None] / 2, derived, density
+    )
+
+
+def two_state(p: Parameters) -> Distances:
+    """Two distances."""
+    share = p["near_fraction"]
+    odds = np.sqrt(share / (1 - share))
+    near = np.maximum(p["mean_nm"] - p["sd_nm"] / odds, _CLOSEST_NM)
+    far = p["mean_nm"] + p["sd_nm"] * odds
+    derived = {"near_nm": near, "far_nm": far}
+    return Distances(np.column_stack([near, far]), np.column_stack([share, 1 - share]), derived)
+
+
+def _chain_log_density(extension: FloatArray, stiffness: FloatArray) -> FloatArray:
+    slack = 1 - extension**2
+    return 2 * np.log(extension) - 4.5 * np.log(slack) - 9 / (8 * stiffness[:, None] * slack)
+
+
+@cache
+def _chain_shapes() -> tuple[FloatArray, ...]:
+    """Return sd/mean (rising), persistence/contour, mean/contour and the ends of the support."""
+    stiffness, x = np.geomspace(30, 0.01, 600), (np.arange(3000) + 0.5) / 3000
+    log_density = _chain_log_density(x, stiffness)
+    weights = np.exp(log_density - log_density.max(axis=1, keepdims=True))
+    weights /= weights.sum(axis=1, keepdims=True)
+    mean, cumulative = weights @ x, np.cumsum(weights, axis=1)
+    low, high = (np.array([np.interp(q, c, x) for c in cumulative]) for q in (1e-4, 1 - 1e-7))
+    return np.sqrt(weights @ x**2 - mean**2) / mean, stiffness, mean, low, high
+
+
+def worm_like_chain(p: Parameters) -> Distances:
+    """The end-to-end distance of a semiflexible chain, in Thirumalai and Ha's mean-field form."""
+    spreads, *columns = _chain_shapes()
+    spread = np.clip(p["sd_nm"] / p["mean_nm"], spreads[0], spreads[-1])
+    stiffness, mean, low, high = (np.interp(spread, spreads, column) for column in columns)
+    extension, contour = _between(low, high, _EVEN), p["mean_nm"] / mean
+    log_density = _chain_log_density(extension, stiffness)
+    derived = {
+        "sd_nm": spread * p["mean_nm"],
+        "contour_nm": contour,
+        "persistence_nm": stiffness * contour,
+    }
+    heights = np.exp(log_density - log_density.max(axis=1, keepdims=True))
+    return _evenly(contour[:, None] * extension, heights, derived)
+
+
+def numbered(p: Parameters, pattern: str) -> FloatArray:
+    """Return the parameters named by `pattern` with 1, 2, ... as columns."""
+    columns: list[FloatArray] = []
+    while (name := pattern.format(len(columns) + 1)) in p:
+        columns.append(p[name])
+    return np.column_stack(columns) if columns else np.empty((len(next(iter(p.values()))), 0))
+
+
+def fractions(p: Parameters, pattern: str) -> FloatArray:
+    """Return numbered fractions, followed by their remainder."""
+    stated = numbered(p, pattern)
+    return np.column_stack([stated, 1 - stated.sum(axis=1)])
+
+
+def free_distances(p: Parameters) -> Distances:
+    """Any few distances, which make the donor's decay a free multi-exponential."""
+    return Distances(numbered(p, "distance{}_nm"), fractions(p, "share{}"), {})
+
+
+FAMILIES: dict[str, Callable[[Parameters], Distances]] = {
+    family.__name__: family for family in (single, gaussian, shell, two_state, worm_like_chain)
+}

@@ -1,0 +1,74 @@
+"""A fit on the raw bins, for plots and exports."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labloop.models.measurement import FloatArray, Setting
+from labloop.photophysics.histogram import pooled_counts
+from labloop.photophysics.noise import Observed
+
+
+@dataclass(frozen=True, eq=False)
+class FittedDecay:
+    """Pooled counts at one setting and their fit, all on raw bins.
+
+    `expected` holds every instrument term but the discrepancy, so residuals show what that term
+    has to cover. `low` and `high` bound 95 % of predicted counts, discrepancy included. All three
+    mean something only within `window`.
+    """
+
+    setting: Setting
+    time_ns: FloatArray
+    counts: FloatArray
+    irf: FloatArray
+    window: slice
+    expected: FloatArray
+    low: FloatArray
+    high: FloatArray
+
+
+def fitted_decays(observed: Observed, departures: list[FloatArray]) -> list[FittedDecay]:
+    """Return each histogram's fit at the posterior mean of its decay."""
+    fits = []
+    for group, part, departure in zip(
+        observed.groups, observed.joint.parts, departures, strict=True
+    ):
+        model, histogram = part.model, part.model.histogram
+        response, edges = histogram.response, histogram.edges
+        change = np.nanmean(departure, axis=0)
+        merged = model.signal + model.offset + model.basis @ change
+        # The instrument's terms are refitted without the discrepancy or the bins' own errors.
+        terms = [block for (name, _), block in model.shared.items() if name != "bins"]  # type: ignore[has-type, misc]
+        columns = np.column_stack([model.signal, model.own, *terms])
+        noise = histogram.variance + (observed.discrepancy * model.signal) ** 2
+        weighted = columns / noise[:, None]
+        sizes = np.linalg.solve(
+            columns.T @ weighted + np.eye(columns.shape[1]), (histogram.counts - merged) @ weighted
+        )
+        merged += columns @ sizes
+
+        # Within a merged bin, counts follow the decay's own shape.
+        raw_edges = np.arange(response.n_bins + 1)
+        shape = response.rows(raw_edges, histogram.shift_bins) @ (
+            histogram.coordinates + np.append(change, 0)
+        )
+        shape = np.maximum(shape + histogram.background, 1e-3) * np.maximum(
+            response.bin_sizes, 1e-3
+        )
+        ratio = np.maximum(merged, 1e-3) / response.merge(shape, edges)
+        expected = shape * np.interp(raw_edges[:-1] + 0.5, (edges[1:] + edges[:-1]) / 2, ratio)
+        margin = 1.96 * np.sqrt(expected + (observed.discrepancy * expected) ** 2)
+        fits.append(
+            FittedDecay(
+                histogram.setting,
+                (raw_edges[:-1] + 0.5) * response.counter.bin_width_ns,
+                pooled_counts(group, response),
+                np.asarray(response.counter.irf[: response.n_bins], dtype=float),
+                slice(int(edges[0]), int(edges[-1])),
+                expected,
+                np.maximum(expected - margin, 0),
+                expected + margin,
+            )
+        )
+    return fits

@@ -1,0 +1,126 @@
+"""Planned histograms, reduced to the few numbers in which the particles' predictions differ.
+
+In raw bins an estimator sees only shot noise. Here predictions are whitened by all the noise that
+is left once the instrument's terms are integrated out, as the evidence will do, and projected on
+the directions in which they vary. Given the particle, the summary is normal with unit variance.
+"""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from labloop.models.hypothesis import Predictive
+from labloop.models.measurement import EXPOSURE, Dataset, FloatArray, Setting
+from labloop.models.noise import Normal
+from labloop.models.prediction import prediction_from
+from labloop.photophysics.brightness import Brightness
+from labloop.photophysics.histogram import Histogram, mean_bin_size, window_edges
+from labloop.photophysics.hypothesis import PhotonHypothesis, Population
+from labloop.photophysics.joint import Whitened, whiten
+from labloop.photophysics.noise import pooling_key
+from labloop.photophysics.nuisance import linearise
+
+MAX_DIMENSIONS = 12
+# A direction in which the predictions vary by less than this share of the noise holds nothing.
+_MIN_VARIANCE = 2e-3
+_SAMPLED_PARTICLES = 200
+_USUAL_EXPOSURE_S = 60.0
+
+
+class PhotonForecaster:
+    """A `Forecaster` for one set of populations and the data so far."""
+
+    def __init__(
+        self, hypotheses: Sequence[PhotonHypothesis], particles: Sequence[FloatArray], data: Dataset
+    ) -> None:
+        self._noise = hypotheses[0].noise
+        self._observed = self._noise.observe(data)
+        joint = self._observed.joint
+        self._brightness = Brightness(self._noise, [part.model.histogram for part in joint.parts])
+        self._populations = [Population(h, p) for h, p in zip(hypotheses, particles, strict=True)]
+        # Each particle explains the past with its own values of the shared terms.
+        changes = np.vstack(
+            [joint.shared_change(p.departures(joint), p.n) for p in self._populations]
+        )
+        changes -= np.nanmean(changes, axis=0)
+        sample = np.nan_to_num(changes)
+        sizes, axes = np.linalg.eigh(sample.T @ sample / len(sample))
+        axes = axes[:, sizes > 1e-6]
+        self._changes, self._directions = changes @ axes, joint.directions @ axes
+
+    def __call__(self, settings: Sequence[Setting]) -> list[Predictive]:
+        pooled: dict[Hashable, dict[str, float | str]] = {}
+        for setting in settings:
+            entry = pooled.setdefault(pooling_key(setting), {**setting, EXPOSURE: 0.0})
+            entry[EXPOSURE] = float(entry[EXPOSURE]) + float(
+                setting.get(EXPOSURE, _USUAL_EXPOSURE_S)
+            )
+        planned = [plan for setting in pooled.values() if (plan := self._plan(setting))]
+        means = self._summarise(planned) if planned else np.zeros((len(self._changes), 1))
+        bounds = np.cumsum([population.n for population in self._populations])[:-1]
+        return [prediction_from(Normal(), [m, np.ones_like(m)]) for m in np.split(means, bounds)]
+
+    def _plan(self, setting: Setting) -> tuple[Whitened, FloatArray] | None:
+        """Return the model of the histogram that is expected, and each particle's departure."""
+        noise, exposure_s = self._noise, float(setting[EXPOSURE])
+        response, rate_hz = noise.sample(setting).response, self._brightness.rate_hz(setting)
+        if rate_hz * exposure_s < 1:
+            return None
+        coordinates = np.vstack(
+            [population.coordinates(setting) for population in self._populations]
+        )
+        edges = window_edges(response, slice(0, response.n_bins), noise.terms)
+        sizes = mean_bin_size(response, edges)
+        rows = sizes[:, None] * response.rows(edges, 0.0)[:, :-1]
+        sample = coordinates[:: max(len(coordinates) // _SAMPLED_PARTICLES, 1)]
+        shape = np.nanmean(sample / (sample @ rows.sum(axis=0))[:, None], axis=0)
+        anchor = shape * rate_hz * exposure_s
+        background = self._brightness.dark_hz * exposure_s / response.n_bins
+        expected = np.maximum(rows @ anchor + background * sizes * np.diff(edges), 1e-9)
+        period_ns = response.counter.period_ns
+        histogram = Histogram(
+            setting,
+            response,
+            edges,
+            counts=expected,
+            coordinates=np.append(anchor, 0.0),
+            shift_bins=0.0,
+            background=background,
+            expected=expected,
+            per_pulse=period_ns and rate_hz * period_ns / 1e9,
+            live_s=exposure_s,
+            exposure_s=None,
+        )
+        model = linearise(histogram, noise.terms)
+        part = whiten(model, noise.fields(setting, self._observed.discrepancy))
+        return part, part.departure(coordinates)
+
+    def _summarise(self, planned: list[tuple[Whitened, FloatArray]]) -> FloatArray:
+        joint, parts = self._observed.joint, [part for part, _ in planned]
+        known = np.vstack([joint.known_columns(part) for part in parts]) @ joint.root.T
+        covariance = np.eye(len(known)) + known @ known.T
+        starts = np.cumsum([0, *(len(part.residual) for part in parts)])
+        basis = np.zeros((len(known), sum(part.basis.shape[1] for part in parts)))
+        fresh: dict[Hashable, FloatArray] = {}
+        column = 0
+        for part, start, stop in zip(parts, starts, starts[1:], strict=False):
+            basis[start:stop, column : (column := column + part.basis.shape[1])] = part.basis
+            for key, block in part.shared.items():
+                if not joint.knows(key):
+                    fresh.setdefault(key, np.zeros((len(known), block.shape[1])))[start:stop] = (
+                        block
+                    )
+        covariance = sum((block @ block.T for block in fresh.values()), covariance)
+
+        loadings = np.hstack([basis, known @ self._directions])
+        loadings = solve_triangular(
+            np.linalg.cholesky(covariance), loadings, lower=True, check_finite=False
+        )
+        features = np.hstack([*(departure for _, departure in planned), self._changes])
+        alive = features[np.isfinite(features).all(axis=1)]
+        centre = alive.mean(axis=0)
+        sample = (alive[:: max(len(alive) // (2 * _SAMPLED_PARTICLES), 1)] - centre) @ loadings.T
+        variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
+        n_kept = int(np.clip((variances > _MIN_VARIANCE).sum(), 1, MAX_DIMENSIONS))
+        return (features - centre) @ (loadings.T @ axes[:, : -n_kept - 1 : -1])

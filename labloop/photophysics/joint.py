@@ -1,0 +1,133 @@
+"""The likelihood of many histograms, with every instrument term integrated out.
+
+It is a quadratic form in the decays' coordinates, so a population costs one small matrix product
+a histogram, whatever the number of bins.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from labloop.models.measurement import FloatArray
+from labloop.photophysics.nuisance import LinearModel
+
+# Shared directions that no possible decay moves by this many sds are constants.
+_NEGLIGIBLE_SDS = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened:
+    """A histogram's model in units of its own noise.
+
+    A decay's coordinates x enter as the `departure` x / (x · gauge) - anchor. The gauge reads off
+    the scale that the data would give x, and is blind to background and scatter, so a decay cannot
+    escape comparison by putting its photons there.
+    """
+
+    model: LinearModel
+    gauge: FloatArray
+    basis: FloatArray
+    residual: FloatArray
+    shared: dict[Hashable, FloatArray]
+    log_normaliser: float
+
+    def departure(self, coordinates: FloatArray) -> FloatArray:
+        scale = coordinates @ self.gauge
+        inverse = np.divide(1, scale, out=np.full_like(scale, np.nan), where=scale > 0)
+        return coordinates * inverse[:, None] - self.model.histogram.coordinates[:-1]
+
+
+def whiten(model: LinearModel, discrepancy: Mapping[Hashable, float]) -> Whitened:
+    """Whiten a model. `discrepancy` gives the size of each smooth field that it takes part in."""
+    shared = model.shared | {key: size * model.smooth for key, size in discrepancy.items() if size}
+    covariance = model.covariance()
+    marginal = sum((block @ block.T for block in shared.values()), covariance)
+    weighted = np.linalg.solve(marginal, model.signal)
+    factor = np.linalg.cholesky(covariance + np.outer(model.signal, model.signal))
+    inverse = solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
+    return Whitened(
+        model,
+        weighted @ model.basis / (weighted @ model.signal),
+        inverse @ model.basis,
+        inverse @ (model.histogram.counts - model.offset - model.signal),
+        {key: inverse @ block for key, block in shared.items()},
+        -float(np.log(np.diag(factor) * np.sqrt(2 * np.pi)).sum()),
+    )
+
+
+class Joint:
+    """The marginal likelihood of whitened histograms that share some terms."""
+
+    def __init__(self, parts: Sequence[Whitened]) -> None:
+        self.parts = parts
+        self._columns: dict[Hashable, np.ndarray] = {}
+        n_shared = 0
+        for part in parts:
+            for key, block in part.shared.items():
+                if key not in self._columns:
+                    self._columns[key] = np.arange(n_shared, n_shared + block.shape[1])
+                    n_shared += block.shape[1]
+        self._n_shared = n_shared
+
+        precision, pull, couplings = np.eye(n_shared), np.zeros(n_shared), []
+        self._own, self._constant = [], 0.0
+        for part in parts:
+            shared = self.known_columns(part)
+            precision += shared.T @ shared
+            pull += part.residual @ shared
+            couplings.append(shared.T @ part.basis)
+            span, triangle = np.linalg.qr(part.basis)
+            inside = part.residual @ span
+            self._own.append((inside, triangle.T))
+            self._constant += part.residual @ part.residual - inside @ inside
+        factor = np.linalg.cholesky(precision)
+        # Shared terms are root' u, with u ~ N(pull - couplings · departures, 1) given the data.
+        self.root = solve_triangular(factor, np.eye(n_shared), lower=True, check_finite=False)
+        self.pull = self.root @ pull
+        couplings = [self.root @ coupling for coupling in couplings]
+        reach = [
+            coupling * np.linalg.norm(part.model.histogram.coordinates[:-1])
+            for coupling, part in zip(couplings, parts, strict=True)
+        ]
+        directions, sizes, _ = np.linalg.svd(
+            np.hstack([np.empty((n_shared, 0)), *reach]), full_matrices=False
+        )
+        self.directions = directions[:, sizes > _NEGLIGIBLE_SDS]
+        self._couplings = [coupling.T @ self.directions for coupling in couplings]
+        self._pull = self.pull @ self.directions
+        self._constant -= self.pull @ self.pull - self._pull @ self._pull
+        self.log_normaliser = sum(p.log_normaliser for p in parts) - np.log(np.diag(factor)).sum()
+        self.n_bins = sum(len(part.residual) for part in parts)
+
+    def known_columns(self, part: Whitened) -> FloatArray:
+        """Return a histogram's columns for the shared terms that these data bear on."""
+        columns = np.zeros((len(part.residual), self._n_shared))
+        for key, block in part.shared.items():
+            if key in self._columns:
+                columns[:, self._columns[key]] = block
+        return columns
+
+    def knows(self, key: Hashable) -> bool:
+        return key in self._columns
+
+    def shared_change(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
+        """Return how far each particle moves the shared terms' mean, along `directions`."""
+        change = np.zeros((n, len(self._pull)))
+        for departure, coupling in zip(departures, self._couplings, strict=True):
+            change -= departure @ coupling
+        return change
+
+    def chi_squared(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
+        """Return each particle's deviance, which has `n_bins` degrees of freedom at the truth."""
+        explained = self.shared_change(departures, n) + self._pull
+        total = self._constant - np.einsum("nk,nk->n", explained, explained)
+        for departure, (inside, triangle) in zip(departures, self._own, strict=True):
+            residual = departure @ triangle - inside
+            total += np.einsum("nk,nk->n", residual, residual)
+        return total
+
+    def log_likelihood(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
+        log_likelihood = self.log_normaliser - 0.5 * self.chi_squared(departures, n)
+        return np.where(np.isfinite(log_likelihood), log_likelihood, -np.inf)

@@ -1,0 +1,164 @@
+"""A histogram as a linear model: counts = basis · decay + offset + columns · N(0, 1) + shot noise.
+
+Each instrument term is a column, scaled by its prior sd, so it integrates out in closed form. A
+term is the histogram's *own*, or *shared* with others. Sharing matters: errors that were taken as
+independent would average away over a night, and the evidence would never level off.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from labloop.models.measurement import FloatArray
+from labloop.photophysics.histogram import Histogram, mean_bin_size, shape_changes, shift_prior_bins
+from labloop.photophysics.terms import Term, Terms
+
+# Where a file does not give the count rate, it is taken to lie around the customary limit.
+_USUAL_PER_PULSE = 0.01
+_IRF_TAIL_SD = 0.3
+_BLANK_SD = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    """The parts of one histogram's model, each with one row a merged bin."""
+
+    histogram: Histogram
+    basis: FloatArray
+    signal: FloatArray  # the anchor's decay, whose scale is free
+    offset: FloatArray
+    own: FloatArray
+    shared: dict[Hashable, FloatArray]
+    smooth: FloatArray  # the discrepancy's columns at a size of 1
+
+    def covariance(self) -> FloatArray:
+        """Return the covariance of the counts under the own terms and shot noise."""
+        return np.diag(self.histogram.variance) + self.own @ self.own.T
+
+    def marginal_covariance(self) -> FloatArray:
+        """Return the covariance with the shared terms too, but not the discrepancy."""
+        return sum((block @ block.T for block in self.shared.values()), self.covariance())
+
+
+@cache
+def smooth_modes(n_merged: int) -> FloatArray:
+    """Return the leading modes of a unit random field over merged bins, so over log time.
+
+    Its two lengths are a factor of about 3 in time, like an IRF's tail or an impurity, and a few
+    bins, like a ripple or a reflection.
+    """
+    gaps = np.subtract.outer(np.arange(n_merged), np.arange(n_merged))
+    kernel = 0.8 * np.exp(-0.5 * (gaps / 12) ** 2) + 0.2 * np.exp(-0.5 * (gaps / 3) ** 2)
+    sizes, modes = np.linalg.eigh(kernel)
+    keep = sizes > 2e-3 * sizes[-1]
+    return modes[:, keep] * np.sqrt(sizes[keep])
+
+
+def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None) -> LinearModel:
+    """Linearise every instrument term around the histogram's anchor."""
+    response, edges, shift_bins = histogram.response, histogram.edges, histogram.shift_bins
+    sizes, widths = mean_bin_size(response, edges), np.diff(edges)
+    rows = sizes[:, None] * response.rows(edges, shift_bins)
+    signal = rows[:, :-1] @ histogram.coordinates[:-1]
+    expected, total = histogram.expected, histogram.counts.sum()
+    changes = sizes[:, None] * shape_changes(response, edges, shift_bins, histogram.coordinates)
+    own, shared, offset = [], [], np.zeros(len(widths))
+
+    def add(column: FloatArray, term: Term, shared_part: float = 0.0) -> None:
+        nonlocal offset
+        offset = offset + term.mean * column
+        own.append(np.sqrt(1 - shared_part) * term.sd * column)
+        if shared_part:
+            shared.append(np.sqrt(shared_part) * term.sd * column)
+
+    flat = sizes * widths
+    if terms.background is None:
+        add(flat, Term(0.0, 3 * (histogram.counts / widths).min() + 1 / widths.max()))
+    else:
+        add(flat * total / flat.sum(), terms.background)
+    mean, sd = shift_prior_bins(response, terms)
+    add(changes[:, 0], Term(mean - shift_bins, sd), shared_part=0.5)
+    add(changes[:, 1], terms.irf_width, shared_part=0.5)
+    for change in changes[:, 2:].T:
+        add(change, Term(0.0, terms.irf_width.sd), shared_part=0.5)
+    add(rows[:, -1] * signal.sum(), terms.scatter, shared_part=0.5)
+
+    earlier = (np.cumsum(expected) - expected / 2) / expected.sum()
+    piled = expected * (0.5 - earlier)
+    if histogram.per_pulse is None:
+        unsure = Term(terms.pile_up.mean, 2 * terms.pile_up.sd)
+        add(_USUAL_PER_PULSE * piled, unsure, shared_part=0.5)
+    else:
+        add(histogram.per_pulse * piled, terms.pile_up, shared_part=0.96)
+    if blank is not None:
+        add(*_blank_light(histogram, blank))
+
+    index = np.searchsorted(response.edges, edges[:-1], side="right") - 1
+    width_error = terms.nonlinearity / np.sqrt(widths)
+    if terms.nonlinearity and response.counter.flat_light is not None:
+        width_error = response.merge(response.counter.flat_light, edges) ** -0.5
+    per_bin = np.zeros((len(widths), len(response.edges) - 1))
+    per_bin[np.arange(len(widths)), index] = expected * width_error
+
+    blocks = {"instrument": np.column_stack(shared), "bins": per_bin}
+    if terms.irf_errors and response.pulse.measured:
+        blocks["irf"] = _irf_errors(histogram, index)
+    if terms.irf_errors and response.counter.period_ns is None:
+        own.append(_earlier_pulses(histogram))
+    smooth = np.abs(signal)[:, None] * smooth_modes(len(response.edges) - 1)[index]
+    return LinearModel(
+        histogram,
+        rows[:, :-1],
+        signal,
+        offset,
+        np.column_stack(own),
+        {(name, id(response)): block for name, block in blocks.items() if block.any()},
+        smooth,
+    )
+
+
+def _irf_errors(histogram: Histogram, index: np.ndarray) -> FloatArray:
+    """Return the effects of a measured IRF's shot noise, its floor and its late tail."""
+    response, pulse = histogram.response, histogram.response.pulse
+    edges = response.edges
+    effects = response.impulse_responses(
+        histogram.coordinates[:-1], histogram.edges, histogram.shift_bins
+    )
+    effects[np.arange(len(index)), index] += histogram.coordinates[-1]
+    # Afterpulses make the tail, and they differ between scattered light and fluorescence.
+    tail = response.merge(pulse.shape, edges) * (edges[:-1] > pulse.peak + 10 * pulse.sd_bins)
+    return np.column_stack(
+        [
+            effects * np.sqrt(response.merge(pulse.variance, edges)),
+            effects @ (pulse.floor_error * np.diff(edges)),
+            effects @ (_IRF_TAIL_SD * tail),
+        ]
+    )
+
+
+def _earlier_pulses(histogram: Histogram) -> FloatArray:
+    """Return the tail of one earlier pulse at the shortest period that the window allows."""
+    response, edges = histogram.response, histogram.edges
+    span = edges[-1] - edges[0]
+    # The counts above background in the last bins bound what an earlier pulse leaves at the start.
+    last = edges[:-1] >= min(edges[-1] - span // 8, edges[-2])
+    level = histogram.expected[last].sum() / np.diff(edges)[last].sum()
+    late = (edges[:-1] > (response.pulse.peak + edges[-1]) / 2 - span // 8) & ~last
+    before = histogram.expected[late].sum() / max(np.diff(edges)[late].sum(), 1)
+    floor = min(histogram.background, level)
+    rate = np.log(max((before - floor) / max(level - floor, 1e-9), 1.5)) / (span / 4)
+    return (level - floor) * -np.diff(np.exp(-rate * (edges - edges[0]))) / rate
+
+
+def _blank_light(histogram: Histogram, blank: Histogram) -> tuple[FloatArray, Term]:
+    """Return the blank's light over this exposure. Its size is known only at its own wavelengths."""
+    shape = histogram.response.rows(histogram.edges, blank.shift_bins) @ blank.coordinates
+    if histogram.exposure_s is None or blank.exposure_s is None:
+        return shape, Term(0.0, 1.0)
+    colours = [
+        {k: v for k, v in h.setting.items() if k.endswith("_nm")} for h in (histogram, blank)
+    ]
+    term = Term(1.0, _BLANK_SD) if colours[0] == colours[1] else Term(0.0, 1.0)
+    return shape * histogram.exposure_s / blank.exposure_s, term

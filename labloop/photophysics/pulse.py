@@ -1,0 +1,73 @@
+"""The instrument response function (IRF), cleaned for convolution, and the live channels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from labloop.errors import InputError
+from labloop.models.measurement import FloatArray
+from labloop.models.photons import PhotonCounter
+
+_FWHM_PER_SD = 2.355
+# Converters roll off over a few channels at each end of their range.
+_EDGE_MARGIN = 0.01
+_MIN_FLOOR_BINS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Pulse:
+    """An IRF within one period, its floor removed and its sum 1. Positions are in bins."""
+
+    shape: FloatArray
+    variance: FloatArray  # its own shot noise; zero for a stated shape
+    floor_error: float  # in units of `shape`
+    onset: int
+    peak: int
+    sd_bins: float
+
+    @property
+    def measured(self) -> bool:
+        return bool(self.variance.any())
+
+
+def live_channels(counts: FloatArray, keep_from: int) -> slice:
+    """Return the channels between the dead ends, with no margin taken beyond `keep_from`."""
+    filled = np.flatnonzero(counts)
+    if not len(filled):
+        return slice(0, 0)
+    margin = int(_EDGE_MARGIN * len(counts))
+    return slice(max(filled[0], min(filled[0] + margin, keep_from)), filled[-1] + 1 - margin)
+
+
+def clean_pulse(counter: PhotonCounter) -> Pulse:
+    """Cut the IRF to one period and remove its floor."""
+    irf = np.asarray(counter.irf, dtype=float)
+    if counter.period_ns is not None:
+        irf = irf[: int(counter.period_ns / counter.bin_width_ns + 1e-2)]
+    if len(irf) < 32 or irf.max() <= 0 or irf.max() < np.max(counter.irf) / 2:
+        raise InputError(
+            "the IRF needs at least 32 bins and its peak within the first pulse period; "
+            "check the IRF, the bin width and the repetition rate"
+        )
+    peak = int(irf.argmax())
+    low = np.flatnonzero(irf < irf[peak] / 2)
+    fwhm_bins = low[low > peak].min(initial=len(irf)) - low[low < peak].max(initial=-1) - 1
+    onset = max(peak - 2 * int(fwhm_bins) - 1, 0)
+    sd_bins = float(fwhm_bins / _FWHM_PER_SD)
+    if np.isclose(np.sum(counter.irf), 1, atol=0.01):
+        return Pulse(irf / irf.sum(), np.zeros_like(irf), 0.0, onset, peak, sd_bins)
+
+    filled = np.flatnonzero(irf)
+    live = slice(filled[0], filled[-1] + 1)
+    quiet = irf[live.start : max(onset - int(fwhm_bins), 0)]
+    if len(quiet) >= _MIN_FLOOR_BINS:
+        floor = quiet.mean()
+        floor_error = np.sqrt((floor + 0.1) / len(quiet))
+    else:
+        # With nothing before the pulse, the quietest stretch after it is only an upper limit.
+        blocks = np.array_split(irf[live], min(32, len(irf[live])))
+        floor = floor_error = min(min(block.mean() for block in blocks), 1e-3 * irf[peak])
+    shape = irf.copy()
+    shape[live] -= floor  # not clipped at zero, which would leave a false tail
+    total = shape.sum()
+    return Pulse(shape / total, np.abs(irf) / total**2, floor_error / total, onset, peak, sd_bins)

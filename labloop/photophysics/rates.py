@@ -1,0 +1,79 @@
+"""Sums of exponentials, looked up in a table over a log-spaced grid of rates.
+
+Every decay here is a sum of exponentials, and a convolved exponential is a smooth function of its
+log rate. So each grid rate is convolved once, and any other rate is a cubic spline away.
+"""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from labloop.models.measurement import FloatArray
+
+# At this spacing the interpolation error stays below the shot noise of 1e8 photons.
+LOG_STEP = 0.11
+
+
+@dataclass(frozen=True, eq=False)
+class Exponentials:
+    """Rates (n, m), and the photons that each carries in s curves (s, n, m)."""
+
+    rates_per_ns: FloatArray
+    photons: FloatArray
+
+
+@dataclass(frozen=True, eq=False)
+class RateTable:
+    """B-spline coefficients (n_rates + 2, n_columns) of curves on a grid of log rates."""
+
+    first_log_rate: float
+    coefficients: FloatArray
+
+    def superpose(self, exponentials: Exponentials) -> FloatArray:
+        """Return the summed curves, shape (s, n, n_columns). Rates beyond the grid sit at its ends."""
+        positions = (np.log(exponentials.rates_per_ns) - self.first_log_rate) / LOG_STEP
+        photons = np.ascontiguousarray(exponentials.photons)
+        return _deposit(np.ascontiguousarray(positions), photons, len(self.coefficients)) @ (
+            self.coefficients
+        )
+
+
+def rate_grid(shortest_ns: float, longest_ns: float) -> FloatArray:
+    """Return rising rates that cover these lifetimes."""
+    return np.exp(np.arange(-np.log(longest_ns), LOG_STEP - np.log(shortest_ns), LOG_STEP))
+
+
+def tabulate(rates_per_ns: FloatArray, curves: FloatArray) -> RateTable:
+    """Return the table that passes through one curve (a row) for each grid rate."""
+    knots = np.arange(-1, len(curves) + 1)
+    spline = CubicSpline(knots[1:-1], curves)
+    return RateTable(float(np.log(rates_per_ns[0])), spline(knots) - spline(knots, 2) / 6)
+
+
+@numba.njit(cache=True)
+def _deposit(positions: FloatArray, photons: FloatArray, n_rows: int) -> FloatArray:
+    n_curves, n, m = photons.shape
+    amplitudes = np.zeros((n_curves, n, n_rows))
+    last = n_rows - 3 - 1e-9
+    for i in range(n):
+        for j in range(m):
+            position = positions[i, j]
+            if np.isnan(position):
+                amplitudes[:, i, 0] = np.nan
+                continue
+            position = min(max(position, 0.0), last)
+            row = np.uint64(position)
+            t = position - row
+            u = 1 - t
+            w0, w3 = u * u * u / 6, t * t * t / 6
+            w1 = 2 / 3 - t * t + 3 * w3
+            w2 = 1 - w0 - w1 - w3
+            for curve in range(n_curves):
+                share = photons[curve, i, j]
+                amplitudes[curve, i, row] += w0 * share
+                amplitudes[curve, i, row + np.uint64(1)] += w1 * share
+                amplitudes[curve, i, row + np.uint64(2)] += w2 * share
+                amplitudes[curve, i, row + np.uint64(3)] += w3 * share
+    return amplitudes

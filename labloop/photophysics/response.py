@@ -1,0 +1,132 @@
+"""How one photon counter records any decay: the rate basis, on merged bins.
+
+Convolved exponentials span only about 30 directions, so a decay is carried as its *coordinates*
+along them, and bins appear only when a histogram is prepared.
+"""
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.signal import lfilter
+
+from labloop.models.measurement import FloatArray
+from labloop.models.photons import PhotonCounter
+from labloop.photophysics.pulse import Pulse, clean_pulse
+from labloop.photophysics.rates import rate_grid, tabulate
+
+# A merged bin is this share of its distance from the pulse. It loses under 1 % of the information.
+_GROWTH = 0.09
+_RANK_TOLERANCE = 1e-8
+# Rates in the free multi-exponential: every fourth on the grid, a factor of 1.55 apart.
+_FREE_STRIDE = 4
+
+
+class Response:
+    """A counter's basis.
+
+    Attributes
+    ----------
+    table
+        Exponentials -> coordinates.
+    edges
+        Raw-bin indices of the merged bins' edges.
+    free_rates_per_ns, free_coordinates
+        The components of a free multi-exponential, each of one photon.
+    """
+
+    def __init__(self, counter: PhotonCounter) -> None:
+        self.counter = counter
+        self.pulse = clean_pulse(counter)
+        self.n_bins = len(self.pulse.shape)
+        self.edges = _merged_edges(self.pulse)
+        width_ns, span_ns = counter.bin_width_ns, self.n_bins * counter.bin_width_ns
+
+        rates = rate_grid(max(0.1, self.pulse.sd_bins / 100) * width_ns, 10 * span_ns)
+        curves = _convolved(self.pulse, rates * width_ns, counter)
+        # Weighting as shot noise does keeps the faint tail as exact as the peak.
+        weights = 1 / np.sqrt(np.abs(curves).mean(axis=0) + 1e-3 / self.n_bins)
+        left, sizes, _ = np.linalg.svd(np.linalg.qr((curves * weights).T, mode="r").T)
+        rank = int((sizes > _RANK_TOLERANCE * sizes[0]).sum())
+        coordinates = left[:, :rank] * sizes[:rank]
+        basis = (left[:, :rank] / sizes[:rank]).T @ curves
+        self.table = tabulate(rates, coordinates)
+
+        rows = np.vstack([basis, self.pulse.shape])
+        cumulative = np.hstack([np.zeros((len(rows), 1)), np.cumsum(rows, axis=1)])
+        self._cumulative = CubicSpline(np.arange(self.n_bins + 1), cumulative.T)
+
+        resolved = (rates < 2 / (self.pulse.sd_bins * width_ns)) & (rates > 1 / span_ns)
+        self.free_rates_per_ns = rates[resolved][::_FREE_STRIDE]
+        self.free_coordinates = coordinates[resolved][::_FREE_STRIDE]
+        self._to_free_photons = np.linalg.pinv(self.free_coordinates, rcond=1e-4)
+
+        self.bin_sizes = np.ones(self.n_bins)
+        if counter.flat_light is not None:
+            flat = np.asarray(counter.flat_light[: self.n_bins], dtype=float)
+            self.bin_sizes = flat / np.median(flat[flat > 0])
+
+    def merge(self, values: FloatArray, edges: np.ndarray) -> FloatArray:
+        """Sum raw bins between edges."""
+        return np.add.reduceat(values[: edges[-1]], edges[:-1])
+
+    def rows(self, edges: np.ndarray, shift_bins: float | FloatArray) -> FloatArray:
+        """Return the basis and, as its last column, the IRF, delayed and summed between edges.
+
+        The shape is (n_merged, n_coordinates + 1), after a leading axis for several shifts.
+        """
+        positions = edges - np.asarray(shift_bins)[..., None]
+        inside = np.clip(positions, 0, self.n_bins)
+        cumulative = self._cumulative(inside)
+        # Beyond the axis the curves carry on at the level of their last bins.
+        for end, outside in ((0, positions < 0), (self.n_bins, positions > self.n_bins)):
+            inward = abs(end - self.n_bins // 64 - 1) if end else 1
+            level = (self._cumulative(inward) - self._cumulative(end)) / (inward - end)
+            cumulative[outside] += (positions[outside] - end)[:, None] * level
+        return np.diff(cumulative, axis=-2)
+
+    def free_photons(self, coordinates: FloatArray) -> FloatArray:
+        """Express a decay as photons in each component of the free multi-exponential."""
+        return coordinates @ self._to_free_photons
+
+    def impulse_responses(
+        self, coordinates: FloatArray, edges: np.ndarray, shift_bins: float
+    ) -> FloatArray:
+        """Return the decay that a unit of light in each merged bin of the IRF would excite."""
+        lags = np.concatenate([[0], np.geomspace(0.1, self.n_bins, 200)])
+        rates = self.free_rates_per_ns * self.counter.bin_width_ns
+        emitted = -np.expm1(-np.outer(lags, rates)) @ self.free_photons(coordinates)
+        centres = (self.edges[1:] + self.edges[:-1]) / 2 + shift_bins
+        return np.diff(np.interp(edges[:, None] - centres, lags, emitted), axis=0)
+
+
+def _merged_edges(pulse: Pulse) -> np.ndarray:
+    n_bins = len(pulse.shape)
+    finest, widest = max(0.6 * pulse.sd_bins, 1.0), max(n_bins / 36, 1.0)
+    edges = [float(pulse.peak)]
+    while edges[0] > 0:
+        early = pulse.onset - edges[0]
+        edges.insert(0, edges[0] - min(max(finest, early), 2 * widest))
+    while edges[-1] < n_bins:
+        edges.append(edges[-1] + min(max(finest, _GROWTH * (edges[-1] - pulse.peak)), widest))
+    return np.unique(np.clip(np.round(edges), 0, n_bins)).astype(np.intp)
+
+
+def _convolved(pulse: Pulse, rates_per_bin: FloatArray, counter: PhotonCounter) -> FloatArray:
+    """Return one photon's decay at each rate, integrated over bins, earlier pulses included."""
+    irf, n_bins = pulse.shape, len(pulse.shape)
+    if pulse.sd_bins > 1:
+        # Spreading the IRF evenly within bins, then binning again, adds a sixth of a bin² of
+        # variance. This takes it back out, where the IRF is wide enough to allow that.
+        irf = np.convolve(irf, [-1 / 12, 7 / 6, -1 / 12], mode="same")
+    irf = np.append(irf, 0.0)
+    curves = np.empty((len(rates_per_bin), n_bins))
+    for curve, rate in zip(curves, rates_per_bin, strict=True):
+        survival, loss = np.exp(-rate), -np.expm1(-rate)
+        same_bin = 1 - loss / rate
+        single = lfilter([same_bin, loss**2 / rate - same_bin * survival], [1, -survival], irf)
+        curve[:] = single[:-1]
+        if counter.period_ns is not None:
+            period = max(counter.period_ns / counter.bin_width_ns, n_bins)
+            delays = np.arange(n_bins) + period - n_bins
+            curve += single[-1] * np.exp(-rate * delays) / -np.expm1(-rate * period)
+    # Denormal numbers would slow every later product.
+    return np.where(np.abs(curves) < 1e-100, 0.0, curves)
