@@ -1,0 +1,151 @@
+"""Several measurements chosen together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from labloop.design.criterion import Criterion, Estimate
+from labloop.design.discrimination import RANKING, STOPPING
+from labloop.design.outlook import IndexArray, Outlook
+from labloop.design.plans import Planner, Search
+from labloop.design.scoring import Scorer
+from labloop.design.settings import (
+    SpaceExhausted,
+    candidates,
+    embed,
+    restrict,
+    spread_out,
+)
+from labloop.errors import InputError
+from labloop.models.measurement import EXPOSURE, FloatArray, Setting
+
+LARGEST_BATCH = 100
+# Candidates that batches are made from: where one forecast serves them all, and where each set
+# needs its own.
+_TABULATED, _UNTABULATED = 256, 16
+# The best pairs are each grown into a batch, and those are scored again in full.
+_SHORTLIST = 20
+_FULL_PARTICLES = 4000
+
+# Rows of candidate numbers -> the value of each row as a set.
+SetValues = Callable[[IndexArray], FloatArray]
+
+
+@dataclass(frozen=True)
+class PairMap:
+    """The utility of every two candidates together; NaN where the pair is not allowed."""
+
+    candidates: tuple[Setting, ...]
+    values: FloatArray
+
+    def best(self, n: int) -> list[tuple[Setting, Setting, float]]:
+        rows, columns = np.nonzero(np.triu(np.isfinite(self.values)))
+        order = np.argsort(-self.values[rows, columns], kind="stable")[:n]
+        return [
+            (self.candidates[row], self.candidates[column], float(self.values[row, column]))
+            for row, column in zip(rows[order], columns[order], strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Settings to measure together, their joint utility, and the map that they were found on."""
+
+    settings: tuple[Setting, ...]
+    estimate: Estimate
+    pairs: PairMap | None
+
+
+def choose_batch(
+    outlook: Outlook,
+    search: Search,
+    criterion: Criterion,
+    size: int,
+    rng: Generator,
+    *,
+    taken: Sequence[Setting] = (),
+    fixed: Setting | None = None,
+) -> Batch:
+    """Choose `size` allowed settings with the greatest joint utility per second.
+
+    Every pair of candidates is valued, by the linearised estimator for a targeted utility. The
+    best pairs grow one setting at a time, and the batches that result are scored in full.
+    """
+    if not 1 <= size <= LARGEST_BATCH:
+        raise InputError(f"a batch of {size} is outside 1 to {LARGEST_BATCH}")
+    space = restrict(search.space, fixed)
+    scorer = Scorer(outlook, criterion, rng, replace(RANKING, outcomes=1000), _FULL_PARTICLES)
+    pool = candidates(space, _TABULATED, rng, taken)
+    if space.once and len(pool) < size:
+        raise SpaceExhausted(f"only {len(pool)} allowed settings are left for a batch of {size}")
+    if len(pool) > _TABULATED:
+        pool = [pool[row] for row in sorted(spread_out(embed(space, pool), _TABULATED))]
+    values_of = _linearised_values(scorer, pool)
+    n_grown = _SHORTLIST
+    if values_of is None:
+        scorer = Scorer(outlook, criterion, rng)
+        pool = _promising(Planner(scorer, replace(search, space=space), taken), pool, size, rng)
+        values_of, n_grown = _direct_values(scorer, pool), _SHORTLIST if size <= 2 else 2
+
+    previous = taken[-1] if taken else None
+    charges_s = np.array([search.seconds(previous, setting) for setting in pool])
+    charges_s = np.maximum(charges_s + search.overhead_s, 1e-9)
+
+    def rates(sets: IndexArray, values: FloatArray) -> FloatArray:
+        return (values - scorer.baseline) / charges_s[sets].sum(axis=1)
+
+    pairs = None
+    if size == 1:
+        sets = np.arange(len(pool))[:, None]
+        values = values_of(sets)
+    else:
+        sets = np.column_stack(np.triu_indices(len(pool), k=int(space.once)))
+        values = values_of(sets)
+        grid = np.full((len(pool), len(pool)), np.nan)
+        grid[sets[:, 0], sets[:, 1]] = grid[sets[:, 1], sets[:, 0]] = values
+        pairs = PairMap(tuple(pool), grid)
+
+    batches = set()
+    for members in sets[np.argsort(-rates(sets, values), kind="stable")[:n_grown]]:
+        while len(members) < size:
+            more = np.setdiff1d(np.arange(len(pool)), members if space.once else [])
+            grown = np.column_stack([np.tile(members, (len(more), 1)), more])
+            members = grown[rates(grown, values_of(grown)).argmax()]
+        batches.add(tuple(sorted(members)))
+    sets = np.array(sorted(batches))
+    best = sets[rates(sets, _direct_values(scorer, pool)(sets)).argmax()]
+    settings = tuple(pool[row] for row in best)
+    effort = replace(STOPPING, outcomes=_FULL_PARTICLES)
+    estimate = Scorer(outlook, criterion, rng, effort, _FULL_PARTICLES)(settings, search.replicates)
+    return Batch(settings, estimate, pairs)
+
+
+def _linearised_values(scorer: Scorer, pool: Sequence[Setting]) -> SetValues | None:
+    table = scorer.panel.tabulate(pool) if scorer.criterion.targeted else None
+    if table is None or table.width > 8:
+        return None
+    scatter, width = scorer.scatter(pool), table.width
+    return lambda sets: scatter.of_sets(
+        (sets[..., None] * width + np.arange(width)).reshape(len(sets), -1)
+    )
+
+
+def _direct_values(scorer: Scorer, pool: Sequence[Setting]) -> SetValues:
+    return lambda sets: np.array([scorer([pool[row] for row in rows]).value for rows in sets])
+
+
+def _promising(
+    planner: Planner, pool: Sequence[Setting], size: int, rng: Generator
+) -> list[Setting]:
+    """Keep the settings that are best singly, and others spread over the space."""
+    n = max(_UNTABULATED, size if planner.search.space.once else 0)
+    if len(pool) <= n:
+        return list(pool)
+    space = planner.search.space
+    pool = [pool[row] for row in spread_out(embed(space, pool), max(n, 4 * _UNTABULATED))]
+    amounts = [float(setting.get(EXPOSURE, 1)) for setting in pool]
+    rates = [planner.rate((s,), amount) for s, amount in zip(pool, amounts, strict=True)]
+    best = np.argsort(rates)[::-1][: n // 2].tolist()
+    return [pool[row] for row in sorted(list(dict.fromkeys([*best, *range(n)]))[:n])]

@@ -1,0 +1,212 @@
+"""What the current beliefs predict, arranged so that many settings are cheap to score."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from labloop.design.settings import Key, key_of
+from labloop.errors import InputError
+from labloop.models.hypothesis import Analysis, Forecaster, Predictive, Target
+from labloop.models.measurement import EXPOSURE, Dataset, FloatArray, Setting
+
+IndexArray = NDArray[np.intp]
+
+# Particles for each hypothesis when settings are ranked, and the most used for a reported figure.
+RANKING_PARTICLES = 1000
+REPORTING_PARTICLES = 20_000
+# The most predicted values (particles x readings) that one table holds for a hypothesis: 32 MB.
+_TABLE_VALUES = 4_000_000
+# A forecast needs some particles of every hypothesis, even of one that has no weight left.
+_FEWEST_PARTICLES = 8
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Independent normal readings: a predictive whose columns can be taken apart."""
+
+    mean: FloatArray
+    variance: FloatArray
+
+    def draw(self, rng: Generator) -> FloatArray:
+        return self.mean + np.sqrt(self.variance) * rng.standard_normal(self.mean.shape)
+
+    def density_terms(self) -> tuple[FloatArray, FloatArray]:
+        """Return a centre c and a matrix B: the log density of y is [(y-c)^2, y-c, 1] @ B."""
+        centre = np.nan_to_num(self.mean).mean(axis=0)
+        mean = self.mean - centre
+        precision = np.broadcast_to(1 / self.variance, mean.shape)
+        constant = (np.log(precision / (2 * np.pi)) - precision * mean**2).sum(axis=1) / 2
+        return centre, np.vstack([-precision.T / 2, (precision * mean).T, constant])
+
+    def log_density(self, outcomes: FloatArray) -> FloatArray:
+        centre, matrix = self.density_terms()
+        return quadratic_terms(outcomes - centre) @ matrix
+
+
+def quadratic_terms(outcomes: FloatArray) -> FloatArray:
+    return np.hstack([outcomes**2, outcomes, np.ones((len(outcomes), 1))])
+
+
+def as_normal(predictive: Predictive) -> Normal | None:
+    """Return the predictive as a `Normal` if its density is one, which two probes show."""
+    if isinstance(predictive, Normal):
+        return predictive
+    mean = predictive.mean
+    variance = np.broadcast_to(predictive.variance, mean.shape)
+    usable = np.flatnonzero(np.isfinite(mean + variance).all(axis=1) & (variance > 0).all(axis=1))
+    if not len(usable):
+        return None
+    row = usable[0]
+    offsets = np.array([[0.37], [2.9]])
+    expected = -(offsets**2 + np.log(2 * np.pi * variance[row])).sum(axis=1) / 2
+    with np.errstate(all="ignore"):
+        found = predictive.log_density(mean[row] + offsets * np.sqrt(variance[row]))[:, row]
+    return Normal(mean, predictive.variance) if np.abs(found - expected).max() < 1e-3 else None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Forecasts for many settings from one call, each of `width` readings, side by side."""
+
+    predictives: list[Predictive]
+    positions: dict[Key, int]
+    width: int
+    normal: bool
+
+    def columns(self, settings: Sequence[Setting]) -> IndexArray:
+        first = np.array([self.positions[key_of(setting)] for setting in settings]) * self.width
+        return (first[:, None] + np.arange(self.width)).ravel()
+
+    def holds(self, settings: Sequence[Setting]) -> bool:
+        return all(key_of(setting) in self.positions for setting in settings)
+
+
+class Panel:
+    """A sample of each hypothesis's particles, and its forecasts.
+
+    Particles are in a scrambled order in which copies are neighbours, so that any run of rows is
+    a fair sample that shares no particle with the other rows. `families` numbers the copies.
+    """
+
+    def __init__(self, outlook: "Outlook", sizes: Sequence[int]) -> None:
+        self.outlook = outlook
+        arranged = [
+            _arrange(population, max(size, _FEWEST_PARTICLES))
+            for population, size in zip(outlook.populations, sizes, strict=True)
+        ]
+        self.sizes = tuple(sizes)
+        self.particles = [particles for particles, _ in arranged]
+        self.families = [families for _, families in arranged]
+        self.table: Table | None = None
+
+    @cached_property
+    def _forecaster(self) -> Forecaster:
+        return self.outlook.analysis.forecast(self.particles, self.outlook.data)
+
+    @cached_property
+    def targets(self) -> list[FloatArray]:
+        target = self.outlook.target
+        if target is None:
+            raise InputError("variance_reduction needs a target; add a [target] table")
+        hypotheses = self.outlook.analysis.hypotheses
+        return [
+            target(hypothesis, particles) if size else np.zeros(len(particles))
+            for hypothesis, particles, size in zip(
+                hypotheses, self.particles, self.sizes, strict=True
+            )
+        ]
+
+    def pool(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """Join per-particle arrays, one for each hypothesis, into one for their mixture."""
+        parts = [array[:size] for array, size in zip(arrays, self.sizes, strict=True) if size]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def tabulate(self, settings: Sequence[Setting]) -> Table | None:
+        """Forecast all these settings in one call, if their outcomes can be told apart again.
+
+        A timed acquisition's cannot: its outcome is a summary of all the settings together.
+        """
+        if EXPOSURE in settings[0]:
+            return None
+        first = self._forecaster(settings[:1])
+        width = first[0].mean.shape[1]
+        if len(settings) * width * max(self.sizes) > _TABLE_VALUES:
+            return None
+        predictives = self._forecaster(settings)
+        means = self.pool([predictive.mean[:, 0] for predictive in predictives])
+        # A particle that fails at one setting is lost to the whole table.
+        if predictives[0].mean.shape[1] != len(settings) * width or np.isnan(means).mean() > 0.1:
+            return None
+        positions = {key_of(setting): index for index, setting in enumerate(settings)}
+        self.table = Table(predictives, positions, width, all(map(as_normal, first)))
+        return self.table
+
+    def forecast(self, settings: Sequence[Setting]) -> list[Predictive]:
+        table = self.table
+        if not (table and table.normal and table.holds(settings)):
+            return self._forecaster(settings)
+        columns = table.columns(settings)
+        return [
+            Normal(whole.mean[:, columns], noise_variance(whole)[:, columns])
+            for whole in table.predictives
+        ]
+
+
+def noise_variance(predictive: Predictive) -> FloatArray:
+    """Return the noise variance in the shape of the mean."""
+    return np.broadcast_to(predictive.variance, predictive.mean.shape)
+
+
+def _arrange(population: FloatArray, size: int) -> tuple[FloatArray, IndexArray]:
+    """Take `size` evenly spaced particles, and sort them by a hash of their values."""
+    particles = np.array(population[np.arange(size) * len(population) // size], dtype=np.float64)
+    hashes = np.zeros(size, dtype=np.uint64)
+    for column in particles.T:
+        hashes = (hashes ^ column.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        hashes ^= hashes >> np.uint64(29)
+    order = np.argsort(hashes)
+    hashes = hashes[order]
+    return particles[order], np.cumsum(np.r_[False, hashes[1:] != hashes[:-1]])
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """The beliefs that a decision rests on.
+
+    Attributes
+    ----------
+    populations
+        Equally weighted particles for each hypothesis.
+    probabilities
+        The hypotheses' current probabilities.
+    """
+
+    analysis: Analysis
+    populations: Sequence[FloatArray]
+    probabilities: Sequence[float] | FloatArray
+    data: Dataset = ()
+    target: Target | None = None
+    _panels: dict[tuple[int, ...], Panel] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(hypothesis.name for hypothesis in self.analysis.hypotheses)
+
+    @cached_property
+    def weights(self) -> FloatArray:
+        """The probabilities, kept above zero so that the leader always has a rival."""
+        weights = np.maximum(np.asarray(self.probabilities, dtype=float), 1e-100)
+        return weights / weights.sum()
+
+    def panel(self, n_particles: int, *, mixture: bool = False) -> Panel:
+        """Return up to that many particles of each hypothesis or, as a `mixture`, of them all."""
+        size = min(n_particles, *map(len, self.populations))
+        shares = self.weights if mixture else np.ones(len(self.weights))
+        sizes = tuple(round(size * share) for share in shares)
+        if sizes not in self._panels:
+            self._panels[sizes] = Panel(self, sizes)
+        return self._panels[sizes]

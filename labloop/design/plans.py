@@ -1,0 +1,174 @@
+"""Sets of up to three settings, valued over longer acquisitions than the next one.
+
+A plan's `amount` is its total exposure in seconds or, in a study that does not choose exposures,
+its number of measurements. Its settings share the amount equally.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from labloop.design.criterion import Estimate
+from labloop.design.scoring import Scorer
+from labloop.design.settings import key_of, levels
+from labloop.errors import InputError
+from labloop.models.measurement import EXPOSURE, Setting
+from labloop.models.space import CostModel, Space
+
+Plan = tuple[Setting, ...]
+
+LARGEST_PLAN = 3
+# Each rung of a ladder of amounts is this many times the one below.
+_RUNG = 4.0
+# A larger plan, or a setting not used before, must be this much better to be preferred.
+MARGIN = 1.08
+_MOST_EVALUATIONS = 1000
+
+
+@dataclass(frozen=True)
+class Search:
+    """Where and how to look for the next setting.
+
+    Attributes
+    ----------
+    cost
+        None when all settings cost the same.
+    overhead_s
+        Charged for each cycle, or noise divided by a tiny exposure would win.
+    replicates
+        Each chosen setting is measured this many times in a row.
+    evaluations
+        Settings tried, Sobol points included, when the space is too large to search in full.
+    """
+
+    space: Space
+    cost: CostModel | None = None
+    overhead_s: float = 2.0
+    acquisition: str = "ucb"
+    replicates: int = 1
+    evaluations: int = 32
+
+    def __post_init__(self) -> None:
+        if self.acquisition not in ("ucb", "ei"):
+            raise InputError(f"unknown acquisition {self.acquisition!r}; choose from ucb, ei")
+        if not 4 <= self.evaluations <= _MOST_EVALUATIONS:
+            raise InputError(
+                f"evaluations = {self.evaluations} is outside 4 to {_MOST_EVALUATIONS}"
+            )
+        if self.replicates < 1:
+            raise InputError(f"replicates = {self.replicates}; it must be at least 1")
+
+    def seconds(self, previous: Setting | None, setting: Setting) -> float:
+        """Return the instrument's time for one measurement; without a cost model, its exposure."""
+        return self.cost(previous, setting) if self.cost else float(setting.get(EXPOSURE, 0.0))
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How a plan's gain grows with its amount, never falling."""
+
+    amounts: list[float]
+    gains: list[float]
+
+    def amount_for(self, gain: float) -> float:
+        """Return the amount that brings that gain or, if none does, most of what there is."""
+        if gain > self.gains[-1]:
+            gain = 0.75 * self.gains[-1]
+        rung = int(np.searchsorted(self.gains, gain))
+        if rung == 0:
+            return self.amounts[0]
+        between = slice(rung - 1, rung + 1)
+        return float(np.interp(gain, self.gains[between], self.amounts[between]))
+
+
+class Planner:
+    """Values and costs plans for one decision, and remembers the values."""
+
+    def __init__(self, scorer: Scorer, search: Search, taken: Sequence[Setting]) -> None:
+        self.scorer = scorer
+        self.search = search
+        self.taken = taken
+        self.previous = taken[-1] if taken else None
+        self.timed = EXPOSURE in search.space.variables
+        # The least and the most that one measurement can add to an amount.
+        self.least = self.most = 1.0
+        if self.timed:
+            exposures_s = [float(level) for level in levels(search.space.variables[EXPOSURE], 4096)]
+            self.least, self.most = max(min(exposures_s), max(exposures_s) / 1e6), max(exposures_s)
+        self._estimates: dict[tuple, Estimate] = {}
+
+    def expand(self, plan: Plan, amount: float) -> tuple[Plan, int]:
+        """Return the plan's settings with their exposures, and how often each is measured."""
+        share = max(amount / len(plan), self.least)
+        if self.timed:
+            return tuple({**setting, EXPOSURE: share} for setting in plan), self.search.replicates
+        return plan, max(int(share), self.search.replicates)
+
+    def estimate(self, plan: Plan, amount: float) -> Estimate:
+        settings, repeats = self.expand(plan, amount)
+        key = (repeats, *sorted(hash(key_of(setting)) for setting in settings))
+        if key not in self._estimates:
+            self._estimates[key] = self.scorer(settings, repeats)
+        return self._estimates[key]
+
+    def gain(self, plan: Plan, amount: float) -> float:
+        return self.estimate(plan, amount).value - self.scorer.baseline
+
+    def charge_s(self, plan: Plan, amount: float) -> float:
+        """Return the seconds that ranking charges: the instrument's, and each cycle's overhead."""
+        settings, repeats = self.expand(plan, amount)
+        seconds = self.search.seconds
+        total = sum(seconds(one, next_) for one, next_ in pairwise((self.previous, *settings)))  # type: ignore[arg-type]
+        if repeats > 1:
+            total += (repeats - 1) * sum(seconds(setting, setting) for setting in settings)
+        return max(total + len(settings) * repeats * self.search.overhead_s, 1e-9)
+
+    def rate(self, plan: Plan, amount: float) -> float:
+        return self.gain(plan, amount) / self.charge_s(plan, amount)
+
+    def growth(self, plan: Plan, enough: float, most: float) -> Growth:
+        """Follow a plan up a ladder of amounts, until it gains `enough` or reaches `most`."""
+        least = self.least * len(plan)
+        n_rungs = math.ceil(math.log(max(most / least, 1.0), _RUNG)) + 1
+        amounts, gains = [], [0.0]
+        for amount in np.geomspace(least, max(most, least), n_rungs).tolist():
+            amounts.append(amount)
+            gains.append(max(self.gain(plan, amount), gains[-1]))
+            if gains[-1] >= enough:
+                break
+        return Growth(amounts, gains[1:])
+
+    def best_plan(
+        self, shortlist: Sequence[Setting], amount: float, *, per_second: bool, largest: int
+    ) -> Plan:
+        """Find a good set from a shortlist whose first settings are the best singly.
+
+        Settings that are worthless alone may be informative together, so the search starts from
+        triples that between them hold every pair. It then exchanges and drops members.
+        """
+        worth = self.rate if per_second else self.gain
+
+        def merit(rows: tuple[int, ...]) -> float:
+            return worth(tuple(shortlist[row] for row in rows), amount) / MARGIN ** (len(rows) / 2)
+
+        n = len(shortlist)
+        best = max([(0,), *_covering(n, min(largest, n))], key=merit)
+        for _ in best:
+            rest = best[1:]
+            best = max([(*rest, row) for row in range(n) if row not in rest], key=merit)
+        subsets = [rows for k in range(len(best)) for rows in combinations(best, k + 1)]
+        return tuple(shortlist[row] for row in sorted(max([(0,), *subsets], key=merit)))
+
+
+def _covering(n: int, size: int) -> list[tuple[int, ...]]:
+    """Return a few sets of `size` out of `n` items, such that every pair lies in one."""
+    missing = set(combinations(range(n), 2)) if size > 1 else set()
+    sets = []
+    while missing:
+        options = combinations(range(n), size)
+        sets.append(max(options, key=lambda rows: len(missing & set(combinations(rows, 2)))))
+        missing -= set(combinations(sets[-1], 2))
+    return sets

@@ -1,0 +1,180 @@
+"""The search for the best single setting: in full, by a screen, or by a Gaussian process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from labloop.design.plans import MARGIN, Planner
+from labloop.design.settings import (
+    candidates,
+    embed,
+    is_listed,
+    neighbours,
+    spread_out,
+    without_exposure,
+)
+from labloop.models.measurement import EXPOSURE, FloatArray, Setting
+
+# Sobol points among which the Gaussian process chooses.
+_POOL = 256
+# A discrete space is searched in full up to this size, or the number of evaluations if larger.
+_SMALL_SPACE = 64
+# Settings that a screen passes on to the full estimator, and that plans are made from.
+_SHORTLIST = 7
+# The most earlier settings that are tried again.
+_EARLIER = 6
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A point of the utility surface. `error` is 0 where a fast screen gave the value."""
+
+    setting: Setting
+    value: float
+    error: float
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Settings that were tried, best first, and how the best was found."""
+
+    surface: tuple[Scored, ...]
+    how: str
+
+
+def channel_of(setting: Setting) -> frozenset:
+    """Identify a setting apart from its exposure."""
+    return frozenset(item for item in setting.items() if item[0] != EXPOSURE)
+
+
+def channels(settings: Sequence[Setting]) -> list[Setting]:
+    """Keep one of the settings that differ only in exposure."""
+    return list({channel_of(setting): setting for setting in settings}.values())
+
+
+def earlier_settings(planner: Planner) -> list[Setting]:
+    """Return settings used before that are still on offer, the longest measured first."""
+    space = planner.search.space
+    if space.once:
+        return []
+    totals: dict[frozenset, tuple[float, Setting]] = {}
+    # The recent past is enough, and keeps a long run's decisions as fast as a short one's.
+    for setting in planner.taken[-64:]:
+        amount = totals.get(channel_of(setting), (0.0,))[0] + float(setting.get(EXPOSURE, 1.0))
+        totals[channel_of(setting)] = amount, setting
+    ordered = [setting for _, setting in sorted(totals.values(), key=lambda total: -total[0])]
+    if planner.timed:
+        ordered = [{**setting, EXPOSURE: planner.most} for setting in ordered]
+    return [setting for setting in ordered if space.objection(setting) is None][:_EARLIER]
+
+
+def pool_of(planner: Planner, rng: Generator) -> list[Setting]:
+    pool = candidates(planner.search.space, _POOL, rng, planner.taken)
+    return channels(pool) if planner.timed else pool
+
+
+def rank(planner: Planner, pool: Sequence[Setting], amount: float, rng: Generator) -> Ranking:
+    """Rank single settings by their gain per second, each given the whole amount."""
+    search = planner.search
+    screened = planner.scorer.screen(pool) if search.replicates == 1 else None
+    if screened is not None:
+        return _rank_screened(planner, pool, *screened)
+    if len(pool) <= max(_SMALL_SPACE, search.evaluations):
+        tried, how = list(pool), f"best of all {len(pool)} settings"
+        merits = np.array([planner.rate((setting,), amount) for setting in pool])
+    else:
+        tried, merits = _explore(planner, pool, amount, rng)
+        how = f"best of {len(tried)} settings tried by GP-{search.acquisition.upper()}"
+    if planner.timed:
+        # Measurements at one setting merge, so repeating one keeps inference cheap.
+        used = set(map(channel_of, earlier_settings(planner)))
+        merits = merits * [MARGIN if channel_of(setting) in used else 1.0 for setting in tried]
+    order = np.argsort(-merits, kind="stable")
+    return Ranking(tuple(scored(planner, tried[row], amount) for row in order), how)
+
+
+def scored(planner: Planner, setting: Setting, amount: float) -> Scored:
+    estimate = planner.estimate((setting,), amount)
+    (setting,), _ = planner.expand((setting,), amount)
+    seconds = planner.search.seconds(planner.previous, setting)
+    return Scored(setting, estimate.value, estimate.error, seconds)
+
+
+def _rank_screened(
+    planner: Planner, pool: Sequence[Setting], values: FloatArray, final: bool
+) -> Ranking:
+    search = planner.search
+    seconds = [search.seconds(planner.previous, setting) for setting in pool]
+    rates = values / np.maximum(np.array(seconds) + search.overhead_s, 1e-9)
+    surface = list(map(Scored, pool, values.tolist(), [0.0] * len(pool), seconds))
+    order = np.argsort(-rates, kind="stable").tolist()
+    if not final:
+        # The screen is blind to gains that are not linear, so some settings elsewhere go on too.
+        best = order[:_SHORTLIST]
+        points = embed(search.space, pool)
+        passed = list(dict.fromkeys(best + spread_out(points, _SHORTLIST, points[best])))
+        passed.sort(key=lambda row: -planner.rate((pool[row],), 1))
+        for row in passed:
+            surface[row] = scored(planner, pool[row], 1)
+        order = list(dict.fromkeys(passed + order))
+    return Ranking(tuple(surface[row] for row in order), f"best of {len(pool)} settings")
+
+
+def _explore(
+    planner: Planner, pool: Sequence[Setting], amount: float, rng: Generator
+) -> tuple[list[Setting], FloatArray]:
+    """Try earlier settings and Sobol points, then follow the acquisition function.
+
+    Returns the settings tried with the process's mean there: the largest raw estimate is
+    biased upwards.
+    """
+    from labloop.design.surrogate import Surrogate
+
+    search = planner.search
+    space = without_exposure(search.space)
+    earlier = earlier_settings(planner)[: search.evaluations // 4]
+    pool = channels([*earlier, *pool])
+    points = embed(space, pool)
+    tried = list(range(len(earlier)))
+    n_start = search.evaluations // 2
+    # A list in full is in no useful order, whereas any prefix of Sobol points is spread out.
+    start = spread_out(points, n_start) if is_listed(search.space) else range(n_start + len(tried))
+    tried = list(dict.fromkeys([*tried, *start]))
+
+    def fit(length_scale: float | None) -> Surrogate:
+        plans = [(pool[row],) for row in tried]
+        rates = np.array([planner.rate(plan, amount) for plan in plans])
+        errors = [planner.estimate(p, amount).error / planner.charge_s(p, amount) for p in plans]
+        return Surrogate(points[tried], rates, np.array(errors), length_scale)
+
+    surrogate = fit(None)
+    while len(tried) < min(search.evaluations, len(pool)):
+        if len(tried) == search.evaluations * 3 // 4 and not is_listed(search.space):
+            best = pool[tried[surrogate.mean(points[tried]).argmax()]]
+            pool = channels([*pool, *neighbours(search.space, best, 64, rng, planner.taken)])
+            points = embed(space, pool)
+        promise = surrogate.promise(points, search.acquisition)
+        promise[tried] = -np.inf
+        tried.append(int(promise.argmax()))
+        surrogate = fit(surrogate.length_scale)
+    return [pool[row] for row in tried], fit(None).mean(points[tried])
+
+
+def shortlist_of(planner: Planner, surface: Sequence[Scored]) -> list[Setting]:
+    """Choose settings to make plans from: the best, earlier ones, and good ones unlike those."""
+    ranked = [point.setting for point in surface]
+    if len(ranked) <= _SHORTLIST:
+        return ranked
+    chosen = channels([ranked[0], *earlier_settings(planner)[: _SHORTLIST // 2 + 1]])
+    space = without_exposure(planner.search.space)
+    points = embed(space, ranked)
+    # A setting that shows something on its own is likelier to help than one that shows nothing.
+    gains = np.array([point.value - planner.scorer.baseline for point in surface]).clip(min=0)
+    appeal = np.sqrt(gains) + np.sqrt(np.median([point.error for point in surface]) + 1e-12)
+    while len(chosen) < _SHORTLIST:
+        gaps = np.linalg.norm(points[:, None] - embed(space, chosen), axis=2).min(axis=1)
+        chosen.append(ranked[int((np.minimum(gaps, 0.5) * appeal).argmax())])
+    return channels(chosen)
