@@ -59,6 +59,12 @@ def time_variable(
     return section.time
 
 
+def extent(variable: Range | Choices) -> tuple[float, float]:
+    """Return a numeric variable's lowest and highest values."""
+    ends = variable.values if isinstance(variable, Choices) else (variable.low, variable.high)
+    return min(map(float, ends)), max(map(float, ends))
+
+
 def build_system(
     section: KineticsSection,
     time: str,
@@ -84,9 +90,7 @@ def build_system(
                 "parameters and design variables"
             )
 
-    variable = variables[time]
-    ends = variable.values if isinstance(variable, Choices) else (variable.low, variable.high)
-    first, last = min(map(float, ends)), max(map(float, ends))
+    first, last = extent(variables[time])
     if first < section.start or last == section.start:
         raise InputError(
             f"{place}.start: the system starts at {section.start:g}, but the design has {time} = "

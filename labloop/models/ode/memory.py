@@ -7,6 +7,7 @@ import numpy as np
 from labloop.models.measurement import FloatArray
 from labloop.models.readings import Columns, columns_of
 from labloop.models.space import Choices, Range
+from labloop.models.trajectory import time_grid
 
 # (Conditions, each time's row in them, times) -> states (n_states, n_times, n_particles).
 Solver = Callable[[Columns, np.ndarray, FloatArray], FloatArray]
@@ -25,9 +26,7 @@ def _grid(variable: Range | Choices) -> tuple[FloatArray, bool]:
         return np.unique(np.array(variable.values, dtype=float)), True
     if variable.log:
         return np.geomspace(variable.low, variable.high, _GRID_POINTS), False
-    # Kinetics are usually fastest at first.
-    shares = np.linspace(0, 1, _GRID_POINTS) ** 2
-    return variable.low * (1 - shares) + variable.high * shares, False
+    return time_grid(variable.low, variable.high, _GRID_POINTS), False
 
 
 def _interpolate(grid: FloatArray, table: FloatArray, times: FloatArray) -> FloatArray:
