@@ -1,5 +1,6 @@
 """The `labloop` command: its subcommands, and how errors become exit statuses."""
 
+import errno
 import functools
 import io
 import os
@@ -14,10 +15,13 @@ import typer
 import labloop
 from labloop.cli.common import note, only_results_on_stdout
 from labloop.errors import InputError, LabloopError
+from labloop.loop.journal import JournalError
 
 # Each module of labloop.cli, and the commands that it holds.
 COMMANDS = {
     "runs": ("init", "check", "run", "resume", "status", "pause", "stop", "simulate"),
+    "manual": ("suggest", "tell", "retract", "utility"),
+    "rehearse": ("rehearse",),
 }
 INTERRUPTED = 130
 
@@ -69,6 +73,8 @@ def _explained(command: Callable[..., None]) -> Callable[..., None]:
 def _as_labloop_error(error: Exception) -> LabloopError:
     if isinstance(error, LabloopError):
         return error
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return JournalError("the disk is full; free some space")
     if isinstance(error, OSError) and error.filename:
         return InputError(f"{error.filename}: {error.strerror}")
     return LabloopError(

@@ -1,0 +1,173 @@
+"""Commands for experiments done by hand: suggest, tell, retract and utility."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import labloop
+from labloop.cli.common import Json, Out, Overrides, RunFolder, Seed, describe_status, show
+from labloop.errors import InputError
+from labloop.loop.wording import describe_bayes_factor, describe_setting
+
+StudyOrRun = Annotated[
+    Path, typer.Argument(metavar="STUDY|RUN", help="A study file, or a run's folder.")
+]
+At = Annotated[list[str] | None, typer.Option("--at", metavar="NAME=VALUE...", help="The setting.")]
+# An option takes one word, so the further words of `--at a=1 b=2` arrive as arguments.
+More = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
+
+_SURFACE_ROWS = 20
+
+
+def suggest(
+    source: StudyOrRun,
+    out: Out = None,
+    batch: Annotated[int, typer.Option(help="Choose this many measurements together.")] = 1,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Say what to measure next, by hand."""
+    result = labloop.suggest(source, out, batch=batch, seed=seed, overrides=overrides or ())
+    show(result, as_json, _describe_step(result))
+
+
+def tell(
+    run: RunFolder,
+    more: More = None,
+    at: At = None,
+    value: Annotated[
+        list[str] | None, typer.Option("--value", metavar="Y...", help="What was measured.")
+    ] = None,
+    file: Annotated[
+        Path | None,
+        typer.Option(help="A saved decay, a column of values or, without --at, a whole table."),
+    ] = None,
+    sd: Annotated[float | None, typer.Option(help="This measurement's own error.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Record a measurement made by hand."""
+    more = more or []
+    further = [word for word in more if "=" not in word]
+    if further and len(value or ()) != 1:
+        raise InputError(f"cannot place {further[0]!r}; list the values after one --value")
+    values = [_number(word) for word in [*(value or ()), *further]]
+    setting = _setting([*(at or ()), *(word for word in more if "=" in word)])
+    result = labloop.tell(run, setting, values or None, file=file, sd=sd)
+    show(result, as_json, _describe_step(result))
+
+
+def retract(
+    run: RunFolder,
+    number: Annotated[
+        int | None, typer.Argument(help="The measurement's number. Default: the latest.")
+    ] = None,
+    reason: Annotated[str, typer.Option(help="Why, for the record.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Leave a mistyped measurement out of inference. It stays in the journal."""
+    result = labloop.retract(run, number, reason)
+    entry = result["measurements"][result["retracted"] - 1]
+    line = f"Measurement {result['retracted']} ({describe_setting(entry['setting'])}) is left out."
+    show(result, as_json, f"{line}\n{_describe_step(result)}")
+
+
+def utility(
+    source: StudyOrRun,
+    more: More = None,
+    at: At = None,
+    name: Annotated[
+        str | None, typer.Option("--utility", help="Default: the one that the study ranks by.")
+    ] = None,
+    estimator: Annotated[str | None, typer.Option(help="Default: the utility's own.")] = None,
+    seed: Seed = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Show the worth of one setting or, without --at, of every setting."""
+    result = labloop.utility(
+        source,
+        _setting([*(at or ()), *(more or ())]),
+        utility=name,
+        estimator=estimator,
+        seed=seed,
+        overrides=overrides or (),
+    )
+    show(
+        result,
+        as_json,
+        _describe_surface(result) if "surface" in result else _describe_worth(result),
+    )
+
+
+def _setting(words: list[str]) -> dict[str, str]:
+    setting: dict[str, str] = {}
+    for word in words:
+        name, equals, value = (part.strip() for part in word.partition("="))
+        if not equals or name in setting:
+            raise InputError(f"--at {word}: give each variable once, as NAME=VALUE with no spaces")
+        setting[name] = value
+    return setting
+
+
+def _number(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        raise InputError(
+            f"--value {word}: write numbers with a decimal point, and spaces between them"
+        ) from None
+
+
+def _amount(result: Mapping[str, Any], error: float) -> str:
+    bound = "at least " if result.get("saturated") else ""
+    return f"{result['utility_name']} = {bound}{result['utility']:.3g} +/- {error:.2g}"
+
+
+def _describe_step(result: Mapping[str, Any]) -> str:
+    lines = [describe_status(result)]
+    if not result["settings"]:
+        return lines[0]
+    lines += [f"Measure next: {describe_setting(setting)}" for setting in result["settings"]]
+    lines.append(f"Why: {result['reason']}.")
+    if len(result["settings"]) > 1:
+        lines.append(f"Together: {_amount(result, result['utility_error'])}.")
+    for pair in result.get("best_pairs", ()):
+        both = " with ".join(map(describe_setting, pair["settings"]))
+        lines.append(f"  pair worth {pair['utility']:.3g}: {both}")
+    words = " ".join(
+        f"{name}={value}" if isinstance(value, str) else f"{name}={value:.12g}"
+        for name, value in result["setting"].items()
+    )
+    outcome = "--file F" if "exposure_s" in result["setting"] else "--value Y"
+    lines.append(f"Then: labloop tell {result['run']} --at {words} {outcome}")
+    return "\n".join(lines)
+
+
+def _describe_worth(result: Mapping[str, Any]) -> str:
+    lines = [f"At {describe_setting(result['setting'])}: {_amount(result, result['error'])}"]
+    lines += [f"  {pair}: {value:.3g}" for pair, value in result["pairs"].items()]
+    if result["bayes_factors"]:
+        lines.append("Chance of evidence from this measurement, against the strongest rival:")
+    for truth, odds in result["bayes_factors"].items():
+        chances = ", ".join(
+            f"{word} {odds[word]:.0%}"
+            for word in ("substantial", "strong", "decisive", "misleading")
+        )
+        factor = describe_bayes_factor(odds["median_log_factor"])
+        lines.append(f"  if {truth} is true: {chances}; median Bayes factor {factor}")
+    return "\n".join(lines)
+
+
+def _describe_surface(result: Mapping[str, Any]) -> str:
+    surface = result["surface"]
+    lines = [f"{result['utility_name']}, best first:"]
+    lines += [
+        f"  {row['utility']:8.3f} +/- {row['error']:.3f}  {describe_setting(row['setting'])}"
+        for row in surface[:_SURFACE_ROWS]
+    ]
+    if len(surface) > _SURFACE_ROWS:
+        lines.append(f"  and {len(surface) - _SURFACE_ROWS} more; --json lists them all")
+    return "\n".join(lines)

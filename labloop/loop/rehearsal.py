@@ -1,0 +1,262 @@
+"""Many simulated runs of a study under several policies: how often right, and how soon."""
+
+import math
+import uuid
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from numpy.random import SeedSequence, default_rng
+from threadpoolctl import threadpool_limits
+
+from labloop.design.settings import grid_settings
+from labloop.errors import InputError
+from labloop.instruments.basic import Unobserved
+from labloop.instruments.lookup import build_rig
+from labloop.instruments.protocol import (
+    Instrument,
+    OperatorNeeded,
+    RigContext,
+    SampleChanged,
+    Truth,
+)
+from labloop.loop.campaign import Campaign
+from labloop.models.measurement import Measurement, Setting
+from labloop.models.parametric import ParametricHypothesis
+from labloop.models.sections import did_you_mean
+from labloop.models.workers import Workers
+from labloop.study.load import as_study, rebuilt_study
+from labloop.study.study import Study, StudyInputs
+
+ADAPTIVE = "adaptive"
+TRUTH_SOURCES = ("stated", "listed", "priors")
+MAX_RUNS = 100_000
+# A target's estimate is wrong if the true value lies more than this many sds from it.
+_TARGET_SDS = 3.0
+
+
+def rehearse(
+    study: Study | Path | str,
+    runs: int = 20,
+    policies: Sequence[str] = (),
+    *,
+    truths: str | Sequence[Truth] | None = None,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+    jobs: int | None = None,
+    dask: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> dict[str, Any]:
+    """Run a study `runs` times under each policy, against a simulated instrument.
+
+    Parameters
+    ----------
+    policies
+        "adaptive", "random", "grid" or the name of one of the study's plans. By default, all.
+    truths
+        "stated", "listed", "priors", or the truths themselves. By default, the first of those
+        that the study offers, but its list before its one stated truth.
+    jobs, dask
+        The number of local processes, or a Dask scheduler's address. Results do not depend on them.
+    progress
+        Called with the runs finished and their total.
+    """
+    study = as_study(study, overrides)
+    known = [ADAPTIVE, *study.plans]
+    for policy in policies:
+        if policy not in known:
+            raise InputError(f"there is no policy {policy!r}; {did_you_mean(policy, known)}")
+    if not 1 <= runs <= MAX_RUNS:
+        raise InputError(f"--runs: choose 1 to {MAX_RUNS} (found {runs})")
+    policies = list(dict.fromkeys(policies or known))
+    seeds = [int(word) for word in SeedSequence(seed).generate_state(runs)]
+    played = _truths(study, truths, seeds)
+    # Every policy meets the same truths and the same rigs, which sharpens the comparison.
+    shipment = _Shipment(uuid.uuid4(), study.inputs or study)
+    trials = [
+        _Trial(shipment, policy, run_seed, truth)
+        for run_seed, truth in zip(seeds, played, strict=True)
+        for policy in policies
+    ]
+    workers = Workers(jobs or study.inference.jobs, dask or study.inference.dask)
+    records: dict[str, list[dict[str, Any]]] = {policy: [] for policy in policies}
+    if progress:
+        progress(0, len(trials))
+    for done, record in enumerate(workers.map(_play, trials), 1):
+        records[record["policy"]].append(record)
+        if progress:
+            progress(done, len(trials))
+    budget_s = _budget_seconds(study)
+    return {
+        "name": study.name,
+        "runs": runs,
+        "seed": seed,
+        "budget_seconds": budget_s,
+        "policies": {policy: _tally(each, budget_s) for policy, each in records.items()},
+    }
+
+
+def _truths(study: Study, source: str | Sequence[Truth] | None, seeds: list[int]) -> list[Truth]:
+    if source is None:
+        source = "listed" if study.truths else "stated" if study.rig.truth else "priors"
+    if source == "priors":
+        return _from_priors(study, seeds)
+    if source == "stated":
+        listed: Sequence[Truth] = [study.rig.truth] if study.rig.truth else []
+    elif source == "listed":
+        listed = study.truths
+    elif isinstance(source, str):
+        raise InputError(f"--truths: unknown {source!r}; {did_you_mean(source, TRUTH_SOURCES)}")
+    else:
+        listed = source
+    if not listed:
+        raise InputError(
+            f"{study.name}: there is no {source or 'such'} truth; state one under [instrument], "
+            "list some as [[truths]], or use --truths priors"
+        )
+    return [listed[index % len(listed)] for index in range(len(seeds))]
+
+
+def _from_priors(study: Study, seeds: list[int]) -> list[Truth]:
+    """Draw a truth for each seed: from the priors, as updated by any earlier data."""
+    beliefs = Campaign(study, seeds[0]).beliefs
+    truths = []
+    for rng in map(default_rng, seeds):
+        index = rng.choice(len(study.prior), p=beliefs.probabilities)
+        hypothesis = study.analysis.hypotheses[index]
+        draw = beliefs.posteriors[index].draws if study.earlier else hypothesis.sample_prior
+        values = hypothesis.parameters(draw(1, rng))
+        truths.append(Truth(hypothesis.name, {name: float(v[0]) for name, v in values.items()}))
+    return truths
+
+
+@dataclass(frozen=True)
+class _Shipment:
+    """A study on its way to the workers: as its files where it has any, so any machine will do."""
+
+    token: uuid.UUID
+    study: StudyInputs | Study = field(compare=False)
+
+
+@dataclass(frozen=True)
+class _Trial:
+    shipment: _Shipment
+    policy: str
+    seed: int
+    truth: Truth
+
+
+@lru_cache(maxsize=1)
+def _received(shipment: _Shipment) -> tuple[Study, ExitStack]:
+    """Build the study once in each worker. The stack keeps its unpacked files alive."""
+    stack = ExitStack()
+    if isinstance(shipment.study, Study):
+        return shipment.study, stack
+    return stack.enter_context(rebuilt_study(shipment.study)), stack
+
+
+def _play(trial: _Trial) -> dict[str, Any]:
+    study, _ = _received(trial.shipment)
+    campaign = Campaign(study, trial.seed, study.plans.get(trial.policy))
+    instrument = _twin(study, trial.seed, trial.truth)
+    # Threaded BLAS sums in another order, and results must not depend on where they are computed.
+    with threadpool_limits(1):
+        try:
+            while (proposal := campaign.ask()).setting:
+                measurement = _acquire(instrument, proposal.setting)
+                if not study.photons:
+                    measurement = replace(measurement, seconds=proposal.expected_seconds)
+                campaign.tell(measurement)
+            stop_reason, verdict = proposal.stop_reason, proposal.verdict
+        except SampleChanged:
+            stop_reason, verdict = "sample_changed", None
+        standing = campaign.standing()
+    targets = [
+        {**target, "truth": _true_value(study, trial.truth, target["label"])}
+        for target in standing["targets"]
+    ]
+    return {
+        "policy": trial.policy,
+        "seed": trial.seed,
+        "truth": trial.truth.hypothesis,
+        "parameters": dict(trial.truth.parameters),
+        "verdict": verdict,
+        "stop_reason": stop_reason,
+        "outcome": _outcome(study, trial.truth, verdict, targets),
+        "instrument_seconds": standing["instrument_seconds"],
+        "n_measurements": campaign.cycle,
+        "log_bayes_factor": standing["log_bayes_factor"],
+        "withheld": standing["withheld"],
+        "targets": targets,
+    }
+
+
+def _twin(study: Study, seed: int, truth: Truth) -> Instrument:
+    """Return the rig's own stand-in or, if it has none, draw readings from the hypotheses."""
+    try:
+        return study.rig.twin(seed, truth)
+    except InputError:
+        if study.photons:
+            raise
+    context = RigContext(study.name, Path, tuple(study.space.variables), study.analysis)
+    return build_rig({"kind": "simulated"}, context).twin(seed, truth)
+
+
+def _acquire(instrument: Instrument, setting: Setting) -> Measurement:
+    try:
+        return instrument.acquire(setting, Unobserved())
+    except OperatorNeeded:
+        instrument.operator_done()
+        return instrument.acquire(setting, Unobserved())
+
+
+def _true_value(study: Study, truth: Truth, label: str) -> float | None:
+    if label in truth.parameters or truth.hypothesis is None:
+        return truth.parameters.get(label)
+    hypothesis = study.analysis.hypotheses[study.names.index(truth.hypothesis)]
+    if study.goal is None or not isinstance(hypothesis, ParametricHypothesis):
+        return None
+    with np.errstate(all="ignore"):
+        particle = hypothesis.priors.unconstrain(truth.parameters)
+        value = float(study.goal.quantities[label](hypothesis, particle)[0])
+    return value if math.isfinite(value) else None
+
+
+def _outcome(study: Study, truth: Truth, verdict: str | None, targets: list[dict[str, Any]]) -> str:
+    if verdict not in (None, truth.hypothesis):
+        return "wrong"
+    if study.goal is None:
+        return "right" if verdict else "undecided"
+    if not all(target["reached"] for target in targets):
+        return "undecided"
+    missed = (
+        target["truth"] is not None
+        and abs(target["mean"] - target["truth"]) > _TARGET_SDS * target["sd"]
+        for target in targets
+    )
+    return "wrong" if any(missed) else "right"
+
+
+def _budget_seconds(study: Study) -> float:
+    dearest_s = max(study.cost(None, setting) for setting in grid_settings(study.space, 256))
+    return min(study.stop.budget_s, study.stop.max_measurements * dearest_s)
+
+
+def _tally(records: list[dict[str, Any]], budget_s: float) -> dict[str, Any]:
+    for record in records:
+        right = record["outcome"] == "right"
+        record["charged_seconds"] = record["instrument_seconds"] if right else budget_s
+    outcomes = Counter(record["outcome"] for record in records)
+    return {
+        **{outcome: outcomes[outcome] for outcome in ("right", "wrong", "undecided")},
+        "median_instrument_seconds": median(record["charged_seconds"] for record in records),
+        "median_measurements": median(record["n_measurements"] for record in records),
+        "stop_reasons": dict(Counter(record["stop_reason"] for record in records)),
+        "runs": records,
+    }

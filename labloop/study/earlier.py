@@ -1,0 +1,216 @@
+"""Measurements made before the run: listed in the study, or in CSV, PEtab and decay files."""
+
+import math
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat, model_validator
+
+from labloop.errors import InputError
+from labloop.files.tables import Table, read_table
+from labloop.models.hypothesis import Analysis
+from labloop.models.measurement import FloatArray, Measurement, Setting
+from labloop.models.sections import Section, did_you_mean, parse_section
+from labloop.models.space import Choices
+from labloop.study.hypotheses import OBSERVABLE
+from labloop.study.options import MAX_MEASUREMENTS
+from labloop.study.variables import Variables, holds_words, parse_setting
+
+DecayReader = Callable[[Setting, Path], Measurement]
+
+
+class _Entry(Section):
+    at: dict[str, Any] = {}
+    value: float | None = None
+    values: list[float] | None = Field(None, min_length=1)
+    sd: PositiveFloat | list[PositiveFloat] | None = None
+    file: str | None = None
+    format: Literal["table", "petab"] = "table"
+    columns: list[str] | None = Field(None, min_length=1)
+    observables: dict[str, str] | None = None
+    condition: str | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "_Entry":
+        if sum(each is not None for each in (self.value, self.values, self.file)) != 1:
+            raise ValueError("give exactly one of value, values and file")
+        if self.format != "petab" and (self.observables or self.condition):
+            raise ValueError('observables and condition need format = "petab"')
+        return self
+
+
+def objection(measurement: Measurement, analysis: Analysis) -> str | None:
+    """Say why no hypothesis can take this measurement, or return None."""
+    if not measurement.values.size or not np.isfinite(measurement.values).all():
+        return "every value must be a finite number"
+    sd = np.asarray(measurement.details.get("sd", 1.0), dtype=float)
+    if sd.size not in (1, measurement.values.size) or not ((sd > 0) & (sd < np.inf)).all():
+        return "sd must be one positive number, or one for each value"
+    reason = None
+    for hypothesis in analysis.hypotheses:
+        reason = hypothesis.objection(measurement) if hasattr(hypothesis, "objection") else None
+        if reason is None:
+            break
+    return reason
+
+
+def read_earlier(
+    entries: Any,
+    variables: Variables,
+    analysis: Analysis,
+    source: str,
+    locate: Callable[[str], Path],
+    read_decay: DecayReader | None,
+) -> tuple[Measurement, ...]:
+    """Read [[measurements]]. Their settings need not lie in the ranges that the run may use."""
+    measurements = []
+    for index, table in enumerate(entries if isinstance(entries, list) else [entries]):
+        entry = parse_section(_Entry, table, source, f"measurements.{index}")
+        place = f"{source}: measurements.{index}"
+        if entry.file is None:
+            values = entry.values if entry.value is None else [entry.value]
+            setting = parse_setting(entry.at, variables, f"{place}.at")
+            found = [(place, _measurement(setting, values, entry.sd))]
+        elif read_decay is not None:
+            setting = parse_setting(entry.at, variables, f"{place}.at")
+            found = [(place, read_decay(setting, locate(entry.file)))]
+        else:
+            read = _read_petab if entry.format == "petab" else _read_columns
+            found = read(entry, locate(entry.file), variables, place)
+        for where, measurement in found:
+            if reason := objection(measurement, analysis):
+                raise InputError(f"{where}: {reason}")
+            measurements.append(measurement)
+    if len(measurements) > MAX_MEASUREMENTS:
+        raise InputError(f"{source}: measurements: at most {MAX_MEASUREMENTS}; average replicates")
+    return tuple(measurements)
+
+
+def read_rows(path: Path, variables: Variables) -> list[tuple[str, Measurement]]:
+    """Read a table with a column for each variable and the outcome; each row says where it is."""
+    return _read_columns(_Entry(file=str(path)), path, variables, str(path))
+
+
+def read_values(path: Path, variables: Variables) -> FloatArray:
+    """Read one outcome from a table's only column, or from the one named "value"."""
+    table = read_table(path)
+    _check_length(table)
+    return table.numbers(0 if len(table.names) <= 1 else _outcome_column(table, variables)[0])
+
+
+def _measurement(setting: Setting, values: Any, sd: Any) -> Measurement:
+    details = {} if sd is None else {"sd": sd}
+    return Measurement(setting, np.array(values, dtype=float), details=details)
+
+
+def _read_columns(
+    entry: _Entry, path: Path, variables: Variables, place: str
+) -> list[tuple[str, Measurement]]:
+    fixed = parse_setting(entry.at, variables, f"{place}.at", partial=True)
+    wanted = [name for name in variables if name not in fixed] + (entry.columns or [])
+    table = read_table(path, require=wanted)
+    _check_length(table)
+    columns = {
+        name: table.texts(name) if holds_words(variable) else table.numbers(name)
+        for name, variable in variables.items()
+        if name not in entry.at and table.find(name) is not None
+    }
+    outcomes = np.column_stack(
+        [table.numbers(column) for column in entry.columns or _outcome_column(table, variables)]
+    )
+    has_sd = "sd" not in variables and table.find("sd") is not None
+    sds = table.numbers("sd", blank=math.nan) if has_sd else np.full(len(table), math.nan)
+    found = []
+    for row, sd in enumerate(sds.tolist()):
+        cells = {name: column[row] for name, column in columns.items()}
+        setting = parse_setting({**fixed, **cells}, variables, table.where(row))
+        measurement = _measurement(setting, outcomes[row], entry.sd if math.isnan(sd) else sd)
+        found.append((table.where(row), measurement))
+    return found
+
+
+def _outcome_column(table: Table, variables: Variables) -> list[str]:
+    spoken_for = {table.find(name) for name in (*variables, "sd")}
+    others = [name for index, name in enumerate(table.names) if index not in spoken_for]
+    if table.find("value") not in spoken_for | {None}:
+        return ["value"]
+    if len(others) != 1:
+        raise InputError(
+            f"{table.source}: cannot tell which column holds the outcome (other columns: "
+            f'{", ".join(others) or "none"}); name it "value", or give columns = ["NAME"]'
+        )
+    return others
+
+
+def _check_length(table: Table) -> None:
+    if not 0 < len(table) <= MAX_MEASUREMENTS:
+        raise InputError(
+            f"{table.source}: it has {len(table)} rows of data; give 1 to {MAX_MEASUREMENTS}"
+        )
+
+
+def _read_petab(
+    entry: _Entry, path: Path, variables: Variables, place: str
+) -> list[tuple[str, Measurement]]:
+    table = read_table(path, require=("observableId", "time", "measurement"))
+    _check_length(table)
+    fixed = parse_setting(entry.at, variables, f"{place}.at", partial=True)
+    free = [name for name in variables if name not in fixed and name != OBSERVABLE]
+    if len(free) != 1:
+        raise InputError(
+            f"{place}: a PEtab table gives a time and an observable; fix every other design "
+            f"variable under at (not fixed: {', '.join(free) or 'none'})"
+        )
+    identifiers = table.texts("observableId")
+    names = _observable_names(entry, identifiers, variables, place)
+    times, values = table.numbers("time"), table.numbers("measurement")
+    has_noise = table.find("noiseParameters") is not None
+    found = []
+    for row in _rows_of_condition(table, entry.condition, place):
+        if identifiers[row] not in names:
+            continue
+        cells = {**fixed, free[0]: times[row]}
+        if OBSERVABLE in variables:
+            cells[OBSERVABLE] = names[identifiers[row]]
+        # A name in place of a number is a parameter, which the hypothesis's noise supplies.
+        sd = table.number(row, "noiseParameters") if has_noise else None
+        setting = parse_setting(cells, variables, table.where(row))
+        measurement = _measurement(setting, [values[row]], entry.sd if sd is None else sd)
+        found.append((table.where(row), measurement))
+    return found
+
+
+def _observable_names(
+    entry: _Entry, identifiers: list[str], variables: Variables, place: str
+) -> Mapping[str, str]:
+    present = list(dict.fromkeys(identifiers))
+    names = entry.observables or {identifier: identifier for identifier in present}
+    for identifier in names:
+        if identifier not in present:
+            hint = did_you_mean(identifier, present)
+            raise InputError(f"{place}.observables: the table has no {identifier!r}; {hint}")
+    variable = variables.get(OBSERVABLE)
+    if isinstance(variable, Choices):
+        matched = set(names.values()) <= set(variable.values)
+    else:
+        matched = len(names) == 1
+    if not matched:
+        raise InputError(
+            f"{place}: the table observes {', '.join(present)}; say which to use, and which choice "
+            f'of design.{OBSERVABLE} each is, as in observables = {{ {present[0]} = "NAME" }}'
+        )
+    return names
+
+
+def _rows_of_condition(table: Table, condition: str | None, place: str) -> list[int]:
+    column = "simulationConditionId"
+    conditions = table.texts(column) if table.find(column) is not None else [""] * len(table)
+    present = list(dict.fromkeys(conditions))
+    if condition not in present and (condition is not None or len(present) > 1):
+        raise InputError(
+            f"{place}: the table's conditions are {', '.join(present)}; choose one with "
+            'condition = "NAME", and use a [[measurements]] entry for each'
+        )
+    return [row for row, each in enumerate(conditions) if condition in (None, each)]

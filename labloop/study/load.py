@@ -1,0 +1,74 @@
+"""Three ways to a `Study`: from a file, from a journal's copy of one, and from Python objects."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from labloop.errors import InputError
+from labloop.study.assembly import assemble
+from labloop.study.document import locate_beside, parse_document, read_text
+from labloop.study.study import Study, StudyInputs
+
+
+def load_study(path: str | Path, overrides: Sequence[str] = ()) -> Study:
+    """Read and validate a study file. Each override is "SECTION.KEY=VALUE", as for `--set`."""
+    path = Path(path)
+    return parse_study(read_text(path), str(path), overrides, partial(locate_beside, path))
+
+
+def as_study(study: Study | Path | str, overrides: Sequence[str] = ()) -> Study:
+    """Load a study unless it is loaded already."""
+    if not isinstance(study, Study):
+        return load_study(study, overrides)
+    if overrides:
+        raise InputError(f"{study.name}: is loaded already; give the overrides to load_study")
+    return study
+
+
+def parse_study(
+    text: str, source: str, overrides: Sequence[str], locate: Callable[[str], Path]
+) -> Study:
+    """Build a study from its text, and record every file that `locate` is asked for."""
+    files: dict[str, bytes] = {}
+
+    def locate_and_record(name: str) -> Path:
+        path = locate(name)
+        if name not in files:
+            files[name] = path.read_bytes()
+        return path
+
+    study = assemble(parse_document(text, source, overrides), source, locate_and_record)
+    return replace(study, inputs=StudyInputs(source, text, tuple(overrides), files))
+
+
+@contextmanager
+def rebuilt_study(inputs: StudyInputs) -> Iterator[Study]:
+    """Build a study from copies of its files, which last as long as the block."""
+    with TemporaryDirectory(prefix="labloop-", ignore_cleanup_errors=True) as scratch:
+
+        def unpack(name: str) -> Path:
+            if name not in inputs.files:
+                raise InputError(f"{inputs.path}: no copy of {name!r} was kept; start a new run")
+            # Only the last part of a name is used, so that no name can lead out of the folder.
+            path = Path(scratch, str(list(inputs.files).index(name)), PureWindowsPath(name).name)
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(inputs.files[name])
+            return path
+
+        yield parse_study(inputs.text, inputs.path, inputs.overrides, unpack)
+
+
+def build_study(
+    *, design: Mapping[str, Any], hypotheses: Mapping[str, Any], **tables: Any
+) -> Study:
+    """Build a study from Python objects, with one keyword for each table of a study file.
+
+    A hypothesis may also be a `pymc.Model`, or a table whose `function` is a Python callable.
+    Paths are relative to the working directory.
+    """
+    document = {"design": dict(design), "hypotheses": dict(hypotheses), **tables}
+    return assemble(document, "study", partial(locate_beside, Path("study")))

@@ -1,0 +1,91 @@
+"""The tables [stop], [search], [inference] and the precision keys of [target]."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+
+from labloop.models.sections import Section, did_you_mean
+
+# Jeffreys' scale, as Bayes factors.
+JEFFREYS = {"substantial": 3.2, "strong": 10.0, "very strong": 32.0, "decisive": 100.0}
+DEFAULT_MEASUREMENTS = 100
+DEFAULT_HOURS = 12.0
+MAX_MEASUREMENTS = 100_000
+MAX_PARTICLES = 200_000
+
+
+def _bayes_factor(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    word = value.lower().replace("_", " ")
+    if word not in JEFFREYS:
+        raise ValueError(f"give a Bayes factor or a word; {did_you_mean(word, JEFFREYS)}")
+    return JEFFREYS[word]
+
+
+BayesFactor = Annotated[float, BeforeValidator(_bayes_factor), Field(gt=1)]
+Count = Annotated[int, Field(ge=1, le=MAX_MEASUREMENTS)]
+
+
+class StopRules(Section):
+    """When a run ends. A budget stated in one unit alone is not limited by the other's default."""
+
+    threshold: BayesFactor = JEFFREYS["substantial"]
+    decisive: BayesFactor = JEFFREYS["decisive"]
+    max_measurements: Count = MAX_MEASUREMENTS
+    max_hours: PositiveFloat | None = None
+    horizon_measurements: Count | None = None
+    horizon_hours: PositiveFloat | None = None
+    checks: int = Field(3, ge=0, le=100)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_budget(cls, table: Any) -> Any:
+        if isinstance(table, dict) and not {"max_measurements", "max_hours"} & table.keys():
+            return {**table, "max_measurements": DEFAULT_MEASUREMENTS, "max_hours": DEFAULT_HOURS}
+        return table
+
+    @property
+    def budget_s(self) -> float:
+        return self.max_hours * 3600 if self.max_hours else math.inf
+
+    @property
+    def horizon_s(self) -> float:
+        return self.horizon_hours * 3600 if self.horizon_hours else self.budget_s
+
+
+class SearchOptions(Section):
+    """How the next setting is found. A utility left out follows from the study's purpose."""
+
+    utility: str | None = None
+    estimator: str | None = None
+    acquisition: Literal["ucb", "ei"] = "ucb"
+    evaluations: int = Field(32, ge=8, le=1000)
+    overhead_s: float = Field(2.0, ge=0)
+    gpu: bool = False
+
+
+class InferenceOptions(Section):
+    """The size of each population, its move, and where an expensive model is evaluated."""
+
+    particles: int = Field(1000, ge=100, le=MAX_PARTICLES)
+    move: Literal["mixed", "fisher"] = "mixed"
+    jobs: int | None = Field(None, ge=1)
+    dask: str | None = None
+
+
+class TargetOptions(Section):
+    """What to pin down, and how well."""
+
+    quantity: Any
+    at: dict[str, Any] = {}
+    sd: PositiveFloat | dict[str, PositiveFloat] | None = None
+    relative_sd: PositiveFloat | None = None
+    decide_first: bool = False
+
+    @model_validator(mode="after")
+    def _one_precision(self) -> "TargetOptions":
+        if self.sd is not None and self.relative_sd is not None:
+            raise ValueError("give sd or relative_sd, not both")
+        return self

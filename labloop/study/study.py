@@ -1,0 +1,95 @@
+"""A validated study, and the part of it that a campaign may know."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING
+
+from labloop.design import Criterion
+from labloop.instruments.protocol import Rig, Truth
+from labloop.models.hypothesis import Analysis, Target
+from labloop.models.measurement import Measurement, Setting
+from labloop.models.space import CostModel, Space
+from labloop.study.options import InferenceOptions, SearchOptions, StopRules
+from labloop.study.plans import Plan
+
+if TYPE_CHECKING:
+    from labloop.study.photons import PhotonStudy
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The quantities that a targeted study is after, and the posterior sd wanted for each."""
+
+    quantities: Mapping[str, Target]
+    sd: Mapping[str, float]
+    relative_sd: float | None
+    decide_first: bool
+
+    def wanted_sd(self, label: str, mean: float) -> float | None:
+        """Return the sd that is precise enough, or None if the study states no precision."""
+        return self.relative_sd * abs(mean) if self.relative_sd else self.sd.get(label)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """All that decisions may depend on. It holds no instrument and no simulated truth.
+
+    Attributes
+    ----------
+    space
+        With every constraint: the study's, the analysis's and the rig's.
+    prior
+        The hypotheses' prior probabilities; even, unless given.
+    deciding, refining
+        What ranks settings while hypotheses are compared, and while the goal is refined.
+    main_sample
+        Names the sample under study where there are controls as well; otherwise empty.
+    """
+
+    analysis: Analysis
+    name: str = "study"
+    space: Space = Space({})
+    prior: tuple[float, ...] = ()
+    cost: CostModel = lambda previous, setting: 0.0
+    stop: StopRules = field(default_factory=StopRules)
+    search: SearchOptions = field(default_factory=SearchOptions)
+    inference: InferenceOptions = field(default_factory=InferenceOptions)
+    deciding: Criterion = field(default_factory=Criterion)
+    refining: Criterion = field(default_factory=Criterion)
+    goal: Goal | None = None
+    earlier: tuple[Measurement, ...] = ()
+    replicates: int = 1
+    main_sample: Setting = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.prior:
+            object.__setattr__(self, "prior", (1 / len(self.names),) * len(self.names))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(hypothesis.name for hypothesis in self.analysis.hypotheses)
+
+    def question(self) -> "Question":
+        """Return these fields alone, without whatever a subclass adds."""
+        return Question(**{each.name: getattr(self, each.name) for each in fields(Question)})
+
+
+@dataclass(frozen=True)
+class StudyInputs:
+    """What rebuilds a study: its text, the `--set` values, and each file by its written name."""
+
+    path: str
+    text: str
+    overrides: tuple[str, ...]
+    files: Mapping[str, bytes]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Study(Question):
+    """A question with its instrument. `inputs` is None if it was built from Python objects."""
+
+    rig: Rig
+    plans: Mapping[str, Plan]
+    truths: tuple[Truth, ...]
+    photons: "PhotonStudy | None"
+    inputs: StudyInputs | None = None
