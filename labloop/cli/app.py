@@ -84,7 +84,10 @@ def _as_labloop_error(error: Exception) -> LabloopError:
 
 for _module, _names in COMMANDS.items():
     for _name in _names:
-        app.command(_name)(_explained(getattr(import_module(f"labloop.cli.{_module}"), _name)))
+        _command = getattr(import_module(f"labloop.cli.{_module}"), _name)
+        # `tell --value 1.5 -2` holds a negative number, not an option.
+        _settings = {"ignore_unknown_options": _name == "tell"}
+        app.command(_name, context_settings=_settings)(_explained(_command))
 
 
 def main() -> None:

@@ -1,15 +1,19 @@
 """The state machine: decide, acquire, update, until a rule or a fault ends the run."""
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
+from labloop.errors import InputError
 from labloop.instruments.protocol import Instrument, OperatorNeeded, SampleChanged
 from labloop.loop.journal import Event, require_room
 from labloop.loop.runs import Run, record_interrupted, versions
 from labloop.loop.states import State, end, ending, enter
+from labloop.loop.wording import describe_setting
 from labloop.models.measurement import Measurement
+from labloop.study.earlier import objection
 
 
 class Oversight(Protocol):
@@ -54,11 +58,14 @@ class Machine:
         with self._oversight.driving():
             devices = self._instrument.identify()
         for measurement in self._run.measurements:
-            self._instrument.remember(measurement)
+            # An exposure cut off before it had counts does not show which cuvette is in place.
+            if measurement.values.size:
+                self._instrument.remember(measurement)
         if self._operator_has_answered():
             self._instrument.operator_done()
         header, resumed = self._journal.header, self._journal.last("started") is not None
-        message = f"{'Resumed' if resumed else 'Started'} {header.name} with seed {header.seed}."
+        verb = "Resumed" if resumed else "Started"
+        message = f"{verb} {header.name} with seed {header.seed}, in {self._journal.folder}"
         data = {"resumed": resumed, "devices": devices, "versions": versions()}
         self._journal.append("started", message, data)
         return State.UPDATING
@@ -74,13 +81,17 @@ class Machine:
 
     def _acquire(self) -> State:
         setting = self._run.decide().data["setting"]
+        study = self._run.study
+        if reason := study.space.objection(setting):
+            raise InputError(f"refusing to measure at {describe_setting(setting)}: {reason}")
         require_room(self._journal.folder)
         # From here a crash leaves a record that the sample may have been lit.
         self.keep(Measurement(setting, np.empty(0)))
         try:
             with self._oversight.driving():
                 measurement = self._instrument.acquire(setting, self)
-                self._run.record(measurement)
+                suspect = measurement.suspect or objection(measurement, study.analysis)
+                self._run.record(replace(measurement, suspect=suspect))
         except OperatorNeeded as request:
             with self._journal.transaction():
                 self._close_exposure("the operator was needed")

@@ -2,16 +2,14 @@
 
 import platform
 import secrets
-import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib.metadata import version
 from itertools import count
-from pathlib import Path, PureWindowsPath
-from tempfile import TemporaryDirectory
+from pathlib import Path
 
 from labloop.errors import InputError
 from labloop.loop.campaign import Campaign
@@ -21,8 +19,8 @@ from labloop.loop.presence import find_live
 from labloop.loop.states import State, current_state, end, ending, enter
 from labloop.loop.wording import describe_evidence, describe_outcome, describe_setting
 from labloop.models.measurement import Measurement
-from labloop.study.load import load_study, parse_study
-from labloop.study.study import Study
+from labloop.study.load import as_study, rebuilt_study
+from labloop.study.study import Study, StudyInputs
 
 # The packages whose release can change a run's numbers or its talk with devices.
 PACKAGES = ("labloop", "numpy", "scipy", "numba", "scikit-optimize", "pyvisa", "pyvisa-py", "pyzmq")
@@ -47,8 +45,7 @@ def create_run(
     overrides: Sequence[str] = (),
 ) -> Path:
     """Start a run's folder from a study file, or one already loaded. Never overwrites a run."""
-    if not isinstance(study, Study):
-        study = load_study(Path(study), overrides)
+    study = as_study(study, overrides)
     inputs = study.inputs
     if inputs is None:
         raise InputError(
@@ -57,7 +54,7 @@ def create_run(
         )
     header = Header(
         name=study.name,
-        source=str(Path(inputs.source).absolute()),
+        source=str(Path(inputs.path).absolute()),
         text=inputs.text,
         overrides=inputs.overrides,
         seed=choose_seed(seed),
@@ -65,7 +62,7 @@ def create_run(
         created=time.time(),
         limits=limits_of(study),
     )
-    folder = Path(out) if out is not None else _claim_folder(Path(inputs.source).stem)
+    folder = Path(out) if out is not None else _claim_folder(Path(inputs.path).stem)
     create_journal(folder, header, inputs.files)
     return folder
 
@@ -81,37 +78,11 @@ def _claim_folder(stem: str) -> Path:
     return next(folder for folder in names if not folder.exists())
 
 
-@contextmanager
-def stored_study(journal: Journal, overrides: Sequence[str] = ()) -> Iterator[Study]:
+def stored_study(journal: Journal, overrides: Sequence[str] = ()) -> AbstractContextManager[Study]:
     """Build the study from the journal's copies of its files, which last as long as the block."""
     header = journal.header
-    with TemporaryDirectory(prefix="labloop-", ignore_cleanup_errors=True) as scratch:
-        locate = _unpacker(journal, Path(scratch))
-        yield parse_study(header.text, header.source, (*header.overrides, *overrides), locate)
-
-
-def _unpacker(journal: Journal, scratch: Path) -> Callable[[str], Path]:
-    files = journal.files()
-    home = Path(journal.header.source).parent
-
-    def locate(name: str) -> Path:
-        if name not in files:
-            raise InputError(
-                f"{journal.path}: holds no copy of {name!r}; start a new run to use it"
-            )
-        # A user's code may lean on the modules and data that lie beside it.
-        original = home / Path(name).expanduser()
-        if name.endswith(".py") and original.is_file():
-            if original.read_bytes() == files[name]:
-                return original
-            sys.path.append(str(original.parent))
-        # Only the last part of a name is used, so that no name can lead out of the folder.
-        path = scratch / str(list(files).index(name)) / PureWindowsPath(name).name
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(files[name])
-        return path
-
-    return locate
+    changes = (*header.overrides, *overrides)
+    return rebuilt_study(StudyInputs(header.source, header.text, changes, journal.files()))
 
 
 def record(journal: JournalWriter, measurement: Measurement) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 import zmq
 
-from labloop.errors import InputError, InstrumentError, LabloopError
+from labloop.errors import InputError, InstrumentError
 from labloop.instruments.protocol import Rig
 from labloop.loop.control import ACKNOWLEDGEMENTS, ControlServer
 from labloop.loop.events import Publisher
@@ -20,7 +20,7 @@ from labloop.loop.listeners import Listener
 from labloop.loop.presence import announce
 from labloop.loop.runs import record_interrupted
 from labloop.loop.safety import deferred_interrupts, make_safe, stay_awake
-from labloop.loop.states import State, current_state, end, ending, enter
+from labloop.loop.states import AT_REST, State, current_state, end, ending, enter
 from labloop.loop.wording import describe_ending
 from labloop.loop.worker_process import WorkerProcess
 
@@ -156,18 +156,18 @@ class Supervisor:
             ended = self._journal.last("ended")
             assert ended
             return ended.data
-        try:
-            with self._journal.transaction():
-                record_interrupted(self._journal, outcome["stop_reason"])
-                end(self._journal, outcome)
-            self._relay()
-        except JournalError:
-            # The alert must go out even so.
-            with suppress(LabloopError):
-                self._relay()
-            self._tell(
-                Event(None, time.time(), "ended", "error", describe_ending(outcome), outcome)
-            )
+        journalled = False
+        # A full disk may have kept even the start from being journalled.
+        if current_state(self._journal) not in AT_REST:
+            with suppress(JournalError):
+                with self._journal.transaction():
+                    record_interrupted(self._journal, outcome["stop_reason"])
+                    end(self._journal, outcome)
+                journalled = True
+        self._relay()
+        if not journalled:  # The alert must go out even so.
+            message = describe_ending(outcome)
+            self._tell(Event(None, time.time(), "ended", "error", message, outcome))
         return outcome
 
     def _relay(self) -> None:

@@ -58,7 +58,7 @@ def describe_evidence(summary: Mapping[str, Any]) -> str:
         )
     elif len(summary["hypotheses"]) > 1:
         clauses.append(f"the data rule out every rival of {summary['leader']}")
-    if target := summary.get("target"):
+    for target in summary.get("targets", ()):
         clauses.append(f"{target['label']} = {_estimate(target)}")
     return "; ".join(clauses) or "beliefs are updated"
 
