@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 from numpy.random import Generator
 
@@ -96,10 +95,6 @@ def decide(
     """
     search = replace(search, space=restrict(search.space, fixed))
     planner = Planner(Scorer(outlook, criterion, rng), search, taken)
-    if _owes_replicate(search, taken):
-        estimate, seconds = planner.scorer(taken[-1:]), search.seconds(taken[-1], taken[-1])
-        return Decision(taken[-1], estimate, seconds, "a replicate", (taken[-1],), estimate, ())
-
     left = max(measurements_left or _USUAL_MEASUREMENTS, 1)
     needed = _DECISIVE_NATS if evidence_needed is None else max(evidence_needed, _LEAST_NATS)
     enough, compared = (_as_gain(planner, nats) for nats in (needed, _COMPARED_NATS))
@@ -110,11 +105,11 @@ def decide(
         reference = tuple(channels([*earlier_settings(planner), *pool[:LARGEST_PLAN]]))
         amount = planner.growth(reference[:LARGEST_PLAN], compared, most).amount_for(compared)
     ranking = rank(planner, pool, amount, rng)
-    plan: Plan = (ranking.surface[0].setting,)
+    plan: Plan = (ranking.settings[0],)
     reason = ranking.how
 
     if planner.timed or (not criterion.targeted and _is_flat(planner, plan)):
-        shortlist = shortlist_of(planner, ranking.surface)
+        shortlist = shortlist_of(planner, ranking)
         if not (planner.timed or search.space.once):
             growth = planner.growth(tuple(shortlist[:LARGEST_PLAN]), compared, most)
             amount = growth.amount_for(compared)
@@ -128,20 +123,13 @@ def decide(
         setting = _with_step(planner, setting, plan, amount, seconds_left, left)
 
     # Fresh random numbers, or the winner's luck would be reported as its worth.
-    effort = replace(CONFIRMING, outcomes=128) if criterion.targeted else CONFIRMING
+    effort = replace(CONFIRMING, outcomes=64) if criterion.targeted else CONFIRMING
     estimate = Scorer(outlook, criterion, rng, effort)([setting], search.replicates)
     settings, repeats = planner.expand(plan, amount)
     alone = settings == (setting,) and repeats == search.replicates
     plan_estimate = estimate if alone else planner.estimate(plan, amount)
     seconds = search.seconds(planner.previous, setting)
     return Decision(setting, estimate, seconds, reason, settings, plan_estimate, ranking.surface)
-
-
-def _owes_replicate(search: Search, taken: Sequence[Setting]) -> bool:
-    if search.replicates == 1 or not taken or search.space.objection(taken[-1]):
-        return False
-    in_a_row = sum(1 for _ in takewhile(lambda setting: setting == taken[-1], reversed(taken)))
-    return in_a_row % search.replicates > 0
 
 
 def _as_gain(planner: Planner, nats: float) -> float:
@@ -201,8 +189,7 @@ def _with_step(
     # Early forecasts are vague, and a short measurement sharpens them.
     step_s = min(step_s, max(so_far_s, 4 * overhead_s))
     step_s = min(max(step_s, to_go_s / left), seconds_left - overhead_s)
-    offered = {**setting, EXPOSURE: planner.most}
-    return with_exposure(search.space, offered, step_s, planner.taken)
+    return with_exposure(search.space, setting, step_s, planner.taken)
 
 
 def horizon_value(
@@ -236,7 +223,7 @@ def horizon_value(
         estimate = planner.estimate(decision.plan, most)
         if clearly_above(estimate):
             return estimate
-    shortlist = shortlist_of(planner, rank(planner, pool, most, rng).surface)
+    shortlist = shortlist_of(planner, rank(planner, pool, most, rng))
     largest = min(LARGEST_PLAN, max(measurements, 1))
     plan = planner.best_plan(shortlist, most, per_second=False, largest=largest)
     # More data never tells less, but a very sharp predictive is harder to estimate, so a shorter

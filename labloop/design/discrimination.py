@@ -50,10 +50,10 @@ class Effort:
     negligible: float
 
 
-RANKING = Effort(draws=800, centres=10, halves=0, outcomes=256, negligible=1e-3)
+RANKING = Effort(draws=800, centres=12, halves=0, outcomes=256, negligible=1e-3)
 CONFIRMING = replace(RANKING, halves=4)
 STOPPING = Effort(draws=2000, centres=16, halves=6, outcomes=0, negligible=1e-3)
-REPORTING = Effort(draws=4000, centres=16, halves=8, outcomes=4000, negligible=0.0)
+REPORTING = Effort(draws=4000, centres=20, halves=8, outcomes=4000, negligible=0.0)
 
 
 def discriminate(

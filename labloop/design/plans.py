@@ -39,7 +39,7 @@ class Search:
     overhead_s
         Charged for each cycle, or noise divided by a tiny exposure would win.
     replicates
-        Each chosen setting is measured this many times in a row.
+        Each chosen setting will be measured this many times, and is valued so.
     evaluations
         Settings tried, Sobol points included, when the space is too large to search in full.
     """

@@ -39,8 +39,9 @@ class Scored:
 
 @dataclass(frozen=True)
 class Ranking:
-    """Settings that were tried, best first, and how the best was found."""
+    """Allowed settings, best first; the same at the exposure that they were valued for."""
 
+    settings: list[Setting]
     surface: tuple[Scored, ...]
     how: str
 
@@ -66,8 +67,6 @@ def earlier_settings(planner: Planner) -> list[Setting]:
         amount = totals.get(channel_of(setting), (0.0,))[0] + float(setting.get(EXPOSURE, 1.0))
         totals[channel_of(setting)] = amount, setting
     ordered = [setting for _, setting in sorted(totals.values(), key=lambda total: -total[0])]
-    if planner.timed:
-        ordered = [{**setting, EXPOSURE: planner.most} for setting in ordered]
     return [setting for setting in ordered if space.objection(setting) is None][:_EARLIER]
 
 
@@ -92,8 +91,8 @@ def rank(planner: Planner, pool: Sequence[Setting], amount: float, rng: Generato
         # Measurements at one setting merge, so repeating one keeps inference cheap.
         used = set(map(channel_of, earlier_settings(planner)))
         merits = merits * [MARGIN if channel_of(setting) in used else 1.0 for setting in tried]
-    order = np.argsort(-merits, kind="stable")
-    return Ranking(tuple(scored(planner, tried[row], amount) for row in order), how)
+    tried = [tried[row] for row in np.argsort(-merits, kind="stable")]
+    return Ranking(tried, tuple(scored(planner, setting, amount) for setting in tried), how)
 
 
 def scored(planner: Planner, setting: Setting, amount: float) -> Scored:
@@ -104,23 +103,29 @@ def scored(planner: Planner, setting: Setting, amount: float) -> Scored:
 
 
 def _rank_screened(
-    planner: Planner, pool: Sequence[Setting], values: FloatArray, final: bool
+    planner: Planner, pool: Sequence[Setting], values: FloatArray, faithful: bool
 ) -> Ranking:
+    """Score the screen's best settings again, with all the ranking particles."""
     search = planner.search
     seconds = [search.seconds(planner.previous, setting) for setting in pool]
-    rates = values / np.maximum(np.array(seconds) + search.overhead_s, 1e-9)
-    surface = list(map(Scored, pool, values.tolist(), [0.0] * len(pool), seconds))
-    order = np.argsort(-rates, kind="stable").tolist()
-    if not final:
-        # The screen is blind to gains that are not linear, so some settings elsewhere go on too.
-        best = order[:_SHORTLIST]
-        points = embed(search.space, pool)
+    charges_s = np.maximum(np.array(seconds) + search.overhead_s, 1e-9)
+    order = np.argsort(-values / charges_s, kind="stable").tolist()
+    passed, errors = order[: 2 * _SHORTLIST], np.zeros(len(pool))
+    again = planner.scorer.screen([pool[row] for row in passed]) if faithful else None
+    if again is not None and again[1]:
+        values[passed] = again[0]
+    else:
+        # The linearised screen is blind to other gains, so some settings elsewhere go on too.
+        points, best = embed(search.space, pool), order[:_SHORTLIST]
         passed = list(dict.fromkeys(best + spread_out(points, _SHORTLIST, points[best])))
-        passed.sort(key=lambda row: -planner.rate((pool[row],), 1))
         for row in passed:
-            surface[row] = scored(planner, pool[row], 1)
-        order = list(dict.fromkeys(passed + order))
-    return Ranking(tuple(surface[row] for row in order), f"best of {len(pool)} settings")
+            estimate = planner.estimate((pool[row],), 1)
+            values[row], errors[row] = estimate.value, estimate.error
+    passed.sort(key=lambda row: -values[row] / charges_s[row])
+    order = list(dict.fromkeys(passed + order))
+    surface = list(map(Scored, pool, values.tolist(), errors.tolist(), seconds))
+    how = f"best of {len(pool)} settings"
+    return Ranking([pool[row] for row in order], tuple(surface[row] for row in order), how)
 
 
 def _explore(
@@ -163,9 +168,9 @@ def _explore(
     return [pool[row] for row in tried], fit(None).mean(points[tried])
 
 
-def shortlist_of(planner: Planner, surface: Sequence[Scored]) -> list[Setting]:
+def shortlist_of(planner: Planner, ranking: Ranking) -> list[Setting]:
     """Choose settings to make plans from: the best, earlier ones, and good ones unlike those."""
-    ranked = [point.setting for point in surface]
+    ranked, surface = ranking.settings, ranking.surface
     if len(ranked) <= _SHORTLIST:
         return ranked
     chosen = channels([ranked[0], *earlier_settings(planner)[: _SHORTLIST // 2 + 1]])

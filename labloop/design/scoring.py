@@ -22,6 +22,9 @@ from labloop.design.outlook import RANKING_PARTICLES, REPORTING_PARTICLES, Outlo
 from labloop.design.targeted import binned, importance_sample
 from labloop.models.measurement import FloatArray, Setting
 
+# A screen of many settings uses fewer particles, to make about this many predictions.
+_SCREENED_VALUES = 50_000
+
 
 class Scorer:
     """Scores every setting with the same particles and random numbers, so that errors cancel."""
@@ -45,10 +48,11 @@ class Scorer:
     def _sensitivities(self) -> Sensitivities:
         return Sensitivities(self.outlook, self.criterion.utility, self.seed)
 
-    def scatter(self, settings: Sequence[Setting]) -> Scatter:
+    def scatter(self, settings: Sequence[Setting], panel: Panel | None = None) -> Scatter:
         if self.criterion.method == "fisher":
             return self._sensitivities.scatter(settings)
-        return scatter_of(self.panel, self.panel.forecast(settings), self.criterion.utility)
+        panel = panel or self.panel
+        return scatter_of(panel, panel.forecast(settings), self.criterion.utility)
 
     def estimate(self, settings: Sequence[Setting], repeats: int = 1) -> Estimate:
         """Return the utility of measuring all the settings, each `repeats` times."""
@@ -76,16 +80,19 @@ class Scorer:
     def screen(self, settings: Sequence[Setting]) -> tuple[FloatArray, bool] | None:
         """Value many settings singly in one pass, if the criterion and the outcomes allow.
 
-        Also says whether the values are the criterion's own, or serve only to shortlist.
+        Also says whether the values are the criterion's own, or its linearised stand-in's.
         """
-        table = self.panel.tabulate(settings) if self.criterion.targeted else None
-        if table is None:
+        if not self.criterion.targeted:
+            return None
+        n_particles = max(_SCREENED_VALUES // len(settings), RANKING_PARTICLES // 4)
+        panel = self.outlook.panel(min(n_particles, RANKING_PARTICLES), mixture=True)
+        if (table := panel.tabulate(settings)) is None:
             return None
         method, utility = self.criterion.method, self.criterion.utility
-        if method == "monte_carlo" and (values := binned(self.panel, table, utility)) is not None:
+        if method == "monte_carlo" and (values := binned(panel, table, utility)) is not None:
             return values, True
         columns = np.arange(len(settings) * table.width).reshape(len(settings), -1)
-        return self.scatter(settings).of_sets(columns), method != "monte_carlo"
+        return self.scatter(settings, panel).of_sets(columns), method != "monte_carlo"
 
 
 def evaluate(

@@ -19,7 +19,7 @@ from labloop.models.measurement import FloatArray, Setting
 # An estimate is only a lower bound when this share of outcomes has collapsed weights.
 _COLLAPSED_SHARE = 0.2
 # Binning pays while the predictions span at most this many noise standard deviations.
-_MOST_BINS = 256
+_MOST_BINS = 48
 # Outcomes are followed this many standard deviations beyond the outermost prediction.
 _MARGIN_BINS = 4
 
@@ -98,17 +98,16 @@ def binned(panel: Panel, table: Table, utility: str) -> FloatArray | None:
     variance = panel.pool([noise_variance(predictive) for predictive in table.predictives])
     if not (variance[:16] == variance[-1]).all():
         return None
-    means = panel.pool([predictive.mean for predictive in table.predictives])
-    per_sd, lowest = variance[0] ** -0.5, means.min(axis=0)
-    span = ((means.max(axis=0) - lowest) * per_sd).max()
+    means = panel.pool([predictive.mean for predictive in table.predictives]).T
+    places = (means - means.min(axis=1, keepdims=True)) * variance[0, :, None] ** -0.5
+    span = places.max()
     if not span < _MOST_BINS:
         return None
-    n_particles, n_settings = means.shape
+    n_settings, n_particles = places.shape
     n_bins = int(span) + 2
-    places = means * per_sd
-    places += np.arange(n_settings) * n_bins - lowest * per_sd + 1e-9
-    below = places.astype(np.intp).ravel()
-    upper_share = places.ravel() - below
+    below = places.astype(np.intp)
+    upper_share = (places - below).ravel()
+    below = (below + n_bins * np.arange(n_settings)[:, None]).ravel()
 
     # Sharing a particle between two bins adds a sixth of a bin's width squared to the noise.
     gaps = np.arange(n_bins)[:, None] - np.arange(-_MARGIN_BINS, n_bins + _MARGIN_BINS)
@@ -126,6 +125,6 @@ def binned(panel: Panel, table: Table, utility: str) -> FloatArray | None:
         entropy = -(density * np.log(density)).sum(axis=1)
         return (entropy - np.log(2 * np.pi * np.e) / 2).clip(min=0)
     target = standardised(panel.pool(panel.targets))
-    moment = histogram(np.repeat(target, n_settings)) @ kernel
-    # A lone particle would seem to give its target exactly; one more, at the mean, prevents that.
-    return (moment**2 / (density + kernel.max() / n_particles)).sum(axis=1)
+    moment = histogram(np.tile(target, n_settings)) @ kernel
+    # A lone particle would seem to give its target exactly; half another, at the mean, curbs that.
+    return (moment**2 / (density + kernel.max() / (2 * n_particles))).sum(axis=1)

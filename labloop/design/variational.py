@@ -23,8 +23,8 @@ from labloop.models.measurement import FloatArray
 _TAIL_RANGE = (0.002, 1.0)
 _TAILS = np.geomspace(*_TAIL_RANGE, 64)
 # Prior standard deviations of the slope a about 1, of b, and of the kernel weights.
-_SLOPE_SD, _OFFSET_SD, _KERNEL_SD = 0.15, 3.0, 2.0
-_NEWTON_STEPS = 6
+_SLOPE_SD, _OFFSET_SD, _KERNEL_SD = 0.3, 3.0, 6.0
+_NEWTON_STEPS = 8
 # Draws this far apart are taken to be independent.
 _RUN = 8
 
@@ -147,8 +147,9 @@ def _fit_student(residuals: np.ndarray) -> tuple[FloatArray, FloatArray, FloatAr
 def _kernel_basis(points: FloatArray, separation: FloatArray, n_centres: int) -> np.ndarray:
     """Return each fold's Gaussian kernels at all points, shape (2, n_centres, n_points).
 
-    Coordinates count by how far they separate the samples. Centres are training draws at even
-    ranks of the most telling coordinate, and each kernel reaches to its centre's neighbours.
+    Coordinates count by how far they separate the samples. Centres are training draws, spread
+    along the most telling coordinate and closer together at its ends, where one sample may stop
+    short of the other. Each kernel reaches to its centre's neighbours.
     """
     n_points = points.shape[1]
     spread = np.abs(points).mean(axis=1) + 1e-12
@@ -157,10 +158,11 @@ def _kernel_basis(points: FloatArray, separation: FloatArray, n_centres: int) ->
     scaled = ((np.sqrt(relevance) / spread)[..., None] * points).clip(-1e4, 1e4)
     sample = _own_fold(scaled)[..., :: max(1, n_points // (32 * n_centres))]
     order = np.argsort(sample[[0, 1], relevance.argmax(axis=1)], axis=1)
-    ranks = ((np.arange(n_centres) + 0.5) / n_centres * order.shape[1]).astype(int)
+    shares = np.sin((np.arange(n_centres) + 0.5) / n_centres * np.pi / 2) ** 2
+    ranks = (shares * order.shape[1]).astype(int)
     centres = np.take_along_axis(sample, order[:, None, ranks], axis=2).swapaxes(1, 2)
     gaps = ((centres[:, :, None] - centres[:, None]) ** 2).sum(axis=3)
-    sharpness = 0.7 / (np.sort(gaps, axis=2)[..., 2:3] + 1e-12)
+    sharpness = 1 / (np.sort(gaps, axis=2)[..., 2:3] + 1e-12)
     exponent = np.concatenate(
         [2 * centres, -np.ones_like(sharpness), -(centres**2).sum(axis=2, keepdims=True)], axis=2
     )
@@ -191,7 +193,7 @@ def _maximise_bound(features: np.ndarray) -> np.ndarray:
         weights += step
         decrement = (step * gradient).sum(axis=1)
         gain += decrement
-        if decrement.max() < n_features / 2:
+        if decrement.max() < n_features / 8:
             break
     # What chance alone gains, given that neighbouring draws may share a particle and that the two
     # samples share their noise: the trace of the sandwich, over runs of draws.
@@ -200,5 +202,5 @@ def _maximise_bound(features: np.ndarray) -> np.ndarray:
     scores = scores @ np.ones(_RUN, dtype=np.float32)
     scores -= scores.mean(axis=2, keepdims=True)
     chance = np.linalg.solve(hessian, scores @ scores.swapaxes(1, 2)).trace(axis1=1, axis2=2)
-    kept = (1 - (1.5 * chance / np.maximum(gain, 1e-9)) ** 2).clip(min=0)
+    kept = (1 - (1.25 * chance / np.maximum(gain, 1e-9)) ** 2).clip(min=0)
     return start + kept[:, None].astype(np.float32) * (weights - start)
