@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import reduce
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -83,9 +84,11 @@ class _Builder:
         elif others := self.section.model_fields_set - {"pymc"}:
             raise InputError(f"{self.place}: the PyMC model says it all; remove {min(others)}")
         else:
+            place = f"{self.place}.pymc"
+            if find_spec("pymc") is None:
+                raise InputError(f'{place}: PyMC is not installed; run pip install "labloop[pymc]"')
             from labloop.models.pymc_model import pymc_hypothesis
 
-            place = f"{self.place}.pymc"
             model = self._loaded(self.section.pymc, place)
             hypothesis = pymc_hypothesis(name, model, self._trial_settings(), place)
         self._try_out(hypothesis)
