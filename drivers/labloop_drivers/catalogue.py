@@ -1,0 +1,74 @@
+"""The drivers that may fill each role of a spectrometer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from labloop.errors import InputError
+from labloop.instruments.protocol import RigContext
+from labloop.models.sections import did_you_mean, parse_section
+from labloop.models.user_code import load_object
+from labloop_drivers.cornerstone import Cornerstone, CornerstoneB
+from labloop_drivers.keysight import Keysight53230A
+from labloop_drivers.picoquant import PicoQuant
+from labloop_drivers.scpi import ScpiChanger, ScpiHistogrammer
+from labloop_drivers.spectrapro import SpectraPro
+from labloop_drivers.swabian import Swabian
+from labloop_drivers.tc1 import TC1
+from labloop_drivers.thorlabs import FW102C, SC10
+from labloop_drivers.time_controller import TimeController
+
+_MONOCHROMATORS = {
+    "cornerstone": Cornerstone,
+    "cornerstone_b": CornerstoneB,
+    "spectrapro": SpectraPro,
+}
+# The first model of each role is its default.
+DRIVERS: Mapping[str, Mapping[str, Any]] = {
+    "shutter": {"sc10": SC10},
+    "attenuator": {"fw102c": FW102C},
+    "excitation": _MONOCHROMATORS,
+    "emission": _MONOCHROMATORS,
+    "histogrammer": {
+        "scpi": ScpiHistogrammer,
+        "time_controller": TimeController,
+        "keysight_53230a": Keysight53230A,
+        "picoquant": PicoQuant,
+        "swabian": Swabian,
+    },
+    "changer": {"scpi_changer": ScpiChanger},
+    "thermostat": {"tc1": TC1},
+}
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """A driver's class, with its validated options."""
+
+    model: str
+    driver: Any
+    options: Any
+
+
+def default_model(role: str) -> str:
+    return next(iter(DRIVERS[role]))
+
+
+def fit(role: str, table: Mapping[str, Any], context: RigContext) -> Fitting:
+    """Validate one entry of `[instrument.devices]`. A lab's own model is "file.py:Class"."""
+    place = f"instrument.devices.{role}"
+    prefix = f"{context.source}: {place}"
+    if role not in DRIVERS:
+        raise InputError(f"{prefix}: unknown role; {did_you_mean(role, DRIVERS)}")
+    options = dict(table)
+    model = str(options.pop("model", default_model(role)))
+    if ":" in model:
+        driver = load_object(model, context.locate, f"{prefix}.model")
+        if not hasattr(driver, "Options"):
+            raise InputError(f"{prefix}.model: {model} is no driver; see docs/adding-a-driver.md")
+    elif model in DRIVERS[role]:
+        driver = DRIVERS[role][model]
+    else:
+        advice = did_you_mean(model, DRIVERS[role])
+        raise InputError(f"{prefix}.model: unknown model {model!r}; {advice}")
+    return Fitting(model, driver, parse_section(driver.Options, options, context.source, place))

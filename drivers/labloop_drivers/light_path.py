@@ -1,0 +1,117 @@
+"""The shutter and the detector: everything that happens while light may reach it."""
+
+from collections.abc import Mapping
+
+from labloop.errors import InstrumentError
+from labloop.instruments.basic import Unobserved
+from labloop.instruments.clock import Clock
+from labloop.instruments.devices import Device, DeviceError, Histogrammer, Recording
+from labloop.instruments.findings import Finding
+from labloop.instruments.guards import Guards
+from labloop_drivers.recovery import FIRST_ATTEMPTS, Devices, uninterrupted
+
+# How long a record may overrun before its device counts as stuck, and how often it is asked.
+_OVERRUN_S = 10.0
+_POLL_S = 0.02
+
+
+class Tripped(Exception):
+    """The count rate passed the hard limit. The shutter has been closed."""
+
+    def __init__(self, rate_hz: float, limit_hz: float) -> None:
+        message = f"the count rate of {rate_hz:.3g}/s tripped the limit of {limit_hz:.3g}/s"
+        self.finding = Finding("count_rate", message)
+
+
+class LightPath:
+    def __init__(
+        self, devices: Mapping[str, Device], clock: Clock, guards: Guards, repetition_hz: float
+    ) -> None:
+        self.devices = Devices(devices, clock, guards.attempts, self._on_failure)
+        self._clock, self._guards = clock, guards
+        self._trip_hz = guards.trip_hz(repetition_hz)
+        self._open: bool | None = None  # None: not known.
+
+    def set_open(self, wanted: bool, attempts: int | None = None) -> None:
+        if self._open != wanted:
+            self._open = None
+            self.devices.call("shutter", lambda shutter: shutter.set_open(wanted), attempts)
+            self._open = wanted
+
+    def confirm_closed(self, attempts: int | None = None) -> None:
+        """Ask the shutter itself, whatever it last said."""
+        self._open = None
+        self.set_open(False, attempts)
+
+    def move(self, role: str, position: float) -> None:
+        self.set_open(False)
+        self.devices.call(role, lambda device: device.move_to(position))
+
+    def _on_failure(self, role: str) -> None:
+        if role != "shutter" and self._open:
+            self.set_open(False)
+
+    def make_safe(self) -> None:
+        """Close the shutter or, failing that, each monochromator's own."""
+        # An observer may raise, on a full disk or to interrupt, and must not get in the way.
+        self.devices.observer = Unobserved()
+        uninterrupted(self._shut)
+
+    def _shut(self) -> None:
+        known = "shutter" in self.devices.identities
+        try:
+            self.confirm_closed(None if known else FIRST_ATTEMPTS)
+        except InstrumentError as error:
+            blocked = [role for role in ("excitation", "emission") if self._block(role)]
+            outcome = "The shutter may be open: close it by hand"
+            if blocked:
+                outcome = f"The {' and '.join(blocked)} monochromator's own shutter is closed"
+            raise InstrumentError(f"{error}. {outcome}") from None
+
+    def _block(self, role: str) -> bool:
+        try:
+            return role in self.devices and self.devices.call(
+                role, lambda monochromator: monochromator.block(), FIRST_ATTEMPTS
+            )
+        except InstrumentError:
+            return False
+
+    def record(self, duration_s: float, lit: bool, fraction: float = 0.0) -> Recording:
+        """Take one record, leaving the shutter as it was asked for.
+
+        A failure closes the shutter and so spoils the record's live time: it is begun again.
+        """
+        recording = self.devices.retry(
+            "histogrammer", lambda: self._record(duration_s, lit, fraction)
+        )
+        self._trip_above_limit(recording.rate_hz)
+        return recording
+
+    def _record(self, duration_s: float, lit: bool, fraction: float) -> Recording:
+        devices, clock = self.devices, self._clock
+        devices.once("histogrammer", lambda device: None)  # Any reconnecting is done in the dark.
+        self.set_open(lit)
+        devices.once("histogrammer", lambda device: device.start(duration_s))
+        end = clock.now() + duration_s
+        while (left_s := end - clock.now()) > self._guards.watch_s * 1.001:
+            clock.sleep(self._guards.watch_s)
+            rate_hz = devices.once("histogrammer", lambda device: device.rate_hz())
+            self._trip_above_limit(rate_hz)
+            devices.observer.progress(fraction, rate_hz)
+        clock.sleep(max(left_s, 0.0))
+        devices.once("histogrammer", lambda device: self._wait(device, end + _OVERRUN_S))
+        recording = devices.call("histogrammer", lambda device: device.read())
+        if recording is None:
+            raise DeviceError("the record was lost while it was being read")
+        return recording
+
+    def _wait(self, histogrammer: Histogrammer, deadline: float) -> None:
+        while not histogrammer.finished():
+            if self._clock.now() > deadline:
+                raise DeviceError("the record did not end on time")
+            self._clock.sleep(_POLL_S)
+
+    def _trip_above_limit(self, rate_hz: float) -> None:
+        if rate_hz > self._trip_hz:
+            self.set_open(False)
+            raise Tripped(rate_hz, self._trip_hz)

@@ -1,0 +1,304 @@
+"""A TCSPC spectrometer composed of devices: move, check the dark, probe, expose in slices."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from labloop.errors import InputError, InstrumentError
+from labloop.instruments.clock import Clock, SystemClock
+from labloop.instruments.devices import MONOCHROMATORS, TEMPERATURE, Device, Recording, TimeAxis
+from labloop.instruments.findings import Finding, compare, rate_error_hz, shows_no_light
+from labloop.instruments.guards import Guards
+from labloop.instruments.history import PROBE_S, History, sample_of
+from labloop.instruments.protocol import Observer, OperatorNeeded
+from labloop.instruments.simulation import Stage
+from labloop.instruments.timing import Timing
+from labloop.models.measurement import Measurement, Setting
+from labloop.models.space import Constraint
+from labloop_drivers.light_path import LightPath, Tripped
+
+# A probe's rate is taken to be this many standard errors above what it counted.
+_PROBE_SIGMAS = 4.0
+_SYNC_TOLERANCE = 0.05
+_RECHECK_S = 2.0
+_WAIT_S = 5.0
+_SETTLE_LIMIT_S = 3600.0
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What a spectrometer knows beyond its devices.
+
+    Attributes
+    ----------
+    transmissions
+        Of each slot of the attenuator.
+    positions
+        Each sample's place in the changer.
+    should_glow
+        Whether the spectra promise light at a setting, so that its absence is a fault.
+    """
+
+    axis: TimeAxis
+    transmissions: tuple[float, ...]
+    bin_depth: int
+    guards: Guards
+    timing: Timing
+    constraints: tuple[Constraint, ...]
+    positions: Mapping[str, int]
+    should_glow: Callable[[Setting], bool]
+
+
+class Spectrometer:
+    """The shutter is open only inside `acquire`, and never while anything moves."""
+
+    def __init__(
+        self, devices: Mapping[str, Device], setup: Setup, stage: Stage | None = None
+    ) -> None:
+        self._setup, self._guards, self._stage = setup, setup.guards, stage
+        self._clock: Clock = stage or SystemClock()
+        self._repetition_hz = 1e9 / setup.axis.period_ns
+        self._light = LightPath(devices, self._clock, setup.guards, self._repetition_hz)
+        self._devices = self._light.devices
+        self._roles = list(devices)
+        self._history = History(setup.guards, setup.axis)
+        self._previous: Setting | None = None
+        self._swapped = False
+
+    def connect(self) -> None:
+        """Close the shutter, then reach every other device. The error names all that fail."""
+        failures = []
+        try:
+            self.make_safe()
+        except InstrumentError as error:
+            failures.append(str(error))
+        failures += self._devices.connect([role for role in self._roles if role != "shutter"])
+        if failures:
+            raise InstrumentError("\n".join(failures))
+
+    def close(self) -> None:
+        self._devices.close()
+
+    def identify(self) -> dict[str, str]:
+        return dict(self._devices.identities)
+
+    def make_safe(self) -> None:
+        self._light.make_safe()
+
+    def remember(self, measurement: Measurement) -> None:
+        self._history.add(measurement)
+        self._previous = measurement.setting
+
+    def operator_done(self) -> None:
+        self._swapped = True
+
+    def acquire(self, setting: Setting, observer: Observer) -> Measurement:
+        for constraint in self._setup.constraints:
+            if not constraint.allows(setting):
+                raise InputError(f"the rig refuses {dict(setting)}: {constraint.rule}")
+        history = self._history
+        history.refuse_beyond_limits(setting, self._setup.timing.exposure(setting))
+        if self._stage:
+            take = history.n_sound, history.suspect_in_a_row
+            self._stage.cue(take, history.seconds, history.doses_s)
+        self._devices.observer = observer
+        try:
+            measurement, finding = self._measure(setting, observer)
+        finally:
+            self.make_safe()
+        self.remember(measurement)
+        if finding:
+            observer.keep(measurement)
+            observer.incident("guard", finding.message)
+        history.strike(setting, finding)
+        return measurement
+
+    def _measure(self, setting: Setting, observer: Observer) -> tuple[Measurement, Finding | None]:
+        started, timing = self._clock.now(), self._setup.timing
+        planned_s = timing.seconds(self._previous, setting)
+
+        def keep(partial: Measurement) -> None:
+            observer.keep(replace(partial, seconds=self._clock.now() - started))
+
+        self._light.confirm_closed()
+        self._select_sample(setting)
+        self._settle(setting)
+        measurement, finding = self._expose(setting, timing.exposure(setting), keep)
+        details = dict(measurement.details)
+        anchor = self._history.due_recheck(setting, details["live_s"])
+        if anchor and not finding:
+            _, finding = self._expose(anchor, _RECHECK_S, lambda partial: None)
+            details["rechecked"] = True
+            planned_s += _RECHECK_S + timing.probing_s
+        self._light.set_open(False)
+        if finding:
+            details["finding"] = finding.kind
+        if self._stage:  # Simulated devices are never slower than the cost model allows.
+            self._stage.sleep(max(started + planned_s - self._clock.now(), 0.0))
+        seconds, suspect = self._clock.now() - started, finding.message if finding else None
+        return replace(measurement, seconds=seconds, details=details, suspect=suspect), finding
+
+    def _select_sample(self, setting: Setting) -> None:
+        sample, positions = sample_of(setting), self._setup.positions
+        swapped, self._swapped = self._swapped, False
+        if not sample:
+            return
+        if "changer" in self._devices:
+            self._light.move("changer", positions[sample])
+            return
+        in_place = self._previous is not None and sample_of(self._previous) == sample
+        if len(positions) > 1 and not (in_place or swapped):
+            raise OperatorNeeded(f"put the sample {sample!r} in the holder")
+        if self._stage:
+            self._stage.insert(sample)
+
+    def _settle(self, setting: Setting) -> None:
+        if TEMPERATURE not in setting:
+            return
+        target_c, deadline = float(setting[TEMPERATURE]), self._clock.now() + _SETTLE_LIMIT_S
+        while not self._devices.call("thermostat", lambda device: device.settled_at(target_c)):
+            if self._clock.now() > deadline:
+                raise InstrumentError(f"thermostat: it did not settle at {target_c:g} C in an hour")
+            self._wait()
+
+    def _wait(self) -> None:
+        self._devices.observer.progress(0.0, None)
+        self._clock.sleep(_WAIT_S)
+
+    def _expose(
+        self, setting: Setting, exposure_s: float, keep: Callable[[Measurement], None]
+    ) -> tuple[Measurement, Finding | None]:
+        for role, name in MONOCHROMATORS.items():
+            if name in setting:
+                self._light.move(role, float(setting[name]))
+                self._devices.observer.progress(0.0, None)
+        dark_hz = self._wait_for_dark()
+        transmission, total = min(self._setup.transmissions), None
+
+        def measured(recording: Recording | None) -> Measurement:
+            return self._measurement(setting, recording, transmission, dark_hz)
+
+        try:
+            transmission, total, finding = self._attenuate(dark_hz)
+            if finding:
+                return measured(total), finding
+            total = first = None
+            self._history.refuse_beyond_dose(setting, exposure_s * transmission)
+            n_slices = max(math.ceil(exposure_s / self._guards.slice_s), 2)
+            for index in range(n_slices):
+                piece = self._light.record(exposure_s / n_slices, True, index / n_slices)
+                total = _joined(total, piece)
+                sighting = self._history.sight(measured(piece))
+                finding = self._inspect(piece) or (first and compare(first, sighting, self._guards))
+                if finding:
+                    return measured(total), finding
+                first = first or sighting
+                if index == n_slices - 1:
+                    self._light.set_open(False)
+                keep(measured(total))
+                self._devices.observer.progress((index + 1) / n_slices, piece.rate_hz)
+        except Tripped as trip:
+            return measured(total), trip.finding
+        return measured(total), self._judge(measured(total))
+
+    def _wait_for_dark(self) -> float:
+        """Return the dark rate, once the sync is there and no light leaks in."""
+        deadline, reported = self._clock.now() + self._guards.patience_s, False
+        while True:
+            try:
+                dark = self._light.record(PROBE_S, lit=False)
+                finding = self._inspect(dark)
+                excess_hz = dark.rate_hz - _PROBE_SIGMAS * rate_error_hz(dark.rate_hz, dark.gate_s)
+                if not finding and excess_hz > self._guards.max_dark_hz:
+                    message = f"{dark.rate_hz:.3g} counts/s with the shutter closed: room light?"
+                    finding = Finding("room_light", message)
+            except Tripped as trip:
+                finding = trip.finding
+            if finding is None:
+                return dark.rate_hz
+            if self._clock.now() >= deadline:
+                raise InstrumentError(f"{finding.message} (still so after guards.patience_s)")
+            if not reported:
+                self._devices.observer.incident("guard", f"{finding.message}; waiting")
+                reported = True
+            self._wait()
+
+    def _attenuate(self, dark_hz: float) -> tuple[float, Recording, Finding | None]:
+        """Work up from the darkest filter, each step to one that the last probe proves safe."""
+        transmissions = self._setup.transmissions
+        limit_hz = self._guards.max_rate_hz(self._repetition_hz)
+        least_dark_hz = max(dark_hz - _PROBE_SIGMAS * rate_error_hz(dark_hz, PROBE_S), 0.0)
+        usable, current = sorted(transmissions), min(transmissions)
+        while True:
+            self._light.move("attenuator", transmissions.index(current) + 1)
+            probe = self._light.record(PROBE_S, lit=True)
+            self._devices.observer.progress(0.0, probe.rate_hz)
+            if finding := self._inspect(probe):
+                return current, probe, finding
+            error_hz = _PROBE_SIGMAS * rate_error_hz(probe.rate_hz, probe.gate_s)
+            # A few counts have a long upper tail, which the last term covers.
+            most_hz = probe.rate_hz + error_hz + _PROBE_SIGMAS / probe.gate_s
+            if most_hz > limit_hz:
+                usable = [t for t in usable if t < current]
+                if not usable:
+                    message = f"{probe.rate_hz:.3g} counts/s even at full attenuation"
+                    return current, probe, Finding("count_rate", message)
+                current = usable[-1]
+                continue
+            gain = (limit_hz - least_dark_hz) / max(most_hz - least_dark_hz, 1.0)
+            best = _brightest(usable, current * gain)
+            if best <= current:
+                return current, probe, None
+            current = best
+
+    def _inspect(self, recording: Recording) -> Finding | None:
+        if recording.sync_hz < (1 - _SYNC_TOLERANCE) * self._repetition_hz:
+            return Finding(
+                "lost_sync",
+                f"the sync rate is {recording.sync_hz / 1e6:.3g} MHz, not the stated "
+                f"{self._repetition_hz / 1e6:.3g} MHz",
+            )
+        if recording.counts.max() >= self._setup.bin_depth:
+            return Finding("overflow", "a bin's counter overflowed; shorten guards.slice_s")
+        return Finding("device", recording.complaint) if recording.complaint else None
+
+    def _judge(self, measurement: Measurement) -> Finding | None:
+        if finding := self._history.difference(measurement):
+            return finding
+        sighting = self._history.sight(measurement)
+        if shows_no_light(sighting) and self._setup.should_glow(measurement.setting):
+            return Finding("empty", "only dark counts: the cuvette is empty or the source off")
+        return None
+
+    def _measurement(
+        self, setting: Setting, recording: Recording | None, transmission: float, dark_hz: float
+    ) -> Measurement:
+        nothing = np.zeros(self._setup.axis.n_bins)
+        recording = recording or Recording(nothing, 0.0, 0.0, PROBE_S, 0.0)
+        details = {
+            "transmission": transmission,
+            "live_s": recording.live_s,
+            "rate_hz": recording.rate_hz,
+            "gate_s": recording.gate_s,
+            "dark_hz": dark_hz,
+            "sync_hz": recording.sync_hz,
+        }
+        return Measurement(dict(setting), recording.counts, details=details)
+
+
+def _brightest(transmissions: Sequence[float], at_most: float) -> float:
+    return max((t for t in transmissions if t <= at_most), default=0.0)
+
+
+def _joined(total: Recording | None, piece: Recording) -> Recording:
+    if total is None:
+        return piece
+    return Recording(
+        total.counts + piece.counts,
+        total.live_s + piece.live_s,
+        total.detections + piece.detections,
+        total.gate_s + piece.gate_s,
+        min(total.sync_hz, piece.sync_hz),
+    )

@@ -1,0 +1,191 @@
+"""The plug-in for `kind = "tcspc"`: a spectrometer on real devices, or on simulated ones."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from labloop.errors import InputError
+from labloop.instruments.clock import SystemClock
+from labloop.instruments.devices import EMISSION, EXCITATION, MONOCHROMATORS, TEMPERATURE
+from labloop.instruments.history import sample_of
+from labloop.instruments.lookup import load_plug_in
+from labloop.instruments.protocol import Instrument, Rig, RigContext, Truth
+from labloop.instruments.simulation import Layout, Simulation
+from labloop.models.measurement import SAMPLE, Setting
+from labloop.models.sections import parse_section
+from labloop.models.space import Constraint
+from labloop_drivers.catalogue import DRIVERS, Fitting, default_model, fit
+from labloop_drivers.recovery import BACK_OFF_S
+from labloop_drivers.spectrometer import Setup, Spectrometer
+from labloop_drivers.tcspc_section import TcspcSection, describe_counter
+from labloop_drivers.wire import WireDevice
+
+# Without a changer a swap waits for a person, who may not be back before morning.
+OPERATOR_S = 8 * 3600.0
+# The share of its peak brightness at which a dye should certainly be seen.
+_GLOWING = 0.2
+
+
+class TcspcRig:
+    def __init__(self, section: TcspcSection, context: RigContext) -> None:
+        self._context, self._timing = context, section.timing
+        self._dry = section.simulation is not None
+        axis, self.photon_counter = describe_counter(section, context)
+        self._fittings = self._fit_devices(section)
+        positions = self._positions()
+        self.constraints = section.guards.constraints(context.variables)
+        if SAMPLE in context.variables:
+            rule = f"the sample must be one of {', '.join(positions)}"
+            self.constraints += (Constraint(rule, lambda setting: setting[SAMPLE] in positions),)
+        self._setup = Setup(
+            axis,
+            self.photon_counter.transmissions,
+            section.bin_depth,
+            section.guards,
+            section.timing,
+            self.constraints,
+            positions,
+            self._should_glow,
+        )
+        self._simulation: Simulation | None = None
+        if section.simulation is not None:
+            layout = Layout(
+                axis,
+                self.photon_counter,
+                section.irf.gaussian,
+                section.bin_depth,
+                section.guards.trip_hz(1e9 / axis.period_ns),
+                section.timing,
+                {
+                    r: {"model": f.model, **f.options.model_dump()}
+                    for r, f in self._fittings.items()
+                },
+                positions,
+            )
+            place = f"{context.source}: instrument.simulation"
+            build = load_plug_in("labloop.simulators", "tcspc", place)
+            self._simulation = build(section.simulation, layout, context)
+
+    def _fit_devices(self, section: TcspcSection) -> dict[str, Fitting]:
+        context = self._context
+        place = f"{context.source}: instrument.devices"
+        needs = {**MONOCHROMATORS, "thermostat": TEMPERATURE}
+        required = ["shutter", "attenuator", "histogrammer"]
+        required += [role for role, variable in needs.items() if variable in context.variables]
+        tables = dict(section.devices or {})
+        if self._dry:
+            if section.devices is None and len(context.samples) > 1:
+                required.append("changer")
+            tables = {role: {} for role in required} | tables
+        elif missing := [role for role in required if role not in tables]:
+            raise InputError(
+                f"{place}: add {', '.join(missing)}; or add an [instrument.simulation] table "
+                "for a dry run"
+            )
+        fittings = {role: fit(role, table, context) for role, table in tables.items()}
+        if self._dry:
+            return {role: self._playable(role, fitting) for role, fitting in fittings.items()}
+        owners: dict[str, str] = {}
+        for role, fitting in fittings.items():
+            resource = fitting.options.resource
+            if not resource:
+                raise InputError(f"{place}.{role}: add its address, or usb_serial")
+            if owners.setdefault(resource, role) != role:
+                raise InputError(f"{place}.{role}: {resource} is also given for {owners[resource]}")
+        return fittings
+
+    def _playable(self, role: str, fitting: Fitting) -> Fitting:
+        """Let the role's default model stand in for one that has no simulator."""
+        if fitting.model in DRIVERS[role] and issubclass(fitting.driver, WireDevice):
+            return fitting
+        return fit(role, {"model": default_model(role)}, self._context)
+
+    def _positions(self) -> dict[str, int]:
+        samples = self._context.samples
+        in_order = {name: number for number, name in enumerate(samples, 1)}
+        if "changer" not in self._fittings:
+            return in_order
+        stated = getattr(self._fittings["changer"].options, "positions", {})
+        if self._dry and not stated:
+            return in_order
+        if len({stated.get(s) for s in samples} - {None}) < len(samples):
+            raise InputError(
+                f"{self._context.source}: instrument.devices.changer.positions: give each of "
+                f"{', '.join(samples)} a position of its own"
+            )
+        return {name: stated[name] for name in samples}
+
+    def _should_glow(self, setting: Setting) -> bool:
+        role = self._context.samples.get(sample_of(setting), "main")
+        if role in ("blank", "reference"):
+            return False
+        dye = self._context.dyes.get("acceptor" if role == "acceptor_only" else "donor")
+        if dye is None:  # Without spectra, only fixed wavelengths are known to be good ones.
+            return not any(name in setting for name in MONOCHROMATORS.values())
+        share = 1.0
+        for name, spectrum in ((EXCITATION, dye.absorption), (EMISSION, dye.emission)):
+            if name in setting:
+                share *= np.interp(float(setting[name]), dye.wavelength_nm, spectrum, 0, 0)
+        return share >= _GLOWING
+
+    @property
+    def truth(self) -> Truth | None:
+        return self._simulation.truth if self._simulation else None
+
+    @property
+    def resources(self) -> tuple[str, ...]:
+        return () if self._dry else tuple(f.options.resource for f in self._fittings.values())
+
+    @property
+    def silence_limit_s(self) -> float:
+        slowest_s = max(getattr(f.options, "move_timeout_s", 0.0) for f in self._fittings.values())
+        return 60.0 + max(BACK_OFF_S) + 2 * slowest_s + self._setup.guards.slice_s
+
+    def seconds(self, previous: Setting | None, setting: Setting) -> float:
+        total = self._timing.seconds(previous, setting)
+        swap = previous is not None and sample_of(previous) != sample_of(setting)
+        return total + OPERATOR_S if swap and "changer" not in self._fittings else total
+
+    def serve(self, seed: int) -> AbstractContextManager[dict[str, str]]:
+        return self._simulation.serve(seed) if self._simulation else nullcontext({})
+
+    @contextmanager
+    def open(self, addresses: Mapping[str, str], seed: int) -> Iterator[Instrument]:
+        with ExitStack() as stack:
+            simulation = self._simulation
+            stage = stack.enter_context(simulation.stage(addresses)) if simulation else None
+            devices = {}
+            for role, fitting in self._fittings.items():
+                options = fitting.options
+                if simulation:
+                    options = _redirected(options, addresses[role], simulation.timeout_s)
+                devices[role] = fitting.driver(options, self._setup.axis, stage or SystemClock())
+            spectrometer = Spectrometer(devices, self._setup, stage)
+            stack.callback(spectrometer.close)
+            # Nothing is left to make safe on the way out: `acquire` does that itself.
+            spectrometer.connect()
+            yield spectrometer
+
+    def twin(self, seed: int, truth: Truth | None = None) -> Instrument:
+        if self._simulation is None:
+            raise InputError(
+                f"{self._context.source}: instrument: add an [instrument.simulation] table "
+                "to rehearse this rig"
+            )
+        devices, stage = self._simulation.twin(seed, truth)
+        # Two slices, not watched in between, keep a long exposure as quick as a short one.
+        guards = self._setup.guards.model_copy(update={"slice_s": math.inf, "watch_s": math.inf})
+        return Spectrometer(devices, replace(self._setup, guards=guards), stage)
+
+
+def _redirected(options: Any, address: str, timeout_s: float) -> Any:
+    where = {"address": address, "usb_serial": None, "visa_library": "@py"}
+    return options.model_copy(update=where | {"timeout_s": timeout_s, "move_timeout_s": timeout_s})
+
+
+def build_rig(table: Mapping[str, Any], context: RigContext) -> Rig:
+    return TcspcRig(parse_section(TcspcSection, table, context.source, "instrument"), context)

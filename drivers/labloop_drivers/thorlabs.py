@@ -1,0 +1,85 @@
+"""The Thorlabs SC10 shutter controller and FW102C filter wheel, which share one console."""
+
+from labloop.errors import InstrumentError
+from labloop.instruments.devices import DeviceError
+from labloop_drivers.wire import WireDevice, confirm, flag, number, own_answer
+
+# How far the SC10's position sensor may trail the blade. Thorlabs does not say.
+_SENSOR_LAG_S = 1.0
+
+
+class _Console(WireDevice):
+    def _identify(self, query: str, pattern: str) -> str:
+        self.link.reset()
+        # The bare CR ends any half-typed command.
+        self.link.write(f"\r{query}\r")
+        return own_answer(lambda: self.link.read_until(">"), rf"(?<=\r){pattern}[ -~]*(?=\r)")
+
+    def _ask(self, command: str, slow: bool = False) -> str:
+        self.link.write(command + "\r")
+        # The prompt is "> ", but VISA ends a read on one character, so its space comes next time.
+        reply = self.link.read_until(">", slow).lstrip(" \0")
+        echo, _, value = reply.partition("\r")
+        if echo != command or "error" in value.lower():
+            raise DeviceError(f"{command!r} was answered {reply[:80]!r}")
+        return value.strip()
+
+    def _flag(self, query: str) -> bool:
+        return flag(self._ask(query), query)
+
+    def _set(self, name: str, value: int, slow: bool = False) -> None:
+        self._ask(f"{name}={value}", slow)
+        confirm(name, number(self._ask(f"{name}?", slow), f"{name}?"), value)
+
+
+class SC10(_Console):
+    _enable_query_failed = False
+
+    def connect(self) -> str:
+        identity = self._identify("id?", "THORLABS SC10")
+        if self._ask("mode?") != "1":
+            # In manual mode enabled means open, so it is disabled before the switch.
+            if self._flag("ens?"):
+                self._ask("ens")
+            self._set("mode", 1)
+        return identity
+
+    def set_open(self, wanted: bool) -> None:
+        if wanted and self._flag("interlock?"):
+            raise InstrumentError("shutter: its interlock is tripped, so it cannot open")
+        # `ens` toggles. It is sent only on a fresh reading of the state, and never repeated.
+        if self._enabled() != wanted:
+            self._ask("ens")
+        self.poll(
+            lambda: self._flag("closed?") != wanted,
+            _SENSOR_LAG_S,
+            f"it did not {'open' if wanted else 'close'}",
+        )
+
+    def _enabled(self) -> bool:
+        if self._enable_query_failed:
+            # Some units often leave `ens?` unanswered; the sensor serves once it has caught up.
+            self._enable_query_failed = False
+            self.clock.sleep(_SENSOR_LAG_S)
+            return not self._flag("closed?")
+        self._enable_query_failed = True
+        enabled = self._flag("ens?")
+        self._enable_query_failed = False
+        return enabled
+
+
+class FW102C(_Console):
+    BAUD_RATE = 115200
+
+    def connect(self) -> str:
+        identity = self._identify("*idn?", "THORLABS FW")
+        self._set("sensors", 0)  # Their light would reach the detector.
+        self._n_slots = number(self._ask("pcount?"), "pcount?")
+        return identity
+
+    def move_to(self, position: int) -> None:
+        if position > self._n_slots:
+            raise InstrumentError(
+                f"attenuator: the wheel has {self._n_slots:g} slots, but attenuator_od lists more"
+            )
+        self._set("pos", position, slow=True)

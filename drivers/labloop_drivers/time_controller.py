@@ -1,0 +1,180 @@
+"""The ID Quantique Time Controller (ID900, ID1000), in both of its dialects."""
+
+import json
+import re
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from labloop.errors import InstrumentError
+from labloop.instruments.devices import DeviceError, Recording
+from labloop.models.measurement import FloatArray
+from labloop_drivers.links import Link, LinkOptions, ZmqLink
+from labloop_drivers.wire import Command, WireDevice, confirm, number
+
+_REFUSALS = ("SCPI_ERR", "No connection")
+_STAGES = ("PLAYING", "IDLE", "WAITING", "ARMED", "STOPPED")
+_HIRES_ERRORS = {
+    1: "it needs recalibration",
+    2: "an input is over 25 MHz",
+    5: "the channel is disabled until the unit is restarted",
+}
+
+
+class TimeControllerOptions(LinkOptions):
+    """The sync goes to START, and the detector to `input`. `setup` runs after our own."""
+
+    input: Annotated[int, Field(ge=1, le=4)] = 1
+    resolution: Literal["HIRES", "LOWRES"] = "HIRES"
+    threshold_v: float | None = None
+    sync_threshold_v: float | None = None
+    edge: Literal["RISING", "FALLING"] | None = None
+    sync_edge: Literal["RISING", "FALLING"] | None = None
+    setup: tuple[Command, ...] = ()
+
+
+class TimeController(WireDevice):
+    Options = TimeControllerOptions
+    _duration_s: float | None = None
+
+    def make_link(self) -> Link:
+        return ZmqLink(self.options)
+
+    def connect(self) -> str:
+        self.link.reset()
+        self._input = f"INPU{self.options.input}"
+        identity = self._ask("*IDN?")
+        # Some firmware has no record block, and gates with a pulse generator.
+        stage = self._exchange("REC:STAG?")
+        self._has_recorder = stage.upper() in _STAGES
+        if not (self._has_recorder or stage.endswith("SCPI_ERR_INVALID_CMD")):
+            raise DeviceError(f"'REC:STAG?' was answered {stage[:80]!r}")
+        self._ready = False
+        # Setting the axis may erase a record, so after a reconnect it waits for the next start.
+        if self._duration_s is None:
+            self._set_up()
+        return identity
+
+    def _set_up(self) -> None:
+        options, n = self.options, self.options.input
+        self._stop()
+        if self._ask("DEVI:RES?").upper() != options.resolution:
+            self._ask(f"DEVI:RES {options.resolution}")
+        base_ps, width_ps = self._number("DEVI:RES:BWID?"), 1000 * self.axis.bin_width_ns
+        if abs(width_ps - base_ps * round(width_ps / base_ps)) > 1e-4 * width_ps:
+            raise InstrumentError(
+                f"histogrammer: its bins are multiples of {base_ps:g} ps, so "
+                f"instrument.bin_width_ns cannot be {self.axis.bin_width_ns:.5g}"
+            )
+        for name, threshold_v, edge in (
+            ("STAR", options.sync_threshold_v, options.sync_edge),
+            (self._input, options.threshold_v, options.edge),
+        ):
+            self._set_word(f"{name}:ENAB", "ON")
+            self._ask(f"{name}:COUN:MODE ACCU")
+            if threshold_v is not None:
+                self._ask(f"{name}:THRE {threshold_v:g}V")
+                confirm(f"{name}:THRE", self._number(f"{name}:THRE?"), threshold_v, 0.01)
+            if edge is not None:
+                self._set_word(f"{name}:EDGE", edge)
+        wiring = [
+            f"DELA{n}:LINK {self._input}",
+            f"TSCO{n + 4}:FIR:LINK DELA{n}",
+            f"TSCO{n + 4}:OPIN ONLYFIR",
+            f"TSCO{n + 4}:WIND:ENAB OFF",
+        ]
+        branch, gate = ("HIST1", "REC") if self._has_recorder else ("HIST1:INPO", "TSGE8")
+        wiring += [f"{branch}:REF:LINK STAR", f"{branch}:STOP:LINK TSCO{n + 4}"]
+        wiring += [f"{branch}:ENAB:LINK {gate}"]
+        if self._has_recorder:
+            wiring += ["REC:TRIG:ARM:MODE MANUAL", "REC:ENAB ON", "REC:NUM 1"]
+        for command in (*wiring, *options.setup):
+            self._ask(command)
+        self._set("HIST1:MIN", 0)
+        self._set("HIST1:BCOU", self.axis.n_bins)
+        self._set("HIST1:BWID", round(width_ps))
+        self._ready = True
+
+    def _stop(self) -> None:
+        self._ask("REC:STOP" if self._has_recorder else "TSGE8:ENAB OFF")
+
+    def start(self, duration_s: float) -> None:
+        if not self._ready:
+            self._set_up()
+        self._stop()
+        self._duration_s = duration_s
+        self._set("REC:DUR" if self._has_recorder else "TSGE8:ONES:PWID", round(duration_s * 1e12))
+        self._ask("HIST1:FLUS")
+        if self.options.resolution == "HIRES":
+            self._ask(f"{self._input}:HIRES:ERROR:CLEAR")
+        self._counting_since = self.clock.now()
+        self._ask("STAR:COUN:RESE")
+        self._ask(f"{self._input}:COUN:RESE")
+        self._last_count = self._counting_since, 0.0
+        self._ask("REC:PLAY" if self._has_recorder else "TSGE8:ENAB ON")
+        self._ends = self.clock.now() + duration_s
+
+    def rate_hz(self) -> float:
+        (then, before), asked = self._last_count, self.clock.now()
+        count = self._number(f"{self._input}:COUN?")
+        self._last_count = asked, count
+        return (count - before) / max(self.clock.now() - then, 1e-3)
+
+    def finished(self) -> bool:
+        if not self._has_recorder:
+            return self.clock.now() >= self._ends
+        stage = self._ask("REC:STAG?").upper()
+        if stage not in _STAGES:
+            raise DeviceError(f"'REC:STAG?' was answered {stage[:80]!r}")
+        return stage != "PLAYING"
+
+    def read(self) -> Recording:
+        live_s = self._duration_s or 0.0
+        pulses = self._number("STAR:COUN?")
+        # The counter may or may not be gated by the record, which leaves a range of sync rates.
+        counted_s = max(self.clock.now() - self._counting_since, live_s)
+        sync_hz = float(np.clip(1e9 / self.axis.period_ns, pulses / counted_s, pulses / live_s))
+        # Text has no checksum, so it is read twice.
+        text = self._ask("HIST1:DATA?")
+        if text != self._ask("HIST1:DATA?"):
+            raise DeviceError("two readings of one histogram differ")
+        counts = self._counts(text)
+        complaint = None
+        if self.options.resolution == "HIRES":
+            code = int(self._number(f"{self._input}:HIRES:ERROR?"))
+            if code:
+                reason = _HIRES_ERRORS.get(code, "lower the rate or move the threshold")
+                complaint = f"the Time Controller reports timing error {code}: {reason}"
+        return Recording(counts, live_s, counts.sum(), live_s, sync_hz, complaint)
+
+    def _counts(self, text: str) -> FloatArray:
+        try:
+            counts = np.array(json.loads(text), dtype=float)
+        except (ValueError, TypeError, RecursionError):
+            raise DeviceError(f"'HIST1:DATA?' was answered {text[:80]!r}") from None
+        if counts.shape != (self.axis.n_bins,):
+            raise DeviceError(f"the histogram has {counts.size} bins, not {self.axis.n_bins}")
+        return counts
+
+    def _exchange(self, command: str) -> str:
+        self.link.write(command)
+        return self.link.read_until("\n").strip()
+
+    def _ask(self, command: str) -> str:
+        reply = self._exchange(command)
+        if not reply.isascii() or any(refusal in reply for refusal in _REFUSALS):
+            raise DeviceError(f"{command!r} was answered {reply[:80]!r}")
+        return reply
+
+    def _number(self, query: str) -> float:
+        return number(re.sub(r"(TB|V)$", "", self._ask(query)), query)
+
+    def _set(self, header: str, value: int) -> None:
+        self._ask(f"{header} {value}")
+        confirm(header, self._number(f"{header}?"), value, 1e-6 * value)
+
+    def _set_word(self, header: str, word: str) -> None:
+        self._ask(f"{header} {word}")
+        if (found := self._ask(f"{header}?").upper()) != word:
+            raise DeviceError(f"{header} reads back as {found[:80]!r}, not {word}")

@@ -1,0 +1,49 @@
+"""The base of histogrammers that are driven through their maker's own Python package."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from labloop.errors import InstrumentError, LabloopError
+from labloop.instruments.clock import Clock
+from labloop.instruments.devices import DeviceError, TimeAxis
+from labloop.models.sections import Section
+
+
+class VendorOptions(Section):
+    """The serial number is required, so that a run never takes whichever device comes first."""
+
+    serial: str
+
+    @property
+    def resource(self) -> str:
+        return f"serial number {self.serial}"
+
+
+class VendorDevice:
+    Options: ClassVar[type[VendorOptions]]
+    EXTRA: ClassVar[str]
+
+    def __init__(self, options: Any, axis: TimeAxis, clock: Clock) -> None:
+        self.options, self.axis, self.clock = options, axis, clock
+
+    def load(self, module: str) -> Any:
+        try:
+            return importlib.import_module(module)
+        except (ImportError, OSError) as error:
+            raise InstrumentError(
+                f"histogrammer: {module} cannot be loaded ({error}); "
+                f'install it with pip install "labloop[{self.EXTRA}]"'
+            ) from None
+
+
+@contextmanager
+def recoverable() -> Iterator[None]:
+    """Make whatever a maker's package raises a reason to reconnect. Also a decorator."""
+    try:
+        yield
+    except LabloopError:
+        raise
+    except Exception as error:
+        raise DeviceError(f"its library raised {error!r}") from error

@@ -1,0 +1,121 @@
+"""Bases for instruments that only take readings, with no detector to protect."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from pydantic import NonNegativeFloat
+
+from labloop.errors import InputError
+from labloop.instruments.protocol import Instrument, Observer, RigContext, Truth
+from labloop.models.measurement import EXPOSURE, Measurement, Setting
+from labloop.models.photons import PhotonCounter
+from labloop.models.sections import Section
+from labloop.models.space import Constraint, CostModel
+
+# Keeps the readings' random numbers apart from the loop's, which come from the same seed.
+_NOISE_STREAM = 0x51A1
+
+
+class BasicSection(Section):
+    """`seconds` is what one measurement costs, on top of its exposure if it has one."""
+
+    seconds: NonNegativeFloat = 1.0
+
+
+class BasicInstrument:
+    """Keeps no history and has nothing to make safe. Subclasses add `acquire`."""
+
+    def __init__(self, identity: str) -> None:
+        self._identity = identity
+
+    def identify(self) -> dict[str, str]:
+        return {"instrument": self._identity}
+
+    def acquire(self, setting: Setting, observer: Observer) -> Measurement:
+        raise NotImplementedError
+
+    def remember(self, measurement: Measurement) -> None:
+        pass
+
+    def operator_done(self) -> None:
+        pass
+
+    def make_safe(self) -> None:
+        pass
+
+
+class SimulatedInstrument(BasicInstrument):
+    def __init__(self, model: Any, truth: Truth, cost: CostModel, seed: int) -> None:
+        super().__init__("simulated instrument")
+        self._model, self._truth, self._cost, self._seed = model, truth, cost, seed
+        self._n_sound = 0
+        self._n_failed = 0
+
+    def acquire(self, setting: Setting, observer: Observer) -> Measurement:
+        # Seeded by position in the run, so that a resume neither repeats nor changes the noise.
+        rng = np.random.default_rng([self._seed, _NOISE_STREAM, self._n_sound, self._n_failed])
+        values = self._model.simulate(self._truth.parameters, setting, rng)
+        measurement = reading(setting, values, self._cost(None, setting))
+        self._n_failed += measurement.suspect is not None
+        self.remember(measurement)
+        return measurement
+
+    def remember(self, measurement: Measurement) -> None:
+        self._n_sound += measurement.suspect is None
+
+
+class BasicRig:
+    """Has a flat cost and no constraints; its twin plays a hypothesis. Subclasses add `open`."""
+
+    constraints: tuple[Constraint, ...] = ()
+    photon_counter: PhotonCounter | None = None
+    truth: Truth | None = None
+    resources: tuple[str, ...] = ()
+    silence_limit_s = 600.0
+
+    def __init__(self, section: BasicSection, context: RigContext) -> None:
+        self.source = context.source
+        hypotheses = context.analysis.hypotheses if context.analysis else ()
+        self.models: dict[str | None, Any] = {h.name: h for h in hypotheses}
+        self._seconds = section.seconds
+
+    def seconds(self, previous: Setting | None, setting: Setting) -> float:
+        return self._seconds + float(setting.get(EXPOSURE, 0.0))
+
+    def serve(self, seed: int) -> AbstractContextManager[dict[str, str]]:
+        return nullcontext({})
+
+    def open(self, addresses: Mapping[str, str], seed: int) -> AbstractContextManager[Instrument]:
+        raise NotImplementedError
+
+    def twin(self, seed: int, truth: Truth | None = None) -> Instrument:
+        truth = truth or self.truth
+        if truth is None or truth.hypothesis not in self.models:
+            raise InputError(
+                f"{self.source}: instrument: there is no truth to simulate; set "
+                'kind = "simulated", with a hypothesis as truth and its parameters'
+            )
+        return SimulatedInstrument(self.models[truth.hypothesis], truth, self.seconds, seed)
+
+
+def reading(setting: Setting, values: Any, seconds: float, **details: Any) -> Measurement:
+    """Make a measurement of one or more numbers; a NaN or an infinity makes it suspect."""
+    numbers = np.asarray(values, dtype=float).ravel()
+    sound = numbers.size > 0 and np.isfinite(numbers).all()
+    suspect = None if sound else "the reading is not a finite number"
+    return Measurement(dict(setting), numbers, seconds, details, suspect)
+
+
+class Unobserved:
+    """An observer for callers that want only the result."""
+
+    def progress(self, fraction: float, rate_hz: float | None) -> None:
+        pass
+
+    def incident(self, kind: str, message: str) -> None:
+        pass
+
+    def keep(self, partial: Measurement) -> None:
+        pass

@@ -1,0 +1,102 @@
+"""The devices that a spectrometer is made of, as drivers and simulators both see them.
+
+Every operation states the result wanted, so it may be called again after a reconnect.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from labloop.errors import InstrumentError
+from labloop.models.measurement import FloatArray
+
+EXCITATION, EMISSION, TEMPERATURE = "excitation_nm", "emission_nm", "temperature_c"
+# The design variable that each monochromator sets.
+MONOCHROMATORS: Mapping[str, str] = {"excitation": EXCITATION, "emission": EMISSION}
+
+
+class DeviceError(InstrumentError):
+    """An exchange failed, so the link and the command's outcome are both unknown.
+
+    It is answered by reconnecting and trying again. A plain `InstrumentError` ends the run.
+    """
+
+
+class Device(Protocol):
+    def connect(self) -> str:
+        """Open or resynchronise the link, set the device up and return its identity.
+
+        Must not move anything, open a shutter or erase a record.
+        """
+
+    def close(self) -> None: ...
+
+
+class Shutter(Device, Protocol):
+    def set_open(self, wanted: bool) -> None: ...
+
+
+class Monochromator(Device, Protocol):
+    def move_to(self, wavelength_nm: float) -> None:
+        """Return once the wavelength has been reached and read back."""
+
+    def block(self) -> bool:
+        """Close the built-in shutter until the next move; return False if there is none."""
+
+
+class Positioner(Device, Protocol):
+    """A filter wheel or a sample changer."""
+
+    def move_to(self, position: int) -> None:
+        """Return once the position, counted from 1, has been reached and read back."""
+
+
+class Thermostat(Device, Protocol):
+    def settled_at(self, temperature_c: float) -> bool:
+        """Hold this temperature, and say whether it has been reached."""
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    n_bins: int
+    bin_width_ns: float
+    period_ns: float
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One timed record.
+
+    Attributes
+    ----------
+    live_s
+        The time in which `counts` arrived.
+    detections, gate_s
+        What the rate meter counted, and for how long. In most devices that is the record itself.
+    complaint
+        What the device itself says is wrong with the record.
+    """
+
+    counts: FloatArray
+    live_s: float
+    detections: float
+    gate_s: float
+    sync_hz: float
+    complaint: str | None = None
+
+    @property
+    def rate_hz(self) -> float:
+        return float(self.detections / self.gate_s)
+
+
+class Histogrammer(Device, Protocol):
+    def start(self, duration_s: float) -> None:
+        """Drop any earlier record and begin one that ends by itself."""
+
+    def rate_hz(self) -> float:
+        """Return the latest detection rate, while a record runs."""
+
+    def finished(self) -> bool: ...
+
+    def read(self) -> Recording | None:
+        """Return the finished record, or None if a failed read has destroyed it."""

@@ -1,0 +1,65 @@
+"""An instrument that draws its readings from one of the study's own hypotheses."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from labloop.errors import InputError
+from labloop.instruments.basic import BasicRig, BasicSection
+from labloop.instruments.protocol import Instrument, Rig, RigContext, Truth
+from labloop.models.formula import parse_formula
+from labloop.models.measurement import Setting
+from labloop.models.sections import did_you_mean, parse_section
+
+
+class SimulatedSection(BasicSection):
+    """The truth is a hypothesis or, to rehearse being wrong, a formula with normal noise."""
+
+    truth: str | None = None
+    parameters: dict[str, float] = {}
+    mean: str | None = None
+    sd: float | None = None
+
+
+class _StatedFormula:
+    def __init__(self, mean: str, sd: float, context: RigContext, names: list[str]) -> None:
+        place = f"{context.source}: instrument.mean"
+        self._mean = parse_formula(mean, [*context.variables, *names], place)
+        self._sd = sd
+
+    def simulate(
+        self, parameters: Mapping[str, float], setting: Setting, rng: np.random.Generator
+    ) -> float:
+        return rng.normal(float(self._mean({**parameters, **setting})), self._sd)
+
+
+class SimulatedRig(BasicRig):
+    def __init__(self, section: SimulatedSection, context: RigContext) -> None:
+        super().__init__(section, context)
+        place = f"{context.source}: instrument"
+        if context.analysis is None:
+            raise InputError(
+                f'{place}.kind: simulate a photon study with kind = "tcspc" '
+                "and an [instrument.simulation] table"
+            )
+        if section.mean is not None or section.sd is not None:
+            if section.truth or section.mean is None or section.sd is None or section.sd < 0:
+                raise InputError(f"{place}: give either truth, or mean with an sd of 0 or more")
+            names = list(section.parameters)
+            self.models[None] = _StatedFormula(section.mean, section.sd, context, names)
+        elif section.truth is None:
+            return
+        elif section.truth not in self.models:
+            advice = did_you_mean(section.truth, map(str, self.models))
+            raise InputError(f"{place}.truth: no hypothesis is named {section.truth!r}; {advice}")
+        self.truth = Truth(section.truth, section.parameters)
+
+    def open(self, addresses: Mapping[str, str], seed: int) -> AbstractContextManager[Instrument]:
+        return nullcontext(self.twin(seed))
+
+
+def build_rig(table: Mapping[str, Any], context: RigContext) -> Rig:
+    section = parse_section(SimulatedSection, table, context.source, "instrument")
+    return SimulatedRig(section, context)

@@ -1,0 +1,187 @@
+"""From what a sample emits to the count rate in each raw bin."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.random import Generator
+from scipy.interpolate import CubicSpline
+from scipy.ndimage import gaussian_filter1d, uniform_filter1d
+from scipy.special import ndtr
+
+from labloop.instruments.guards import raman_nm
+from labloop.instruments.simulation import Layout
+from labloop.models.measurement import FloatArray
+from labloop.models.photons import Dye
+from labloop_simulators.kinetics import Emitters, Remaining
+from labloop_simulators.section import Faults, SimulationSection
+
+# Unattenuated counts from a lone donor at the peaks of its spectra, at a brightness of 1.
+UNIT_RATE_HZ = 4e5
+# The reference dye fills this much of the allowed rate, however dim the sample.
+_REFERENCE_SHARE = 0.8
+_SUBDIVISIONS = 4
+_IRF_TAIL_NS = 1.0
+_RAMAN_SD_PER_NM = 170e-7
+_BANDPASS_SD_NM = 2.0
+_RAYLEIGH = 1000.0
+_CENTRE_NM = 500.0
+_DONOR, _LONE_DONOR, _SENSITISED, _DIRECT, _REFERENCE, _SCATTER = range(6)
+
+
+class Optics:
+    """Holds each kind of light, convolved with the response, as a running total over time."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        section: SimulationSection,
+        faults: Faults,
+        emitters: Emitters,
+        dyes: Mapping[str, Dye],
+        rng: Generator,
+    ) -> None:
+        axis = self._axis = layout.axis
+        self._section, self._faults, self._dyes = section, faults, dyes
+        self._unpaired = emitters.unpaired
+        self._reference_hz = _REFERENCE_SHARE * layout.counter.max_rate_hz
+        self._edges_ns = np.minimum(np.arange(axis.n_bins + 1) * axis.bin_width_ns, axis.period_ns)
+        # The share of one period that each bin covers.
+        self._flat = np.diff(self._edges_ns) / axis.period_ns
+        self._widths = self._bin_widths(layout, rng)
+
+        step_ns = axis.bin_width_ns / _SUBDIVISIONS
+        margin = min(math.ceil(2.0 / step_ns), _SUBDIVISIONS * axis.n_bins)
+        self._grid_ns = np.arange(-margin, _SUBDIVISIONS * axis.n_bins + margin + 1) * step_ns
+        response = self._response(layout, margin)
+        lights = [
+            emitters.donor,
+            emitters.lone_donor,
+            emitters.sensitised_acceptor,
+            emitters.direct_acceptor,
+            emitters.reference,
+        ]
+        cells = [*(self._convolved(light, response, step_ns) for light in lights), response]
+        self._totals = np.pad(np.cumsum(cells, axis=1), ((0, 0), (1, 0)))
+
+    def _bin_widths(self, layout: Layout, rng: Generator) -> FloatArray:
+        faults, flat_light = self._faults, layout.counter.flat_light
+        if flat_light is not None:
+            return flat_light / np.median(flat_light[flat_light > 0])
+        phase = self._edges_ns[:-1] / rng.uniform(1.0, 5.0) + rng.random()
+        noise = rng.standard_normal(self._axis.n_bins).clip(-4, 4)
+        return (1 + faults.nonlinearity * noise) * (1 + faults.ripple * np.sin(2 * np.pi * phase))
+
+    def _response(self, layout: Layout, margin: int) -> FloatArray:
+        step_ns = self._grid_ns[1] - self._grid_ns[0]
+        if layout.gaussian_irf:
+            centre_ns, sd_ns = layout.gaussian_irf
+            response = np.diff(ndtr((self._grid_ns - centre_ns) / sd_ns))
+        else:
+            pulse = _above_floor(layout.counter.irf) * (self._flat > 0)
+            response = np.pad(np.repeat(pulse, _SUBDIVISIONS), margin)
+        if self._faults.irf_broadening_ns > 0.01 * step_ns:
+            response = gaussian_filter1d(response, self._faults.irf_broadening_ns / step_ns)
+        if share := self._faults.irf_tail:
+            tail = np.exp(-np.arange(len(response)) * step_ns / _IRF_TAIL_NS)
+            delayed = _convolve(response, tail / tail.sum())[: len(response)]
+            response = (1 - share) * response + share * delayed
+        return response / response.sum()
+
+    def _convolved(self, light: Remaining, response: FloatArray, step_ns: float) -> FloatArray:
+        """Return the yield in each cell of the fine grid, earlier pulses included."""
+        period_ns, n = self._axis.period_ns, len(response)
+        early_ns = np.geomspace(step_ns / 8, period_ns, 300)
+        knots_ns = np.union1d(early_ns[:-1], np.linspace(0, period_ns, 101))
+        remaining = light(knots_ns, period_ns)
+        pulses, phase_ns = np.divmod((np.arange(-n + 1, n + 1) - 0.5) * step_ns, period_ns)
+        emitted = pulses * (remaining[0] - remaining[-1]) - CubicSpline(knots_ns, remaining)(
+            phase_ns
+        )
+        return _convolve(response, np.diff(emitted))[n - 1 : 2 * n - 1]
+
+    def signal_hz(
+        self, role: str, excitation_nm: float | None, emission_nm: float | None, delay_ns: float
+    ) -> FloatArray:
+        """Return the unattenuated rate in each bin from a cuvette of this role."""
+        faults, unit_hz = self._faults, UNIT_RATE_HZ * self._section.brightness
+        colour = ((emission_nm or _CENTRE_NM) - _CENTRE_NM) / 100
+        weights = self._fluorescence(role, excitation_nm, emission_nm) * unit_hz
+        if role == "reference":
+            weights[_REFERENCE] = self._reference_hz
+        weights[_SCATTER] = faults.scatter * (weights @ self._totals[:, -1])
+        if excitation_nm and emission_nm and role != "empty":
+            weights[_SCATTER] += unit_hz * self._stray_light(excitation_nm, emission_nm)
+        shift_ns = delay_ns + faults.shift_ns + faults.shift_ns_per_100nm * colour
+        totals = np.interp(self._edges_ns - shift_ns, self._grid_ns, weights @ self._totals)
+        return np.diff(totals).clip(0) * math.exp(faults.gain_per_100nm * colour)
+
+    def _fluorescence(
+        self, role: str, excitation_nm: float | None, emission_nm: float | None
+    ) -> FloatArray:
+        weights = np.zeros(len(self._totals))
+        donor_absorbs, donor_emits = self._dye("donor", excitation_nm, emission_nm)
+        acceptor_absorbs, acceptor_emits = self._dye("acceptor", excitation_nm, emission_nm)
+        if role in ("main", "donor_only"):
+            paired = 1 - self._unpaired if role == "main" else 0.0
+            weights[_DONOR] = paired * donor_absorbs * donor_emits
+            weights[_LONE_DONOR] = (1 - paired) * donor_absorbs * donor_emits
+            weights[_SENSITISED] = paired * donor_absorbs * acceptor_emits
+            weights[_DIRECT] = paired * acceptor_absorbs * acceptor_emits
+        elif role == "acceptor_only":
+            weights[_DIRECT] = acceptor_absorbs * acceptor_emits
+        return weights
+
+    def _dye(
+        self, role: str, excitation_nm: float | None, emission_nm: float | None
+    ) -> tuple[float, float]:
+        """Return absorption, and photons per nm, each relative to the donor's at its peak."""
+        if role not in self._dyes or "donor" not in self._dyes:
+            return (1.0, 1.0) if role == "donor" else (0.0, 0.0)
+        dye, donor = self._dyes[role], self._dyes["donor"]
+        excitation_nm = excitation_nm or donor.wavelength_nm[donor.absorption.argmax()]
+        emission_nm = emission_nm or donor.wavelength_nm[donor.emission.argmax()]
+        absorbs = np.interp(excitation_nm, dye.wavelength_nm, dye.absorption, 0, 0)
+        emits = np.interp(emission_nm, dye.wavelength_nm, dye.emission, 0, 0)
+        return (
+            float(absorbs) * dye.extinction_per_m_cm / donor.extinction_per_m_cm,
+            float(emits) * _peak_yield_per_nm(dye) / _peak_yield_per_nm(donor),
+        )
+
+    def _stray_light(self, excitation_nm: float, emission_nm: float) -> float:
+        raman = (1 / emission_nm - 1 / raman_nm(excitation_nm)) / _RAMAN_SD_PER_NM
+        rayleigh = min(abs(emission_nm - n * excitation_nm) for n in (1, 2)) / _BANDPASS_SD_NM
+        return self._section.raman * math.exp(-(raman**2) / 2) + _RAYLEIGH * math.exp(
+            -(rayleigh**2) / 2
+        )
+
+    def recorded_hz(self, signal_hz: FloatArray | float, background_hz: float) -> FloatArray:
+        """Return what the electronics record in each bin of this light."""
+        rate_hz = signal_hz + background_hz * self._flat
+        if self._faults.pile_up:  # Only the first photon after each pulse is timed.
+            pulses_hz = 1e9 / self._axis.period_ns
+            none_yet = np.exp(-np.cumsum(rate_hz / pulses_hz))
+            rate_hz = -np.diff(none_yet, prepend=1.0).clip(max=0) * pulses_hz
+        return rate_hz * self._widths
+
+
+def _peak_yield_per_nm(dye: Dye) -> float:
+    return dye.quantum_yield / float(np.trapezoid(dye.emission, dye.wavelength_nm))
+
+
+def _convolve(first: FloatArray, second: FloatArray) -> FloatArray:
+    size = 1 << (len(first) + len(second)).bit_length()
+    return np.fft.irfft(np.fft.rfft(first, size) * np.fft.rfft(second, size), size)
+
+
+def _above_floor(measured: FloatArray) -> FloatArray:
+    """Return a measured response without its floor of dark counts."""
+    used = np.flatnonzero(measured)
+    inside = measured[used[0] : used[-1] + 1]
+    smooth = uniform_filter1d(measured.astype(float), 15)
+    floor = (
+        float(np.median(smooth[used[0] : used[-1] + 1])) if len(inside) > len(measured) / 2 else 0
+    )
+    pulse = smooth > floor + 5 * math.sqrt(floor / 15)
+    pulse[measured.argmax()] = True
+    return np.where(pulse, measured - floor, 0.0).clip(0)

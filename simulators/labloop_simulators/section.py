@@ -1,0 +1,87 @@
+"""The `[instrument.simulation]` table: the truth, and the faults that a dry run may switch on."""
+
+import math
+from typing import Annotated, Any, Literal, Self, get_args
+
+from numpy.random import Generator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from labloop.models.sections import Section
+
+LinkFault = Literal["no_reply", "late", "partial", "garbled", "garbled_request", "dropped"]
+LINK_FAULTS: tuple[LinkFault, ...] = get_args(LinkFault)
+
+_Fraction = Annotated[float, Field(ge=0, lt=1)]
+_Shift = Annotated[float, Field(ge=-0.5, le=0.5)]
+
+
+class Episode(Section):
+    """A spell of simulated instrument time."""
+
+    from_s: NonNegativeFloat = 0.0
+    until_s: PositiveFloat | None = None
+
+    def covers(self, time_s: float) -> bool:
+        return self.from_s <= time_s < (self.until_s or math.inf)
+
+
+class DeadDevice(Episode):
+    role: str
+
+
+class Faults(Section):
+    """docs/dry-runs.md explains each key."""
+
+    shift_ns: _Shift = 0.0
+    shift_ns_per_100nm: _Shift = 0.0
+    irf_broadening_ns: _Fraction = 0.0
+    scatter: _Fraction = 0.0
+    pile_up: bool = False
+    nonlinearity: Annotated[float, Field(ge=0, le=0.2)] = 0.0
+    gain_per_100nm: Annotated[float, Field(ge=-2, le=2)] = 0.0
+    unpaired_donors: _Fraction = 0.0
+    irf_tail: _Fraction = 0.0
+    ripple: Annotated[float, Field(ge=0, le=0.2)] = 0.0
+
+    bleaching_dose_s: PositiveFloat | None = None
+    lost_sync: Episode | None = None
+    room_light: Episode | None = None
+    empty_cuvette: Episode | None = None
+    moved_irf: Episode | None = None
+    source_surge: Episode | None = None
+    coolant_loss: Episode | None = None
+
+    dead_device: DeadDevice | None = None
+    link_errors: _Fraction = 0.0
+    fail_exchange: PositiveInt | None = None
+    link_faults: Annotated[tuple[LinkFault, ...], Field(min_length=1)] = LINK_FAULTS
+
+    def with_ordinary(self, rng: Generator) -> Self:
+        """Add the flaws of a good real rig, at random sizes, wherever none is stated."""
+        drawn: dict[str, Any] = {
+            "shift_ns": rng.uniform(-0.03, 0.03),
+            "shift_ns_per_100nm": rng.uniform(-0.03, 0.03),
+            "irf_broadening_ns": rng.uniform(0.0, 0.03),
+            "scatter": rng.uniform(0.0, 0.01),
+            "pile_up": True,
+            "nonlinearity": rng.uniform(0.002, 0.008),
+            "gain_per_100nm": rng.uniform(-0.2, 0.2),
+            "unpaired_donors": rng.uniform(0.02, 0.15),
+            "irf_tail": rng.uniform(0.0, 0.005),
+            "ripple": rng.uniform(0.0, 0.002),
+        }
+        stated = self.model_fields_set
+        return self.model_copy(update={k: v for k, v in drawn.items() if k not in stated})
+
+
+class SimulationSection(Section):
+    truth: str | None = None
+    model: str | None = None
+    parameters: dict[str, float] = {}
+    orientation: Literal["dynamic", "static"] = "dynamic"
+    brightness: Annotated[float, Field(ge=0, le=1e6)] = 1.0
+    dark_hz: Annotated[float, Field(ge=0, le=1e7)] = 100.0
+    raman: NonNegativeFloat = 0.02
+    ordinary_faults: bool = False
+    faults: Faults = Field(default_factory=Faults)
+    timeout_s: PositiveFloat = 0.5

@@ -1,0 +1,111 @@
+"""The plug-in that plays a spectrometer, on sockets for a dry run or in process for a rehearsal."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from labloop.errors import InputError
+from labloop.instruments.devices import Device
+from labloop.instruments.protocol import RigContext, Truth
+from labloop.instruments.simulation import Layout, Simulation, Stage
+from labloop.models.sections import did_you_mean, parse_section
+from labloop_simulators import kinetics, monochromators, scpi, tc1, thorlabs, time_controller
+from labloop_simulators.bench import Bench
+from labloop_simulators.device import SimulatedDevice
+from labloop_simulators.optics import Optics
+from labloop_simulators.section import SimulationSection
+from labloop_simulators.server import Server
+from labloop_simulators.stage import RemoteStage
+from labloop_simulators.twin import twin_devices
+
+DEVICES: Mapping[str, type[SimulatedDevice]] = {
+    "cornerstone": monochromators.Cornerstone,
+    "cornerstone_b": monochromators.CornerstoneB,
+    "spectrapro": monochromators.SpectraPro,
+    "sc10": thorlabs.SC10,
+    "fw102c": thorlabs.FW102C,
+    "scpi": scpi.ScpiHistogrammer,
+    "scpi_changer": scpi.ScpiChanger,
+    "keysight_53230a": scpi.Keysight53230A,
+    "time_controller": time_controller.TimeController,
+    "tc1": tc1.TC1,
+}
+_PLACE = "instrument.simulation"
+# Separate streams of random numbers, so that switching one thing on changes no other.
+_FLAWS, _HABITS, _LINKS = 0xF1A3, 0x4AB1, 0x11C5
+
+
+class TcspcSimulation:
+    def __init__(self, section: SimulationSection, layout: Layout, context: RigContext) -> None:
+        self._section, self._layout, self._context = section, layout, context
+        self._place = f"{context.source}: {_PLACE}"
+        self.timeout_s = section.timeout_s
+        self.truth: Truth | None = None
+        dead = section.faults.dead_device
+        if dead and dead.role not in layout.devices:
+            advice = did_you_mean(dead.role, layout.devices)
+            raise InputError(f"{self._place}.faults.dead_device.role: {advice}")
+        if section.truth and section.model:
+            raise InputError(f"{self._place}: give truth or model, not both")
+        if section.truth or section.model:
+            self.truth = Truth(section.truth, section.parameters)
+            values = kinetics.Parameters(section.parameters, f"{self._place}.parameters")
+            kinetics.emitters(self._model(self.truth), values, static=False, unpaired=0.0)
+            values.refuse_unused()
+
+    def _model(self, truth: Truth) -> str:
+        families = self._context.families
+        if truth.hypothesis is not None and truth.hypothesis not in families:
+            advice = did_you_mean(truth.hypothesis, families)
+            raise InputError(
+                f"{self._place}.truth: no hypothesis is named {truth.hypothesis!r}; {advice}"
+            )
+        model = families[truth.hypothesis] if truth.hypothesis else str(self._section.model)
+        known = kinetics.DISTANCE_MODELS + kinetics.DECAY_MODELS
+        if model not in known:
+            raise InputError(f"{self._place}.model: {model!r}: {did_you_mean(model, known)}")
+        return model
+
+    def bench(self, seed: int, truth: Truth | None = None) -> Bench:
+        section, truth = self._section, truth or self.truth
+        if truth is None:
+            raise InputError(f"{self._place}.truth: name the hypothesis to simulate")
+        rng = np.random.default_rng([seed, _FLAWS])
+        faults = section.faults.with_ordinary(rng) if section.ordinary_faults else section.faults
+        stated = dict(section.parameters)
+        if "r2_nm" in truth.parameters:  # Stated moments must not outrank these radii.
+            stated.pop("mean_nm", None)
+        values = kinetics.Parameters(stated | dict(truth.parameters), f"{self._place}.parameters")
+        static = section.orientation == "static"
+        emitters = kinetics.emitters(self._model(truth), values, static, faults.unpaired_donors)
+        optics = Optics(self._layout, section, faults, emitters, self._context.dyes, rng)
+        return Bench(self._layout, optics, faults, self._context.samples, section.dark_hz, seed)
+
+    def devices(self, bench: Bench, seed: int) -> dict[str, SimulatedDevice]:
+        rng = np.random.default_rng([seed, _HABITS])
+        return {
+            role: DEVICES[options["model"]](bench, role, options, rng)
+            for role, options in self._layout.devices.items()
+        }
+
+    @contextmanager
+    def serve(self, seed: int) -> Iterator[dict[str, str]]:
+        bench = self.bench(seed)
+        link_rng = np.random.default_rng([seed, _LINKS, bench.faults.fail_exchange or 0])
+        server = Server(bench, self.devices(bench, seed), link_rng)
+        with server.running():
+            yield server.addresses
+
+    def stage(self, addresses: Mapping[str, str]) -> RemoteStage:
+        return RemoteStage(addresses)
+
+    def twin(self, seed: int, truth: Truth | None) -> tuple[Mapping[str, Device], Stage]:
+        bench = self.bench(seed, truth)
+        return twin_devices(bench), bench
+
+
+def build_simulation(table: Mapping[str, Any], layout: Layout, context: RigContext) -> Simulation:
+    section = parse_section(SimulationSection, table, context.source, _PLACE)
+    return TcspcSimulation(section, layout, context)

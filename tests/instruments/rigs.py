@@ -1,0 +1,71 @@
+"""Simulated rigs for tests and benchmarks."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+from labloop_simulators.stage import RemoteStage
+
+from labloop.files.spectra import load_dye
+from labloop.instruments.lookup import build_rig
+from labloop.instruments.protocol import RigContext
+
+SAMPLES = {role: role for role in ("main", "donor_only", "acceptor_only", "blank", "reference")}
+VARIABLES = ("excitation_nm", "emission_nm", "exposure_s", "sample")
+
+
+def at(excitation_nm=433, emission_nm=475, exposure_s=2.0, sample="main", **more):
+    return (
+        dict(zip(VARIABLES, (excitation_nm, emission_nm, exposure_s, sample), strict=True)) | more
+    )
+
+
+def make_context(variables=VARIABLES, samples=SAMPLES, folder=Path()):
+    return RigContext(
+        "study.toml",
+        folder.joinpath,
+        variables,
+        dyes={"donor": load_dye("CFP"), "acceptor": load_dye("YFP")},
+        families={"gaussian": "gaussian", "shell": "shell"},
+        samples=samples,
+    )
+
+
+def make_rig(simulation=None, faults=None, context=None, **section):
+    """Return a dry-run rig; `simulation=False` makes it a real one."""
+    table = {
+        "kind": "tcspc",
+        "repetition_mhz": 20,
+        "bins": 1000,
+        "irf": {"centre_ns": 2.0, "sd_ns": 0.1},
+    } | section
+    if simulation is not False:
+        truth = {"truth": "gaussian", "parameters": {"mean_nm": 5.0, "sd_nm": 0.8}}
+        table["simulation"] = truth | {"faults": faults or {}} | (simulation or {})
+    return build_rig(table, context or make_context())
+
+
+class Log:
+    """An observer that writes everything down."""
+
+    def __init__(self):
+        self.incidents, self.kept, self.fractions = [], [], []
+
+    def progress(self, fraction, rate_hz):
+        self.fractions.append(fraction)
+
+    def incident(self, kind, message):
+        self.incidents.append((kind, message))
+
+    def keep(self, partial):
+        self.kept.append(partial)
+
+
+@contextmanager
+def dry_run(rig, seed=0):
+    """Yield the instrument on real sockets, and the stage that holds the simulator's record."""
+    with (
+        rig.serve(seed) as addresses,
+        RemoteStage(addresses) as stage,
+        rig.open(addresses, seed) as instrument,
+    ):
+        yield instrument, stage
