@@ -104,7 +104,7 @@ class Campaign:
     def conclude(self) -> dict[str, Any]:
         """Apply the verdict's checks to the data so far, and return the final summary."""
         judge = self.chooser().judge
-        stop = judge.rule(lacking=None, spent="no more measurements are to be taken")
+        stop = judge.rule(lacking=lambda: None, spent="no more measurements are to be taken")
         assert stop is not None
         self._beliefs, self._memory = judge.beliefs, judge.memory
         reason = None if stop.reason == "budget" else stop.reason

@@ -28,7 +28,7 @@ from labloop.loop.stopping import (
     spent_budget,
     working_probabilities,
 )
-from labloop.models.measurement import EXPOSURE, SAMPLE, Setting
+from labloop.models.measurement import EXPOSURE, Setting
 from labloop.models.space import Constraint, Space
 from labloop.study.plans import Plan
 from labloop.study.study import Question
@@ -98,7 +98,7 @@ class Chooser:
                 return self._within_budget()
             except SpaceExhausted as error:
                 spent = str(error)
-        stop = self.judge.rule(lacking=self._lacking(), spent=spent)
+        stop = self.judge.rule(lacking=self._lacking, spent=spent)
         assert stop is not None
         return self._stop(stop)
 
@@ -108,9 +108,9 @@ class Chooser:
             return self._measure("replicate", "a replicate of the last setting", previous)
         if self._opening is not None:
             return self._open(self._opening)
-        if stop := judge.rule(lacking=self._lacking(), spent=None):
+        if stop := judge.rule(lacking=self._lacking, spent=None):
             return self._stop(stop)
-        if self._check is not None and (judge.is_decisive or self._last_chance_for_checks()):
+        if (judge.is_decisive or self._last_chance_for_checks()) and self._check is not None:
             return self._checking("before a verdict")
 
         decision = None if self.plan else self._search()
@@ -184,16 +184,12 @@ class Chooser:
         return self.question.stop.max_measurements - self.record.cycle
 
     def _search(self, fixed: Setting | None = None) -> design.Decision:
-        search, seconds_left = self.search, self._seconds_left
-        if fixed and SAMPLE in fixed:
-            # The swap is due whatever it costs, so it must not weigh on the other variables.
-            cost, sample = self.question.cost, {SAMPLE: fixed[SAMPLE]}
-            search = replace(search, cost=lambda last, new: cost(last and {**last, **sample}, new))
-        if self._check is not None and not is_refining(self.question, self.judge.memory):
+        seconds_left = self._seconds_left
+        if not is_refining(self.question, self.judge.memory):
             seconds_left = max(seconds_left - self._checks_seconds, seconds_left / 2)
         return design.decide(
             self.outlook,
-            search,
+            self.search,
             self.criterion,
             self.rng("search"),
             taken=self.record.taken,
@@ -258,17 +254,23 @@ class Chooser:
         except SpaceExhausted:
             return None
         if is_near(self.space, setting, taken):
+            self.judge.note_filled()
             return None
-        if EXPOSURE in setting:
-            wanted_s = _CHECK_EXPOSURE_SHARE * float(setting[EXPOSURE])
-            setting = with_exposure(self.space, setting, wanted_s, taken)
-        return setting
+        return self._shortened(setting)
 
-    @property
+    @cached_property
     def _checks_seconds(self) -> float:
-        assert self._check is not None
-        each_s = self.question.cost(None, self._check)
+        """About how long the checks that are left will take, judging by the last measurement."""
+        if self._checks_left <= 0 or self.record.previous is None:
+            return 0.0
+        each_s = self.question.cost(None, self._shortened(self.record.previous))
         return self._checks_left * self.question.replicates * each_s
+
+    def _shortened(self, setting: Setting) -> Setting:
+        if EXPOSURE not in setting:
+            return setting
+        wanted_s = _CHECK_EXPOSURE_SHARE * float(setting[EXPOSURE])
+        return with_exposure(self.space, setting, wanted_s, self.record.taken)
 
     def _last_chance_for_checks(self) -> bool:
         """Whether the budget's end is so near that a late lead could no longer be checked."""

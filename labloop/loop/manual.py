@@ -17,7 +17,7 @@ from labloop.study.earlier import read_rows, read_values
 from labloop.study.study import Study
 
 MAX_BATCH = 384
-_BEST_PAIRS = 10
+_BEST_PAIRS = 5
 
 
 def is_run(source: Study | Path | str) -> bool:

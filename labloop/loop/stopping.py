@@ -5,6 +5,7 @@
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -122,7 +123,7 @@ class Judge:
         probabilities = working_probabilities(self.question, self.beliefs, self.memory)
         return estimate_targets(self.question, self.beliefs, probabilities)
 
-    def rule(self, *, lacking: str | None, spent: str | None) -> Stop | None:
+    def rule(self, *, lacking: Callable[[], str | None], spent: str | None) -> Stop | None:
         """Apply every rule but `below_threshold`.
 
         `lacking` names measurements that must still come before a verdict, and `spent` says why
@@ -145,6 +146,10 @@ class Judge:
             and estimate.value + N_ERRORS * estimate.error < math.log(self.question.stop.threshold)
         )
         self._remember(low_cycles=self.memory.low_cycles + 1 if low else 0)
+
+    def note_filled(self) -> None:
+        """Record that the data leave no gap for a check to fill."""
+        self._remember(n_checks=self.question.stop.checks)
 
     def below_threshold(self, estimate: Estimate) -> Stop:
         explanation = (
@@ -183,18 +188,16 @@ class Judge:
             f"no hypothesis fits the data: the best p-value is {best:.2g}, under {MIN_P_VALUE}",
         )
 
-    def _weigh_verdict(self, lacking: str | None, last_chance: bool) -> Stop | None:
+    def _weigh_verdict(self, lacking: Callable[[], str | None], last_chance: bool) -> Stop | None:
         name = self.question.names[self.beliefs.leader]
         if not self.is_decisive:
             self._remember(verdict=None, withheld=None)
             return None
         if self.memory.verdict != name:
-            self._remember(verdict=None, withheld=lacking or self.memory.withheld)
-            if (
-                not lacking
-                and (last_chance or self._examination_due())
-                and (stop := self._examine())
-            ):
+            missing = lacking()
+            self._remember(verdict=None, withheld=missing or self.memory.withheld)
+            due = not missing and (last_chance or self._examination_due())
+            if due and (stop := self._examine()):
                 return stop
         if self.memory.verdict is None or self.question.goal is not None:
             return None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +68,7 @@ def assemble(document: Mapping[str, Any], source: str, locate: Callable[[str], P
         if counter is None:
             raise InputError(f'{source}: instrument.kind: decays need a photon counter, "tcspc"')
         constraints = (*build_constraints(rules, variables, source), *rig.constraints)
-        analysis = _ending_on(main_sample, sample.analysis(counter, Space(variables, constraints)))
+        analysis = sample.analysis(counter, Space(variables, constraints))
         if "checks" not in stop.model_fields_set:
             stop = stop.model_copy(update={"checks": PHOTON_CHECKS})
 
@@ -145,14 +144,6 @@ def _weighted_hypotheses(
             )
         weights.append(weight)
     return stripped, tuple(weight / math.fsum(weights) for weight in weights)
-
-
-def _ending_on(main_sample: Setting, analysis: Analysis) -> Analysis:
-    """End the opening on the main sample, since no ranking by time would pay for a manual swap."""
-    opening = analysis.opening
-    if not opening or not main_sample or opening[-1].get(SAMPLE) == main_sample[SAMPLE]:
-        return analysis
-    return replace(analysis, opening=(*opening, main_sample))
 
 
 def _goal(table: Any, analysis: Analysis, variables: Variables, source: str) -> Goal | None:

@@ -52,7 +52,7 @@ def _apply(document: dict[str, Any], override: str) -> None:
         raise InputError(f"--set {override}: write SECTION.KEY=VALUE, {_EXAMPLE}")
     holder: Any = document
     for depth, key in enumerate(keys):
-        index: int | str = key
+        index: Any = key
         if isinstance(holder, list) and key.isdecimal() and int(key) < len(holder):
             index = int(key)
         elif isinstance(holder, list):

@@ -24,11 +24,11 @@ DecayReader = Callable[[Setting, Path], Measurement]
 class _Entry(Section):
     at: dict[str, Any] = {}
     value: float | None = None
-    values: list[float] | None = Field(None, min_length=1)
+    values: list[float] | None = Field(default=None, min_length=1)
     sd: PositiveFloat | list[PositiveFloat] | None = None
     file: str | None = None
     format: Literal["table", "petab"] = "table"
-    columns: list[str] | None = Field(None, min_length=1)
+    columns: list[str] | None = Field(default=None, min_length=1)
     observables: dict[str, str] | None = None
     condition: str | None = None
 

@@ -37,7 +37,7 @@ class StopRules(Section):
     max_hours: PositiveFloat | None = None
     horizon_measurements: Count | None = None
     horizon_hours: PositiveFloat | None = None
-    checks: int = Field(3, ge=0, le=100)
+    checks: int = Field(default=3, ge=0, le=100)
 
     @model_validator(mode="before")
     @classmethod
@@ -61,17 +61,17 @@ class SearchOptions(Section):
     utility: str | None = None
     estimator: str | None = None
     acquisition: Literal["ucb", "ei"] = "ucb"
-    evaluations: int = Field(32, ge=8, le=1000)
-    overhead_s: float = Field(2.0, ge=0)
+    evaluations: int = Field(default=32, ge=8, le=1000)
+    overhead_s: float = Field(default=2.0, ge=0)
     gpu: bool = False
 
 
 class InferenceOptions(Section):
     """The size of each population, its move, and where an expensive model is evaluated."""
 
-    particles: int = Field(1000, ge=100, le=MAX_PARTICLES)
+    particles: int = Field(default=1000, ge=100, le=MAX_PARTICLES)
     move: Literal["mixed", "fisher"] = "mixed"
-    jobs: int | None = Field(None, ge=1)
+    jobs: int | None = Field(default=None, ge=1)
     dask: str | None = None
 
 

@@ -29,8 +29,8 @@ class Plan:
 
 
 class _Plan(Section):
-    settings: list[dict[str, Any]] = Field([], max_length=100_000)
-    weights: list[PositiveFloat] | None = Field(None, max_length=_MIX_LENGTH)
+    settings: list[dict[str, Any]] = Field(default=[], max_length=100_000)
+    weights: list[PositiveFloat] | None = Field(default=None, max_length=_MIX_LENGTH)
     draw: Literal["random", "grid"] | None = None
     at: dict[str, Any] = {}
 

@@ -24,7 +24,7 @@ class _Variable(Section):
     max: float | None = None
     step: PositiveFloat | None = None
     log: StrictBool = False
-    choices: list[float | str] | None = Field(None, min_length=1, max_length=MAX_CHOICES)
+    choices: list[float | str] | None = Field(default=None, min_length=1, max_length=MAX_CHOICES)
 
     @field_validator("choices")
     @classmethod
@@ -60,10 +60,10 @@ class _Variable(Section):
 class DesignRules(Section):
     """The keys of [design] that are not variables."""
 
-    constraints: list[str] = Field([], max_length=1000)
+    constraints: list[str] = Field(default=[], max_length=1000)
     cost: str | PositiveFloat | None = None
     once: StrictBool = False
-    replicates: int = Field(1, ge=1, le=1000)
+    replicates: int = Field(default=1, ge=1, le=1000)
 
 
 def parse_design(table: Any, source: str) -> tuple[dict[str, Range | Choices], DesignRules]:
