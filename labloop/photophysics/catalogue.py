@@ -138,7 +138,11 @@ class Catalogue:
 
     def _notes(self, data: Dataset) -> dict[str, Any]:
         observed = self.noise.observe(data)
-        return {"discrepancy": observed.discrepancy, "calibrated": observed.calibrated}
+        return {
+            "discrepancy": observed.discrepancy.smooth,
+            "ripple": observed.discrepancy.rough,
+            "calibrated": observed.calibrated,
+        }
 
 
 def _components(n: int, pattern: str, prior: str, fraction: str) -> dict[str, str | float]:

@@ -1,4 +1,4 @@
-"""The size of the smooth errors that the instrument's terms leave unexplained.
+"""The size of the errors that the instrument's terms leave unexplained.
 
 A reference dye is known to be one exponential, so whatever it shows beyond that is the instrument.
 Without one, only the misfit of a free multi-exponential is visible, and that hides the very errors
@@ -6,6 +6,7 @@ that pass for another lifetime. Then the size never goes below what real instrum
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
@@ -16,23 +17,33 @@ from labloop.photophysics.histogram import free_components
 from labloop.photophysics.nuisance import LinearModel
 from labloop.photophysics.rates import Exponentials
 
-UNCALIBRATED_FLOOR = 0.01
+UNCALIBRATED_FLOOR = 0.015
 # A log-uniform prior. Its steps are coarse, so that the size seldom changes during a run.
 SIZES = 0.0005 * 2 ** (np.arange(29) / 4)
+ROUGH_SIZES = np.array([0, 0.002, 0.004, 0.008, 0.016, 0.032])
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    """Relative rms errors: smooth ones at the peak, and those of single merged bins (ripple)."""
+
+    smooth: float
+    rough: float = 0.0
 
 
 def _log_likelihoods(model: LinearModel, free: FloatArray, prediction: FloatArray) -> FloatArray:
-    """Return the log likelihood of each size, with the columns of `free` integrated out."""
-    factor = np.linalg.cholesky(model.marginal_covariance())
-    residual = model.histogram.counts - model.offset - prediction
-    white = solve_triangular(factor, np.column_stack([residual, model.smooth, free]), lower=True)
-    n_modes = model.smooth.shape[1]
-    directions, strengths, _ = np.linalg.svd(white[:, 1 + n_modes :], full_matrices=False)
-    white = white[:, : 1 + n_modes]
-    white -= directions * (1 - 1 / np.sqrt(1 + strengths**2)) @ (directions.T @ white)
-    modes, gains, _ = np.linalg.svd(white[:, 1:], full_matrices=False)
-    variances = 1 + np.outer(SIZES, gains) ** 2
-    return -0.5 * (np.log(variances) + (white[:, 0] @ modes) ** 2 / variances).sum(axis=1)
+    """Return the log likelihood of each (rough, smooth) size, with `free` integrated out."""
+    covariance = model.marginal_covariance() + free @ free.T
+    columns = np.column_stack([model.histogram.counts - model.offset - prediction, model.smooth])
+    rows = []
+    for rough in ROUGH_SIZES:
+        factor = np.linalg.cholesky(covariance + np.diag((rough * model.histogram.expected) ** 2))
+        white = solve_triangular(factor, columns, lower=True)
+        modes, gains, _ = np.linalg.svd(white[:, 1:], full_matrices=False)
+        squares, variances = (white[:, 0] @ modes) ** 2, 1 + np.outer(SIZES, gains) ** 2
+        misfit = (np.log(variances) + squares / variances - squares).sum(axis=1)
+        rows.append(-0.5 * (misfit + white[:, 0] @ white[:, 0]) - np.log(np.diag(factor)).sum())
+    return np.array(rows)
 
 
 def misfit_of_free_fit(model: LinearModel) -> FloatArray:
@@ -70,13 +81,19 @@ def misfit_of_one_exponential(model: LinearModel) -> FloatArray:
     )
 
 
-def _quantile(log_likelihoods: Sequence[FloatArray], level: float) -> float:
-    total = np.sum(log_likelihoods, axis=0)
-    cumulative = np.cumsum(np.exp(total - total.max()))
+def _quantile(log_likelihoods: FloatArray, level: float) -> float:
+    cumulative = np.cumsum(np.exp(log_likelihoods - log_likelihoods.max()))
     return float(SIZES[np.searchsorted(cumulative, level * cumulative[-1])])
 
 
-def discrepancy_size(references: Sequence[FloatArray], others: Sequence[FloatArray]) -> float:
+def size_discrepancy(references: Sequence[FloatArray], others: Sequence[FloatArray]) -> Discrepancy:
     """Return a size that the references do not rule out, and that the other histograms need."""
-    allowed = _quantile(references, 0.84) if references else UNCALIBRATED_FLOOR
-    return max(allowed, _quantile(others, 0.16)) if others else allowed
+    if not references and not others:
+        return Discrepancy(UNCALIBRATED_FLOOR)
+    rough = int(np.max([*references, *others], axis=2).sum(axis=0).argmax())
+    smooth = (
+        _quantile(np.sum(references, axis=0)[rough], 0.84) if references else UNCALIBRATED_FLOOR
+    )
+    if others:
+        smooth = max(smooth, _quantile(np.sum(others, axis=0)[rough], 0.16))
+    return Discrepancy(smooth, float(ROUGH_SIZES[rough]))

@@ -30,7 +30,7 @@ class FittedDecay:
 
 def fitted_decays(observed: Observed, departures: list[FloatArray]) -> list[FittedDecay]:
     """Return each histogram's fit at the posterior mean of its decay."""
-    fits = []
+    fits, error = [], np.hypot(observed.discrepancy.smooth, observed.discrepancy.rough)
     for group, part, departure in zip(
         observed.groups, observed.joint.parts, departures, strict=True
     ):
@@ -41,7 +41,7 @@ def fitted_decays(observed: Observed, departures: list[FloatArray]) -> list[Fitt
         # The instrument's terms are refitted without the discrepancy or the bins' own errors.
         terms = [block for (name, _), block in model.shared.items() if name != "bins"]  # type: ignore[has-type, misc]
         columns = np.column_stack([model.signal, model.own, *terms])
-        noise = histogram.variance + (observed.discrepancy * model.signal) ** 2
+        noise = histogram.variance + (error * model.signal) ** 2
         weighted = columns / noise[:, None]
         sizes = np.linalg.solve(
             columns.T @ weighted + np.eye(columns.shape[1]), (histogram.counts - merged) @ weighted
@@ -58,7 +58,7 @@ def fitted_decays(observed: Observed, departures: list[FloatArray]) -> list[Fitt
         )
         ratio = np.maximum(merged, 1e-3) / response.merge(shape, edges)
         expected = shape * np.interp(raw_edges[:-1] + 0.5, (edges[1:] + edges[:-1]) / 2, ratio)
-        margin = 1.96 * np.sqrt(expected + (observed.discrepancy * expected) ** 2)
+        margin = 1.96 * np.sqrt(expected + (error * expected) ** 2)
         fits.append(
             FittedDecay(
                 histogram.setting,

@@ -17,7 +17,7 @@ from labloop.models.prediction import prediction_from
 from labloop.photophysics.brightness import Brightness
 from labloop.photophysics.histogram import Histogram, mean_bin_size, window_edges
 from labloop.photophysics.hypothesis import PhotonHypothesis, Population
-from labloop.photophysics.joint import Whitened, whiten
+from labloop.photophysics.joint import Whitened
 from labloop.photophysics.noise import pooling_key
 from labloop.photophysics.nuisance import linearise
 
@@ -93,7 +93,7 @@ class PhotonForecaster:
             exposure_s=None,
         )
         model = linearise(histogram, noise.terms)
-        part = whiten(model, noise.fields(setting, self._observed.discrepancy))
+        part = noise.whiten(model, self._observed.discrepancy)
         return part, part.departure(coordinates)
 
     def _summarise(self, planned: list[tuple[Whitened, FloatArray]]) -> FloatArray:

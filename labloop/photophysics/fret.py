@@ -36,7 +36,7 @@ def static_orientations() -> tuple[FloatArray, FloatArray]:
 
 @dataclass(frozen=True)
 class Fret:
-    """A donor-acceptor pair. Without `acceptor_tau_ns` among the parameters, only the donor shows."""
+    """A donor-acceptor pair at a distribution of distances."""
 
     family: Callable[[Parameters], Distances]
     optics: Optics

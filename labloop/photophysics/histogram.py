@@ -18,7 +18,7 @@ from labloop.photophysics.terms import Terms
 _MIN_VARIANCE = 3.0
 MIN_MERGED_BINS = 12
 _SHIFT_REACH_SDS = 3
-_REFINEMENTS = 4
+_REFINEMENTS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ def shift_prior_bins(response: Response, terms: Terms) -> tuple[float, float]:
     """Return the mean and sd of the shift."""
     width_ns = response.counter.bin_width_ns
     if terms.shift_ns is None:
-        return 0.0, max(0.1 / width_ns, response.pulse.sd_bins, 1.0)
+        return 0.0, max(0.1 / width_ns, response.pulse.sd_bins / 4, 1.0)
     return terms.shift_ns.mean / width_ns, terms.shift_ns.sd / width_ns
 
 
@@ -88,12 +88,15 @@ def window_edges(response: Response, live: slice, terms: Terms) -> np.ndarray:
 def free_components(response: Response, counts: FloatArray, edges: np.ndarray) -> FloatArray:
     """Return the free multi-exponential's coordinates, each scaled by its prior sd in photons.
 
-    Amplitudes, not photons, are of order one. Otherwise fast components would imitate a shift.
+    Amplitudes are of order one, and less near the IRF's width, where they would imitate a shift.
     """
     density = counts / np.diff(edges)
     signal = max(counts.sum() - density.min() * (edges[-1] - edges[0]), np.sqrt(counts.sum()))
     lifetime_ns = signal / density.max() * response.counter.bin_width_ns
-    shares = np.minimum(1.0, 1 / (response.free_rates_per_ns * lifetime_ns))
+    lifetimes_ns = 1 / response.free_rates_per_ns
+    resolved_ns = 8 * response.pulse.sd_bins * response.counter.bin_width_ns
+    shares = np.minimum(1.0, lifetimes_ns / lifetime_ns)
+    shares *= np.minimum(1.0, lifetimes_ns / min(resolved_ns, lifetime_ns))
     return 0.5 * signal * shares[:, None] * response.free_coordinates
 
 
@@ -141,22 +144,25 @@ def _anchor(
 ) -> tuple[FloatArray, float, float, FloatArray]:
     """Return the free fit's coordinates, shift, background and expected counts."""
     sizes, widths = mean_bin_size(response, edges), np.diff(edges)
-    components = free_components(response, counts, edges)
+    components = prior_components = free_components(response, counts, edges)
+    strengths = np.ones(len(components))
     scatter_sd = max(terms.scatter.sd, 1e-3) * counts.sum()
     level = 3 * (counts / widths).min() + 1
     mean, sd = shift_prior_bins(response, terms)
     step = 0.7 * max(response.pulse.sd_bins, 1.0)
 
     def solve(
-        shift: float, variance: FloatArray, extra: FloatArray
+        shift: float, variance: FloatArray, extra: FloatArray, offset: FloatArray | float = 0.0
     ) -> tuple[FloatArray, FloatArray, float]:
         rows = response.rows(edges, shift)
         design = sizes[:, None] * np.column_stack(
             [rows[:, :-1] @ components.T, scatter_sd * rows[:, -1], level * widths, extra]
         )
         weighted = design / variance[:, None]
-        solution = np.linalg.solve(design.T @ weighted + np.eye(design.shape[1]), counts @ weighted)
-        fitted = design @ solution
+        solution = np.linalg.solve(
+            design.T @ weighted + np.eye(design.shape[1]), (counts - offset) @ weighted
+        )
+        fitted = offset + design @ solution
         return (
             solution,
             fitted,
@@ -174,12 +180,18 @@ def _anchor(
     shift = min(trials, key=lambda s: solve(s, variance, extra)[2] + ((s - mean) / (sd or 1)) ** 2)
     solution, fitted, _ = solve(shift, variance, extra)
     for _ in range(_REFINEMENTS):
-        slope, *shapes = shape_changes(response, edges, shift, decay(solution)).T
-        nudge = min(step, sd)
-        extra = np.column_stack([nudge * slope, terms.irf_width.sd * np.transpose(shapes)])
-        variance = shot_variance(fitted) + (0.003 * fitted) ** 2
-        solution, fitted, _ = solve(shift, variance, extra)
-        shift += nudge * float(np.clip(solution[len(components) + 2], -1, 1))
+        slope = shape_changes(response, edges, shift, decay(solution))[:, :1]
+        # Shrinking the weak components favours a simple decay over one that imitates a shift.
+        strengths *= np.abs(solution[: len(components)])
+        strengths = np.sqrt(strengths / strengths.max() + 1e-4)
+        components = prior_components * strengths[:, None]
+        solution, _, _ = solve(shift, variance, sd * slope, (mean - shift) * sizes * slope[:, 0])
+        shift += np.clip(mean - shift + sd * solution[-1], -step, step)
+    # The IRF's shape is freed last, since it too can imitate a shift.
+    shapes = terms.irf_width.sd * shape_changes(response, edges, shift, decay(solution))[:, 1:]
+    for _ in range(2):
+        solution, fitted, _ = solve(shift, variance, shapes)
+        variance = shot_variance(fitted) + (0.002 * fitted) ** 2
     return decay(solution), float(shift), float(level * solution[len(components) + 1]), fitted
 
 

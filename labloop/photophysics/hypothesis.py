@@ -93,7 +93,7 @@ class PhotonHypothesis:
         joint = self.noise.observe(data).joint
         if not joint.parts:
             return 1.0
-        deviance = joint.chi_squared(Population(self, particles).departures(joint), len(particles))
+        deviance = joint.deviance(Population(self, particles).departures(joint), len(particles))
         return float(np.nan_to_num(chdtrc(joint.n_bins, deviance)).mean())
 
     def fitted(self, particles: FloatArray, data: Dataset) -> list[FittedDecay]:

@@ -1,7 +1,8 @@
 """The likelihood of many histograms, with every instrument term integrated out.
 
 It is a quadratic form in the decays' coordinates, so a population costs one small matrix product
-a histogram, whatever the number of bins.
+a histogram, whatever the number of bins. What the Poisson likelihood holds beyond second order is
+then added at the terms' best values, as a Laplace step does.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -15,6 +16,8 @@ from labloop.photophysics.nuisance import LinearModel
 
 # Shared directions that no possible decay moves by this many sds are constants.
 _NEGLIGIBLE_SDS = 0.05
+# A misfit large enough to need more than second order is smooth, so a few merged bins may be pooled.
+_POOLED_BINS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class Whitened:
     residual: FloatArray
     shared: dict[Hashable, FloatArray]
     log_normaliser: float
+    to_counts: FloatArray  # a whitened residual -> the counts that the own terms leave unexplained
 
     def departure(self, coordinates: FloatArray) -> FloatArray:
         scale = coordinates @ self.gauge
@@ -39,9 +43,9 @@ class Whitened:
         return coordinates * inverse[:, None] - self.model.histogram.coordinates[:-1]
 
 
-def whiten(model: LinearModel, discrepancy: Mapping[Hashable, float]) -> Whitened:
-    """Whiten a model. `discrepancy` gives the size of each smooth field that it takes part in."""
-    shared = model.shared | {key: size * model.smooth for key, size in discrepancy.items() if size}
+def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Whitened:
+    """Whiten a model, given its columns for each part of the discrepancy."""
+    shared = model.shared | {key: block for key, block in discrepancy.items() if block.any()}
     covariance = model.covariance()
     marginal = sum((block @ block.T for block in shared.values()), covariance)
     weighted = np.linalg.solve(marginal, model.signal)
@@ -54,7 +58,20 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, float]) -> Whitene
         inverse @ (model.histogram.counts - model.offset - model.signal),
         {key: inverse @ block for key, block in shared.items()},
         -float(np.log(np.diag(factor) * np.sqrt(2 * np.pi)).sum()),
+        model.histogram.variance[:, None] * inverse.T,
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Compressed:
+    """A histogram's part in the deviance. Each pair is an offset and a matrix for departures."""
+
+    residual: tuple[FloatArray, FloatArray]
+    coupling: FloatArray  # departures -> the change in the shared terms
+    excess: tuple[FloatArray, FloatArray]  # fitted over anchor counts, less 1, in pooled bins
+    excess_by_shared: FloatArray
+    variance: FloatArray
+    counts: FloatArray
 
 
 class Joint:
@@ -72,16 +89,11 @@ class Joint:
         self._n_shared = n_shared
 
         precision, pull, couplings = np.eye(n_shared), np.zeros(n_shared), []
-        self._own, self._constant = [], 0.0
         for part in parts:
             shared = self.known_columns(part)
             precision += shared.T @ shared
             pull += part.residual @ shared
             couplings.append(shared.T @ part.basis)
-            span, triangle = np.linalg.qr(part.basis)
-            inside = part.residual @ span
-            self._own.append((inside, triangle.T))
-            self._constant += part.residual @ part.residual - inside @ inside
         factor = np.linalg.cholesky(precision)
         # Shared terms are root' u, with u ~ N(pull - couplings · departures, 1) given the data.
         self.root = solve_triangular(factor, np.eye(n_shared), lower=True, check_finite=False)
@@ -95,11 +107,31 @@ class Joint:
             np.hstack([np.empty((n_shared, 0)), *reach]), full_matrices=False
         )
         self.directions = directions[:, sizes > _NEGLIGIBLE_SDS]
-        self._couplings = [coupling.T @ self.directions for coupling in couplings]
         self._pull = self.pull @ self.directions
+        self._compressed = [self._compress(*pair) for pair in zip(parts, couplings, strict=True)]
+        self._constant = sum(part.residual @ part.residual for part in parts)
+        self._constant -= sum(each.residual[0] @ each.residual[0] for each in self._compressed)
         self._constant -= self.pull @ self.pull - self._pull @ self._pull
         self.log_normaliser = sum(p.log_normaliser for p in parts) - np.log(np.diag(factor)).sum()
         self.n_bins = sum(len(part.residual) for part in parts)
+
+    def _compress(self, part: Whitened, coupling: FloatArray) -> _Compressed:
+        histogram = part.model.histogram
+        span, triangle = np.linalg.qr(part.basis)
+        starts = np.arange(0, len(part.residual), _POOLED_BINS)
+        variance = np.add.reduceat(histogram.variance, starts)
+        surplus = np.add.reduceat(histogram.counts - histogram.expected, starts)
+        to_excess = np.add.reduceat(part.to_counts, starts) / variance[:, None]
+        by_shared = to_excess @ self.known_columns(part) @ self.root.T
+        at_anchor = surplus / variance - to_excess @ part.residual + by_shared @ self.pull
+        return _Compressed(
+            (-part.residual @ span, triangle.T),
+            coupling.T @ self.directions,
+            (at_anchor, (to_excess @ part.basis).T),
+            (by_shared @ self.directions).T,
+            variance,
+            variance + surplus,
+        )
 
     def known_columns(self, part: Whitened) -> FloatArray:
         """Return a histogram's columns for the shared terms that these data bear on."""
@@ -115,19 +147,23 @@ class Joint:
     def shared_change(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return how far each particle moves the shared terms' mean, along `directions`."""
         change = np.zeros((n, len(self._pull)))
-        for departure, coupling in zip(departures, self._couplings, strict=True):
-            change -= departure @ coupling
+        for departure, each in zip(departures, self._compressed, strict=True):
+            change -= departure @ each.coupling
         return change
 
-    def chi_squared(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
+    def deviance(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return each particle's deviance, which has `n_bins` degrees of freedom at the truth."""
-        explained = self.shared_change(departures, n) + self._pull
+        change = self.shared_change(departures, n)
+        explained = change + self._pull
         total = self._constant - np.einsum("nk,nk->n", explained, explained)
-        for departure, (inside, triangle) in zip(departures, self._own, strict=True):
-            residual = departure @ triangle - inside
+        for departure, each in zip(departures, self._compressed, strict=True):
+            residual = each.residual[0] + departure @ each.residual[1]
             total += np.einsum("nk,nk->n", residual, residual)
+            excess = each.excess[0] + departure @ each.excess[1] + change @ each.excess_by_shared
+            np.maximum(excess, -0.9, out=excess)
+            total += 2 * (excess - np.log1p(excess)) @ each.counts - excess**2 @ each.variance
         return total
 
     def log_likelihood(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
-        log_likelihood = self.log_normaliser - 0.5 * self.chi_squared(departures, n)
+        log_likelihood = self.log_normaliser - 0.5 * self.deviance(departures, n)
         return np.where(np.isfinite(log_likelihood), log_likelihood, -np.inf)

@@ -9,9 +9,10 @@ import numpy as np
 
 from labloop.models.measurement import EXPOSURE, SAMPLE, Dataset, FloatArray, Measurement, Setting
 from labloop.photophysics.discrepancy import (
-    discrepancy_size,
+    Discrepancy,
     misfit_of_free_fit,
     misfit_of_one_exponential,
+    size_discrepancy,
 )
 from labloop.photophysics.histogram import Histogram, pool
 from labloop.photophysics.joint import Joint, Whitened, whiten
@@ -51,7 +52,7 @@ class _Prepared:
     group: Group
     model: LinearModel
     is_reference: bool
-    whitened: dict[float, Whitened] = field(default_factory=dict)
+    whitened: dict[Discrepancy, Whitened] = field(default_factory=dict)
 
     @cached_property
     def misfit(self) -> FloatArray:
@@ -64,7 +65,7 @@ class Observed:
 
     joint: Joint
     groups: list[Group]
-    discrepancy: float
+    discrepancy: Discrepancy
     calibrated: bool
     blanks: list[Histogram]
 
@@ -89,16 +90,20 @@ class PhotonNoise:
     def observe(self, data: Dataset) -> Observed:
         return _observe(self, tuple(data))
 
-    def fields(self, setting: Setting, size: float) -> dict[Hashable, float]:
-        """Share the discrepancy between a sample's two smooth fields, by the dye that shows."""
+    def whiten(self, model: LinearModel, size: Discrepancy) -> Whitened:
+        """Add the discrepancy. A sample has two smooth fields, shared by the dye that shows."""
+        setting = model.histogram.setting
         sample, acceptor_share = self.sample(setting), 0.0
         if sample.role == MAIN:
             donor, acceptor = self.optics(setting).photons()
             acceptor_share = acceptor / (donor + acceptor) if acceptor else 0.0
-        return {
-            ("donor", id(sample)): size * np.sqrt(1 - acceptor_share),
-            ("acceptor", id(sample)): size * np.sqrt(acceptor_share),
+        smooth = size.smooth * model.smooth
+        fields: dict[Hashable, FloatArray] = {
+            ("donor", id(sample)): np.sqrt(1 - acceptor_share) * smooth,
+            ("acceptor", id(sample)): np.sqrt(acceptor_share) * smooth,
+            ("rough", id(sample.response)): size.rough * model.rough,
         }
+        return whiten(model, fields)
 
     def nearest_blank(self, setting: Setting, blanks: list[Histogram]) -> Histogram | None:
         """Return the blank closest in wavelength. A reference dye is in another solvent."""
@@ -140,13 +145,14 @@ def _observe(noise: PhotonNoise, data: Group) -> Observed:
         if h not in blanks
     ]
     references = [p.misfit for p in prepared if p.is_reference]
-    size = noise.terms.discrepancy
-    if size is None:
-        size = discrepancy_size(references, [p.misfit for p in prepared if not p.is_reference])
+    if noise.terms.discrepancy is None:
+        size = size_discrepancy(references, [p.misfit for p in prepared if not p.is_reference])
+    else:
+        size = Discrepancy(noise.terms.discrepancy)
     for p in prepared:
         if size not in p.whitened:
             p.whitened.clear()
-            p.whitened[size] = whiten(p.model, noise.fields(p.model.histogram.setting, size))
+            p.whitened[size] = noise.whiten(p.model, size)
     joint = Joint([p.whitened[size] for p in prepared])
     calibrated = bool(references) and noise.terms.discrepancy is None
     return Observed(joint, [p.group for p in prepared], size, calibrated, blanks)

@@ -19,6 +19,9 @@ from labloop.photophysics.terms import Term, Terms
 _USUAL_PER_PULSE = 0.01
 _IRF_TAIL_SD = 0.3
 _BLANK_SD = 0.3
+# Afterpulses, impurities and earlier pulses all weigh more where the decay is faint, so smooth
+# relative errors grow as this power of the fall from the peak.
+_TAIL_GROWTH = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,7 @@ class LinearModel:
     own: FloatArray
     shared: dict[Hashable, FloatArray]
     smooth: FloatArray  # the discrepancy's columns at a size of 1
+    rough: FloatArray
 
     def covariance(self) -> FloatArray:
         """Return the covariance of the counts under the own terms and shot noise."""
@@ -77,7 +81,7 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
     if terms.background is None:
         add(flat, Term(0.0, 3 * (histogram.counts / widths).min() + 1 / widths.max()))
     else:
-        add(flat * total / flat.sum(), terms.background)
+        add(flat * total / response.n_bins, terms.background)
     mean, sd = shift_prior_bins(response, terms)
     add(changes[:, 0], Term(mean - shift_bins, sd), shared_part=0.5)
     add(changes[:, 1], terms.irf_width, shared_part=0.5)
@@ -99,15 +103,19 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
     width_error = terms.nonlinearity / np.sqrt(widths)
     if terms.nonlinearity and response.counter.flat_light is not None:
         width_error = response.merge(response.counter.flat_light, edges) ** -0.5
-    per_bin = np.zeros((len(widths), len(response.edges) - 1))
-    per_bin[np.arange(len(widths)), index] = expected * width_error
+    rough = np.zeros((len(widths), len(response.edges) - 1))
+    rough[np.arange(len(widths)), index] = expected
 
-    blocks = {"instrument": np.column_stack(shared), "bins": per_bin}
+    blocks = {"instrument": np.column_stack(shared), "bins": rough * width_error[:, None]}
     if terms.irf_errors and response.pulse.measured:
         blocks["irf"] = _irf_errors(histogram, index)
     if terms.irf_errors and response.counter.period_ns is None:
         own.append(_earlier_pulses(histogram))
-    smooth = np.abs(signal)[:, None] * smooth_modes(len(response.edges) - 1)[index]
+    density = np.abs(signal) / widths + 1e-300
+    faintness = np.minimum(density.max() / density, 1e4)
+    smooth = (np.abs(signal) * faintness**_TAIL_GROWTH)[:, None] * smooth_modes(
+        len(response.edges) - 1
+    )[index]
     return LinearModel(
         histogram,
         rows[:, :-1],
@@ -116,6 +124,7 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
         np.column_stack(own),
         {(name, id(response)): block for name, block in blocks.items() if block.any()},
         smooth,
+        rough,
     )
 
 
@@ -133,7 +142,7 @@ def _irf_errors(histogram: Histogram, index: np.ndarray) -> FloatArray:
         [
             effects * np.sqrt(response.merge(pulse.variance, edges)),
             effects @ (pulse.floor_error * np.diff(edges)),
-            effects @ (_IRF_TAIL_SD * tail),
+            effects @ (_IRF_TAIL_SD * tail[:, None] * smooth_modes(len(tail))),
         ]
     )
 
@@ -153,7 +162,7 @@ def _earlier_pulses(histogram: Histogram) -> FloatArray:
 
 
 def _blank_light(histogram: Histogram, blank: Histogram) -> tuple[FloatArray, Term]:
-    """Return the blank's light over this exposure. Its size is known only at its own wavelengths."""
+    """Return the blank's light over this exposure. Its size is known at its own colours."""
     shape = histogram.response.rows(histogram.edges, blank.shift_bins) @ blank.coordinates
     if histogram.exposure_s is None or blank.exposure_s is None:
         return shape, Term(0.0, 1.0)

@@ -32,7 +32,7 @@ class RateTable:
     coefficients: FloatArray
 
     def superpose(self, exponentials: Exponentials) -> FloatArray:
-        """Return the summed curves, shape (s, n, n_columns). Rates beyond the grid sit at its ends."""
+        """Return the summed curves (s, n, n_columns). Rates beyond the grid sit at its ends."""
         positions = (np.log(exponentials.rates_per_ns) - self.first_log_rate) / LOG_STEP
         photons = np.ascontiguousarray(exponentials.photons)
         return _deposit(np.ascontiguousarray(positions), photons, len(self.coefficients)) @ (
