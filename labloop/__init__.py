@@ -21,6 +21,8 @@ _HOMES = {
     "labloop.study.load": ("load_study", "build_study"),
     "labloop.loop.status": ("status",),
     "labloop.loop.journal": ("Journal",),
+    "labloop.views.report": ("report",),
+    "labloop.views.export": ("export",),
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = sorted(_HOME_OF)

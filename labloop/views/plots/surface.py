@@ -1,0 +1,265 @@
+"""What each setting is worth, beside those that were chosen and those that are forbidden."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from labloop.design import PairMap, Scored
+from labloop.loop.wording import describe_setting
+from labloop.models.measurement import EXPOSURE, FloatArray, Setting
+from labloop.models.space import Choices, Range, Space
+from labloop.views import style
+
+_MAX_CURVES = 8
+_MAX_BARS = 30
+_MASK_POINTS = 100
+_CHOSEN = "#d55e00"
+_FORBIDDEN = {"facecolor": "#f3f4f6", "edgecolor": style.GREY, "hatch": "////", "linewidth": 0}
+Entries = list[tuple[Artist, str]]
+
+
+def surface_figure(
+    space: Space, surface: Sequence[Scored], taken: Sequence[Setting], utility: str
+) -> Figure:
+    """Draw the utility over the first two numeric variables, at its best over any others."""
+    varied = [name for name in space.variables if len({p.setting[name] for p in surface}) > 1]
+    numeric = [name for name in varied if _is_numeric(space.variables[name])]
+    figure = style.new_figure(3.7 if len(numeric) > 1 else 2.8)
+    axes = figure.subplots()
+    if len(numeric) > 1:
+        entries = _draw_map(axes, space, surface, taken, numeric[:2], utility)
+    elif numeric:
+        words = [name for name in varied if name not in numeric]
+        entries = _draw_curves(axes, space, surface, taken, numeric[0], words)
+        axes.set_ylabel(utility)
+    else:
+        entries = _draw_bars(axes, surface, taken, varied or list(space.variables))
+        axes.set_xlabel(utility)
+    if entries:
+        style.legend(figure, entries)
+    return figure
+
+
+def _is_numeric(variable: Range | Choices) -> bool:
+    return isinstance(variable, Range) or not any(isinstance(v, str) for v in variable.values)
+
+
+def levels(variable: Range | Choices, n: int) -> FloatArray:
+    """Return `n` even values across a numeric variable's range."""
+    if isinstance(variable, Choices):
+        values = np.array(variable.values, dtype=float)
+        return np.linspace(values.min(), values.max(), n)
+    return (np.geomspace if variable.log else np.linspace)(variable.low, variable.high, n)
+
+
+def _tested_levels(variable: Range | Choices) -> FloatArray:
+    if isinstance(variable, Choices):
+        return np.sort(np.array(variable.values, dtype=float))
+    return levels(variable, _MASK_POINTS)
+
+
+def _is_forbidden(space: Space, point: Setting, others: Sequence[Setting]) -> bool:
+    """Whether the rules forbid these values, whatever the other variables are."""
+    return not any(all(c.allows({**rest, **point}) for c in space.constraints) for rest in others)
+
+
+def _others(surface: Sequence[Scored], shown: Sequence[str]) -> list[Setting]:
+    rests = {tuple((k, v) for k, v in p.setting.items() if k not in shown) for p in surface}
+    ordered = sorted(rests, key=str)
+    return [dict(rest) for rest in ordered[:: max(1, len(ordered) // 8)]]
+
+
+def _sizes(taken: Sequence[Setting], names: Sequence[str]) -> tuple[FloatArray, FloatArray]:
+    """Return the distinct points that were measured, and a marker area that follows the effort."""
+    effort: dict[tuple, float] = defaultdict(float)
+    for setting in taken:
+        effort[tuple(setting[name] for name in names)] += float(setting.get(EXPOSURE, 1))
+    amounts = np.array(list(effort.values()))
+    return np.array(list(effort), dtype=float), 16 + 130 * amounts / amounts.sum()
+
+
+def _draw_map(
+    axes: Axes,
+    space: Space,
+    surface: Sequence[Scored],
+    taken: Sequence[Setting],
+    names: Sequence[str],
+    utility: str,
+) -> Entries:
+    best: dict[tuple, float] = defaultdict(float)
+    for point in surface:
+        key = tuple(point.setting[name] for name in names)
+        best[key] = max(best[key], point.value)
+    (x, y), values = np.array(list(best), dtype=float).T, np.array(list(best.values()))
+    variables = [space.variables[name] for name in names]
+    # The survey's points lie on a grid. Each colours its own cell, so nothing is interpolated.
+    (columns, column), (rows, row) = (np.unique(v, return_inverse=True) for v in (x, y))
+    cells = np.full((len(rows), len(columns)), np.nan)
+    cells[row, column] = values
+    mesh = axes.pcolormesh(columns, rows, cells, shading="nearest", cmap="YlGnBu", vmin=0)
+    axes.figure.colorbar(mesh, ax=axes, label=utility, pad=0.02).solids.set_rasterized(False)  # type: ignore[union-attr]
+
+    entries: Entries = []
+    tested, others = [_tested_levels(variable) for variable in variables], _others(surface, names)
+    forbidden = np.array(
+        [_is_forbidden(space, dict(zip(names, at, strict=True)), others) for at in product(*tested)]
+    ).reshape(len(tested[0]), -1)
+    if forbidden.any():
+        area = axes.contourf(
+            *tested, forbidden.T * 1.0, levels=[0.5, 1.5], hatches=["////"], colors=["#f3f4f6"]
+        )
+        area.set_hatchcolor(style.GREY)
+        entries.append((Patch(**_FORBIDDEN), "forbidden"))  # type: ignore[arg-type]
+    if taken:
+        points, sizes = _sizes(taken, names)
+        axes.scatter(
+            *points.T, sizes, color=_CHOSEN, edgecolors="white", lw=0.8, clip_on=False, zorder=5
+        )
+        entries.append((_chosen_marker(), "measured (area: share of effort)"))
+    for axis, name, variable, span in zip(
+        (axes.xaxis, axes.yaxis), names, variables, tested, strict=True
+    ):
+        axis.set_label_text(style.label(name))
+        if isinstance(variable, Range):
+            axes.set(**{f"{axis.axis_name}lim": (span[0], span[-1])})  # type: ignore[attr-defined]
+            if variable.log:
+                style.logarithmic(axis)
+    return entries
+
+
+def _draw_curves(
+    axes: Axes,
+    space: Space,
+    surface: Sequence[Scored],
+    taken: Sequence[Setting],
+    name: str,
+    words: Sequence[str],
+) -> Entries:
+    curves: dict[str, list[Scored]] = defaultdict(list)
+    for point in sorted(surface, key=lambda point: -point.value):
+        curves[describe_setting({word: point.setting[word] for word in words})].append(point)
+    variable, entries = space.variables[name], []
+    for index, (title, points) in enumerate(list(curves.items())[:_MAX_CURVES]):
+        x, value, error = np.array(sorted((p.setting[name], p.value, p.error) for p in points)).T
+        colour = style.colour(index)
+        if isinstance(variable, Choices):
+            bars = axes.errorbar(
+                x, value, 2 * error, color=colour, marker="o", ms=3, lw=0.8, ls=":"
+            )
+            line = bars.lines[0]
+        else:
+            axes.fill_between(
+                x, value - 2 * error, value + 2 * error, color=colour, alpha=0.2, lw=0
+            )
+            (line,) = axes.plot(x, value, color=colour)
+        entries.append((line, title or "utility ± 2 errors"))
+        own = [s for s in taken if describe_setting({word: s[word] for word in words}) == title]
+        if own:
+            at, sizes = _sizes(own, [name])
+            height = np.interp(at[:, 0], x, value)
+            axes.scatter(
+                at[:, 0],
+                height,
+                sizes,
+                color=_CHOSEN if not words else colour,
+                edgecolors="white",
+                lw=0.8,
+                zorder=5,
+            )
+    found: Entries = list(entries)
+    if taken:
+        found.append(
+            (_chosen_marker(style.GREY if words else _CHOSEN), "measured (area: share of effort)")
+        )
+    tested, others = _tested_levels(variable), _others(surface, [name])
+    forbidden = np.array([_is_forbidden(space, {name: value}, others) for value in tested])
+    if forbidden.any():
+        edges = np.concatenate([tested[:1], (tested[1:] + tested[:-1]) / 2, tested[-1:]])
+        for start, stop in np.flatnonzero(np.diff(np.r_[0, forbidden, 0])).reshape(-1, 2):
+            axes.axvspan(edges[start], edges[stop], zorder=3, **_FORBIDDEN)  # type: ignore[arg-type]
+        found.append((Patch(**_FORBIDDEN), "forbidden"))  # type: ignore[arg-type]
+    axes.set_xlabel(style.label(name))
+    axes.set_ylim(bottom=min(0, min(point.value for point in surface)))
+    if isinstance(variable, Range) and variable.log:
+        style.logarithmic(axes.xaxis)
+    return found
+
+
+def _draw_bars(
+    axes: Axes, surface: Sequence[Scored], taken: Sequence[Setting], names: Sequence[str]
+) -> Entries:
+    def title(setting: Setting) -> str:
+        return describe_setting({name: setting[name] for name in names})
+
+    shown = sorted(surface, key=lambda point: -point.value)[:_MAX_BARS]
+    times = Counter(map(title, taken))
+    counts = [times[title(point.setting)] for point in shown]
+    axes.figure.set_figheight(max(2.0, 0.2 * len(shown) + 1))  # type: ignore[union-attr]
+    axes.barh(
+        range(len(shown)),
+        [point.value for point in shown],
+        xerr=[2 * point.error for point in shown],
+        color=[_CHOSEN if count else style.colour(0) for count in counts],
+    )
+    labels = [style.label(title(point.setting)) for point in shown]
+    axes.set_yticks(range(len(shown)), labels)
+    axes.invert_yaxis()
+    return [(Patch(color=_CHOSEN), "measured")] if any(counts) else []
+
+
+def _chosen_marker(colour: str = _CHOSEN) -> Line2D:
+    return Line2D([], [], marker="o", ls="", color=colour, markeredgecolor="white", ms=7)
+
+
+def pairs_figure(pairs: PairMap, best: Sequence[Setting], utility: str) -> Figure:
+    """Draw the utility of every two candidates together, ordered by word and then by number."""
+    candidates = pairs.candidates
+    varied = [name for name in candidates[0] if len({each[name] for each in candidates}) > 1]
+    varied.sort(key=lambda name: not isinstance(candidates[0][name], str))
+    keys = [
+        tuple(
+            str(v) if isinstance(candidates[0][name], str) else v
+            for name in varied
+            for v in [each[name]]
+        )
+        for each in candidates
+    ]
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    figure = style.new_figure(5.4)
+    axes = figure.subplots()
+    colours = style.matplotlib.colormaps["YlGnBu"].with_extremes(bad=style.PALE)
+    image = axes.imshow(
+        pairs.values[np.ix_(order, order)], cmap=colours, origin="lower", interpolation="none"
+    )
+    figure.colorbar(image, ax=axes, label=utility, pad=0.02, shrink=0.8)
+
+    ticks = range(0, len(order), -(-len(order) // 24))
+    labels = [
+        style.label(", ".join(v if isinstance(v, str) else f"{v:.3g}" for v in keys[order[i]]), 24)
+        for i in ticks
+    ]
+    axes.set_xticks(ticks, labels, rotation=90)
+    axes.set_yticks(ticks, labels)
+    described = style.label(", ".join(varied), 60)
+    axes.set(xlabel=f"First: {described}", ylabel=f"Second: {described}")
+    if len(varied) > 1 and isinstance(keys[0][0], str):
+        for i in range(1, len(order)):
+            if keys[order[i]][0] != keys[order[i - 1]][0]:
+                axes.axhline(i - 0.5, color="white", lw=1.2)
+                axes.axvline(i - 0.5, color="white", lw=1.2)
+    at = [order.index(candidates.index(setting)) for setting in best]
+    axes.scatter(
+        at, at[::-1], 45, color=_CHOSEN, edgecolors="white", lw=0.8, clip_on=False, zorder=5
+    )
+    entries: Entries = [(_chosen_marker(), "best pair, scored in full")]
+    if np.isnan(pairs.values).any():
+        entries.append((Patch(color=style.PALE), "not allowed"))
+    style.legend(figure, entries)
+    return figure

@@ -1,0 +1,181 @@
+"""The opening of a report: what was found, in a sentence, and how far to trust it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from labloop.loop.verdict import MIN_P_VALUE
+from labloop.views import style
+from labloop.views.report.blocks import count, probability, sentence, with_error
+from labloop.views.results import Results
+
+Tone = Literal["good", "note", "warning"]
+_NO_VERDICT = {
+    "below_threshold": "this experiment cannot tell the hypotheses apart",
+    "budget": "the budget ran out first",
+    "no_model_fits": "none of the hypotheses fits the data",
+    "sample_changed": "the sample changed during the run",
+    "fault": "a fault stopped the run",
+    "operator": "the operator stopped the run",
+}
+_STATES = {
+    "crashed": "has crashed",
+    "waiting": "is waiting for a measurement",
+    "fault": "has a fault",
+}
+
+
+@dataclass(frozen=True)
+class Headline:
+    text: str
+    detail: str
+    tone: Tone
+
+
+@dataclass(frozen=True)
+class Point:
+    """One reason for trust or for doubt."""
+
+    tone: Tone
+    topic: str
+    text: str
+
+
+def bayes_factor(log_factor: float | None) -> str:
+    if log_factor is None:
+        return "infinity"
+    decades = log_factor / math.log(10)
+    return style.power_of_ten(decades) if abs(decades) >= 6 else f"{float(f'{10**decades:.2g}'):,g}"
+
+
+def headline(results: Results) -> Headline:
+    summary = results.summary
+    reason, verdict = summary["stop_reason"], summary["verdict"]
+    compared = len(summary["hypotheses"]) > 1
+    estimates = "; ".join(
+        f"{each['label']} = {with_error(each['mean'], each['sd'])}" for each in summary["targets"]
+    )
+    tone: Tone = "good" if reason in ("decisive", "target_reached") else "note"
+    if reason in ("no_model_fits", "sample_changed", "fault") or summary["state"] == "crashed":
+        tone = "warning"
+    if reason == "no_model_fits":
+        text = (
+            f"No verdict: {_NO_VERDICT[reason] if compared else 'the model does not fit the data'}."
+        )
+    elif verdict:
+        text = f"The data favour {verdict} decisively" + (
+            f", and {estimates}." if estimates else "."
+        )
+    elif estimates:
+        text = (
+            f"{estimates}, as precisely as was asked."
+            if tone == "good"
+            else f"So far, {estimates}."
+        )
+    elif not compared:
+        text = f"{summary['leader']} is fitted to {count(len(results.data), 'measurement')}."
+    else:
+        text = f"No verdict: {_NO_VERDICT[reason]}." if reason in _NO_VERDICT else "No verdict yet."
+
+    if summary["explanation"]:
+        ending = (
+            f"The run stopped ({reason or summary['state']}): {sentence(summary['explanation'])}"
+        )
+    else:
+        state = _STATES.get(summary["state"], f"is {summary['state']}")
+        ending = f"The run {state}, so everything here is provisional."
+    return Headline(text, ending, tone)
+
+
+def trust(results: Results) -> list[Point]:
+    summary, points = results.summary, []
+    if results.study.rig.truth is not None:
+        text = "The instrument was simulated, so this says nothing about a real sample."
+        points.append(Point("warning", "A dry run", text))
+    if results.data:
+        points += [*_strength(summary), *_checks(results), *_calibration(results)]
+    return points + list(_data(results))
+
+
+def _strength(summary: Mapping[str, Any]) -> Iterator[Point]:
+    leader, log_factor = summary["leader"], summary["log_bayes_factor"]
+    if len(summary["hypotheses"]) > 1:
+        text = f"{leader} alone can produce the data."
+        if log_factor is not None:
+            text = (
+                f"{leader} leads its closest rival by a Bayes factor of {bayes_factor(log_factor)} "
+                f"(ln {with_error(log_factor, summary['log_bayes_factor_error'])}), which is "
+                f"{summary['jeffreys']} on Jeffreys’ scale. Its probability is "
+                f"{probability(summary['hypotheses'][leader]['probability'])} if one of the listed "
+                "hypotheses is true."
+            )
+        if not summary["verdict"]:
+            text += " That is a lead, not a verdict."
+        yield Point("good" if summary["verdict"] else "note", "Strength", text)
+    if summary["withheld"]:
+        yield Point(
+            "warning", "Withheld", f"There is no verdict because {sentence(summary['withheld'])}"
+        )
+    for target in summary["targets"]:
+        text = f"{target['label']} = {with_error(target['mean'], target['sd'])} (mean and sd)"
+        if target["wanted_sd"]:
+            text += f", against a wanted sd of {target['wanted_sd']:.2g}"
+        if target["undefined"] and target["undefined"] > 0.001:
+            text += f". It is undefined with a probability of {probability(target['undefined'])}"
+        yield Point("good" if target["reached"] else "note", "Precision", sentence(text))
+
+
+def _checks(results: Results) -> Iterator[Point]:
+    summary = results.summary
+    leader, checks = summary["leader"], summary["checks"]
+    p_value = checks["p_values"].get(leader)
+    if p_value is None:
+        yield Point("note", "Fit", f"{leader} has not been checked against the data yet.")
+    else:
+        fits = p_value >= MIN_P_VALUE
+        text = (
+            f"{leader} {'passes' if fits else 'fails'} the model check, with p = {p_value:.2g} "
+            f"against a limit of {MIN_P_VALUE}."
+        )
+        yield Point("good" if fits else "warning", "Fit", text)
+    if not checks["log_bayes_factors"] or not (summary["verdict"] or summary["withheld"]):
+        return
+    outsiders = {each.name for each in results.study.analysis.outsiders}
+    clauses = [
+        f"{bayes_factor(value)} {'against' if name in outsiders else 'with'} {name}"
+        for name, value in checks["log_bayes_factors"].items()
+    ]
+    text = f"The Bayes factor for {leader} is {'; '.join(clauses)}."
+    yield Point("good" if summary["verdict"] else "warning", "Robustness", text)
+
+
+def _calibration(results: Results) -> Iterator[Point]:
+    summary = results.summary
+    notes = summary["analysis"]
+    if "calibrated" in notes:
+        size = f"{100 * notes['discrepancy']:.2g} %"
+        if notes["calibrated"]:
+            text = f"A reference dye shows that the instrument departs from its model by {size}, and the evidence allows for that."
+        else:
+            text = f"The evidence allows for an instrument error of {size}, but no reference dye confirms that size."
+        if "raw_log_bayes_factor" in summary:
+            text += f" Without it, the raw Bayes factor is {bayes_factor(summary['raw_log_bayes_factor'])}."
+        yield Point(
+            *(("good", "Calibrated") if notes["calibrated"] else ("warning", "Uncalibrated")), text
+        )  # type: ignore[arg-type]
+    for warning in notes.get("warnings", ()):
+        yield Point("warning", "Analysis", sentence(warning))
+
+
+def _data(results: Results) -> Iterator[Point]:
+    summary = results.summary
+    left_out = sum(bool(each["suspect"]) for each in summary["measurements"])
+    n_incidents = sum(event.level != "info" for event in results.journal.events(kinds=["incident"]))
+    if left_out or n_incidents:
+        text = f"{count(left_out, 'measurement')} left out and {count(n_incidents, 'incident')}; each is listed below."
+        yield Point("note", "Faults", text)
+    for name, belief in summary["hypotheses"].items():
+        if failed := belief["failed_simulations"]:
+            text = f"{count(failed, 'simulation')} of {name} failed, which counts against it."
+            yield Point("note", "Numerics", text)
