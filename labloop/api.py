@@ -1,5 +1,6 @@
 """Running and steering, joined to the log file, alerts and report that go with a run."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -59,8 +60,12 @@ def pause(folder: Path | str) -> dict[str, Any]:
 
 
 def stop(folder: Path | str) -> dict[str, Any]:
-    """End a live run now. The counts of an exposure under way are kept."""
-    return _steer(folder, "stop")
+    """End a live run, and wait until the rig is safe. An exposure under way keeps its counts."""
+    stopping = find_live(folder)
+    acknowledgement = send_command(folder, "stop")
+    while stopping and find_live(folder) == stopping:
+        time.sleep(0.05)
+    return {**status(folder), "acknowledgement": acknowledgement}
 
 
 def _steer(folder: Path | str, command: str) -> dict[str, Any]:
@@ -79,6 +84,9 @@ def _conclude(folder: Path, ending: Mapping[str, Any], report: bool) -> dict[str
     # The ending itself is missing from the journal if the disk filled up.
     told = {key: ending[key] for key in ("state", "stop_reason", "verdict", "explanation")}
     result = status(folder) | told
+    # Ctrl+C asks for a prompt exit.
+    if report and result["hypotheses"] and ending["state"] != "interrupted":
+        result |= _write_report(folder)
     if ending["state"] == "finished":
         return result
     failure: BaseException = KeyboardInterrupt()
@@ -89,3 +97,13 @@ def _conclude(folder: Path, ending: Mapping[str, Any], report: bool) -> dict[str
         failure = kinds.get(ending["exit_status"], LabloopError)(message)
     failure.status = result  # type: ignore[attr-defined]
     raise failure
+
+
+def _write_report(folder: Path) -> dict[str, str]:
+    """Say where the report is, or why there is none: its failure must not hide the verdict."""
+    try:
+        from labloop.views.report import report
+
+        return {"report": str(report(folder))}
+    except Exception as error:
+        return {"report_error": f"{type(error).__name__}: {error}"}

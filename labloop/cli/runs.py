@@ -22,7 +22,7 @@ from labloop.cli.common import (
 )
 from labloop.errors import LabloopError
 from labloop.loop.journal import Event
-from labloop.loop.wording import describe_ending, describe_setting, printable
+from labloop.loop.wording import describe_decision, describe_ending, printable
 
 Report = Annotated[bool, typer.Option(help="Write the HTML report when the run ends.")]
 
@@ -57,7 +57,7 @@ def check(
         f"Budget: {' or '.join(budget)}",
         f"Devices{' (simulated)' if result['simulated'] else ''}:" if result["devices"] else "",
         *(f"  {role}: {identity}" for role, identity in result["devices"].items()),
-        f"First: {describe_setting(first['setting'])}: {first['reason']}."
+        f"First: {describe_decision(first)}."
         if first["setting"]
         else f"A run would stop at once ({first['stop_reason']}): {first['reason']}.",
     ]
@@ -135,10 +135,15 @@ def _follow(job: Callable[[], Mapping[str, Any]], as_json: bool) -> None:
             with suppress(BrokenPipeError):  # Ctrl+C also ends a `tee`.
                 _show_run(failure.status, as_json)
         raise
+    if "report" in result:
+        typer.echo(printable(f"Report: {result['report']}"))
+    if "report_error" in result:
+        note(f"warning: the report could not be written ({result['report_error']})")
     if as_json and result["explanation"]:
         note(describe_ending(result))
     _show_run(result, as_json)
 
 
 def _show_run(result: Mapping[str, Any], as_json: bool) -> None:
-    show(result, as_json, result.get("acknowledgement") or describe_status(result))
+    acknowledgement = result["live"] and result.get("acknowledgement")
+    show(result, as_json, acknowledgement or describe_status(result))

@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from labloop.errors import InputError
 from labloop.loop.campaign import Campaign
@@ -17,7 +18,7 @@ from labloop.loop.journal import Event, Header, Journal, JournalWriter, create_j
 from labloop.loop.locks import own_journal
 from labloop.loop.presence import find_live
 from labloop.loop.states import State, current_state, end, ending, enter
-from labloop.loop.wording import describe_evidence, describe_outcome, describe_setting
+from labloop.loop.wording import describe_decision, describe_evidence, describe_outcome
 from labloop.models.measurement import Measurement
 from labloop.study.load import as_study, rebuilt_study
 from labloop.study.study import Study, StudyInputs
@@ -146,9 +147,10 @@ class Run:
                 self._take_up_by_hand(unless=(State.DECIDING,))
                 return end(self.writer, data)
         number = self.journal.count() + 1
-        message = f"Decision {number}: {describe_setting(proposal.setting)}: {proposal.reason}."
+        data = {**proposal.to_json(), "number": number}
+        message = f"Decision {number}: {describe_decision(data)}."
         with self._with_snapshot():
-            return self.writer.append("decision", message, {**proposal.to_json(), "number": number})
+            return self.writer.append("decision", message, data)
 
     def record(self, measurement: Measurement) -> int:
         """Journal a raw measurement, before any inference, and return its number."""
@@ -158,6 +160,11 @@ class Run:
 
     def update(self) -> None:
         """Take in every measurement that has been recorded since the last update."""
+        if self.journal.last("update") is None:
+            start = time.perf_counter()
+            standing = self.campaign.standing()
+            with self._with_snapshot():
+                self._append_update(0, standing, time.perf_counter() - start)
         for number in range(self._updated() + 1, self.journal.count() + 1):
             campaign = self.campaign
             start = time.perf_counter()
@@ -171,14 +178,13 @@ class Run:
         """Leave a measurement out of inference, and refit."""
         if suspect := self.journal.measurement(number).suspect:
             raise InputError(f"measurement {number} is already left out ({suspect})")
-        campaign = self.campaign
         start = time.perf_counter()
         if number <= self._updated():
-            campaign.retract(number - 1)
-        standing = campaign.standing()
+            self.campaign.retract(number - 1)
+        standing = self.campaign.standing()
+        label = reason if reason.startswith("retracted") else f"retracted: {reason}"
         with self._with_snapshot():
             self._take_up_by_hand()
-            label = reason if reason.startswith("retracted") else f"retracted: {reason}"
             self.writer.retract(number, label)
             self._append_update(self._updated(), standing, time.perf_counter() - start)
         self.update()
@@ -187,16 +193,22 @@ class Run:
         update = self.journal.last("update")
         return int(update.data["number"]) if update else 0
 
-    def _append_update(self, number: int, standing: dict, update_seconds: float) -> None:
+    def _append_update(self, number: int, standing: dict[str, Any], update_seconds: float) -> None:
         data = {
             "number": number,
             "update_seconds": update_seconds,
             "instrument_seconds": standing["instrument_seconds"],
             "summary": standing,
         }
-        self.writer.append("update", f"Update {number}: {describe_evidence(standing)}.", data)
+        if number:
+            message = f"Update {number}: {describe_evidence(standing)}."
+        elif self.study.earlier:
+            message = f"From the earlier measurements: {describe_evidence(standing)}."
+        else:
+            message = f"Starting from the priors of {', '.join(self.study.names)}."
+        self.writer.append("update", message, data)
 
-    def _final_summary(self) -> dict:
+    def _final_summary(self) -> dict[str, Any]:
         summary = self.campaign.summary(final=True)
         return {key: value for key, value in summary.items() if key != "measurements"}
 

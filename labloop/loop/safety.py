@@ -9,11 +9,13 @@ from labloop.instruments.protocol import Rig
 
 # SIGBREAK is Windows's Ctrl+Break.
 INTERRUPTS = ("SIGINT", "SIGTERM", "SIGBREAK")
+# Ample for a driver's retries, yet a bound on how long Ctrl+C goes unheeded.
+MAKE_SAFE_S = 120.0
 
 
 def make_safe(rig: Rig, addresses: Mapping[str, str], seed: int) -> str | None:
     """Open and close the rig, which closes its shutter. Return what went wrong, if anything."""
-    problem: list[str | None] = [f"no answer within {rig.silence_limit_s:g} s"]
+    problem: list[str | None] = [f"no answer within {MAKE_SAFE_S:g} s"]
 
     def attempt() -> None:
         try:
@@ -26,7 +28,7 @@ def make_safe(rig: Rig, addresses: Mapping[str, str], seed: int) -> str | None:
     # In a thread, since whatever hung the worker may hang this too.
     thread = threading.Thread(target=attempt, daemon=True)
     thread.start()
-    thread.join(rig.silence_limit_s)
+    thread.join(MAKE_SAFE_S)
     return problem[0]
 
 

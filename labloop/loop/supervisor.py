@@ -81,9 +81,7 @@ class Supervisor:
         restarts = fruitless = 0
         while True:
             measured = self._journal.count()
-            worker, hung, unsafe = self._work()
-            if unsafe:
-                self._incident("guard", f"The rig could not be made safe: {unsafe}", "error")
+            worker, hung = self._work()
             if current_state(self._journal) is State.FINISHED:
                 return None
             fruitless = 0 if self._journal.count() > measured else fruitless + 1
@@ -103,20 +101,24 @@ class Supervisor:
                 record_interrupted(self._journal, "the worker failed")
                 enter(self._journal, State.STARTING)
 
-    def _work(self) -> tuple[WorkerProcess, str | None, str | None]:
-        """See one worker out. Also return how it hung, and why the rig may be unsafe, if so."""
-        worker, unsafe = next(self._workers), None
+    def _work(self) -> tuple[WorkerProcess, str | None]:
+        """See one worker out, and leave the rig safe. Also return how it hung, if it did."""
+        worker, problem = next(self._workers), None
+        reports = worker.reports
         try:
             folder = str(self._journal.folder)
             worker.begin(folder=folder, addresses=self._addresses, since=self._since)
             hung = self._watch(worker)
         finally:
             worker.end()
-            if "driving" in worker.reports and "closed" not in worker.reports:
-                unsafe = make_safe(self._rig, self._addresses, self._journal.header.seed)
-        if unsafe and unsafe == worker.reports.get("failure", {}).get("explanation"):
-            unsafe = None  # The run's ending says the same.
-        return worker, hung, unsafe
+            unreachable = "failure" in reports and "opened" not in reports
+            if "driving" in reports and "closed" not in reports and not unreachable:
+                problem = make_safe(self._rig, self._addresses, self._journal.header.seed)
+        # After a failure, the run's ending names the device.
+        if problem and "failure" not in reports:
+            message = f"The shutter may be open, since the rig could not be reopened: {problem}"
+            self._incident("guard", message, "error")
+        return worker, hung
 
     def _watch(self, worker: WorkerProcess) -> str | None:
         deadline = None

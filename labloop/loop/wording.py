@@ -23,6 +23,14 @@ def describe_setting(setting: Mapping[str, float | str]) -> str:
     )
 
 
+def describe_decision(decision: Mapping[str, Any]) -> str:
+    text = f"{describe_setting(decision['setting'])}: {decision['reason']}"
+    if decision["utility"] is None:
+        return text
+    bound = "at least " if decision["saturated"] else ""
+    return f"{text} ({decision['utility_name']} {bound}{decision['utility']:.3g})"
+
+
 def describe_duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.3g} s"

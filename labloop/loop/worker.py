@@ -110,6 +110,7 @@ def main() -> None:
         with own_journal(folder), JournalWriter(folder) as journal, stored_study(journal) as study:
             supervisor.watch(True)
             with study.rig.open(job["addresses"], journal.header.seed) as instrument:
+                _say(opened=True)
                 try:
                     Machine(Run(journal, study), instrument, supervisor, job["since"]).run()
                 finally:

@@ -17,8 +17,9 @@ from labloop.loop.worker import MARK
 
 # Out of the console's reach, so that neither Ctrl+C nor a closed window ends it with the shutter
 # open.
+_DETACHED: dict[str, Any]
 if sys.platform == "win32":
-    _DETACHED: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW}
+    _DETACHED = {"creationflags": subprocess.CREATE_NO_WINDOW}
 else:
     _DETACHED = {"start_new_session": True}
 
@@ -48,7 +49,7 @@ class WorkerProcess:
         )
         self.pid = self._process.pid
         self.progress: SimpleQueue[dict[str, Any]] = SimpleQueue()
-        # The latest report of each other kind: driving, closed, failure, crash.
+        # The latest report of each other kind: driving, opened, closed, failure, crash.
         self.reports: dict[str, Any] = {}
         self._heard = time.monotonic()
         self._reader = threading.Thread(target=self._read, args=(show,), daemon=True)
