@@ -40,6 +40,11 @@ def rehearse(
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    if plot:
+        from labloop.views.rehearsal_plot import plot_rehearsal
+        from labloop.views.style import picture_format
+
+        picture_format(plot)
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, redirect_stdout=False) as bar:
@@ -59,8 +64,6 @@ def rehearse(
         )
     show(result, as_json, _describe(result))
     if plot:
-        from labloop.views.rehearsal_plot import plot_rehearsal
-
         plot_rehearsal(result, plot)
         note(f"Plot: {plot}")
 

@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from labloop.inference import smc
 from labloop.inference.evidence import combine
-from labloop.inference.moves import Move
+from labloop.inference.fisher import fisher_move
 from labloop.inference.smc import ImpossibleData, Posterior
 from labloop.models.hypothesis import Hypothesis
 from labloop.models.measurement import Dataset, FloatArray
@@ -83,7 +83,8 @@ def update(
 
     def step(index: int, posterior: Posterior) -> Posterior:
         hypothesis = question.analysis.hypotheses[index]
-        move = _move(question, hypothesis, earlier, added)
+        wants_fisher = question.inference.move == "fisher" and added
+        move = fisher_move(hypothesis, earlier, added) if wants_fisher else None
         return smc.assimilate(posterior, hypothesis, earlier, added, rng, move)
 
     return _stepped(beliefs, step)
@@ -138,9 +139,3 @@ def _stepped(beliefs: Beliefs, step: Callable[[int, Posterior], Posterior]) -> B
         except ImpossibleData:
             posteriors.append(replace(posterior, log_evidence=-math.inf, log_evidence_error=0.0))
     return Beliefs(tuple(posteriors), beliefs.prior)
-
-
-def _move(
-    question: Question, hypothesis: Hypothesis, earlier: Dataset, added: Dataset
-) -> Move | None:
-    return None

@@ -1,44 +1,29 @@
 """Many simulated runs of a study under several policies: how often right, and how soon."""
 
-import math
 import uuid
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
 from numpy.random import SeedSequence, default_rng
-from threadpoolctl import threadpool_limits
 
 from labloop.design.settings import grid_settings
 from labloop.errors import InputError
-from labloop.instruments.basic import Unobserved
-from labloop.instruments.lookup import build_rig
 from labloop.instruments.protocol import (
-    Instrument,
-    OperatorNeeded,
-    RigContext,
-    SampleChanged,
     Truth,
 )
 from labloop.loop.campaign import Campaign
-from labloop.models.measurement import Measurement, Setting
-from labloop.models.parametric import ParametricHypothesis
+from labloop.loop.trial import Shipment, Trial, play
 from labloop.models.sections import did_you_mean
 from labloop.models.workers import Workers
-from labloop.study.load import as_study, rebuilt_study
-from labloop.study.study import Study, StudyInputs
+from labloop.study.load import as_study
+from labloop.study.study import Study
 
 ADAPTIVE = "adaptive"
 TRUTH_SOURCES = ("stated", "listed", "priors")
 MAX_RUNS = 100_000
-# A target's estimate is wrong if the true value lies more than this many sds from it.
-_TARGET_SDS = 3.0
 
 
 def rehearse(
@@ -78,9 +63,9 @@ def rehearse(
     seeds = [int(word) for word in SeedSequence(seed).generate_state(runs)]
     played = _truths(study, truths, seeds)
     # Every policy meets the same truths and the same rigs, which sharpens the comparison.
-    shipment = _Shipment(uuid.uuid4(), study.inputs or study)
+    shipment = Shipment(uuid.uuid4(), study.inputs or study)
     trials = [
-        _Trial(shipment, policy, run_seed, truth)
+        Trial(shipment, policy, run_seed, truth)
         for run_seed, truth in zip(seeds, played, strict=True)
         for policy in policies
     ]
@@ -88,7 +73,7 @@ def rehearse(
     records: dict[str, list[dict[str, Any]]] = {policy: [] for policy in policies}
     if progress:
         progress(0, len(trials))
-    for done, record in enumerate(workers.map(_play, trials), 1):
+    for done, record in enumerate(workers.map(play, trials), 1):
         records[record["policy"]].append(record)
         if progress:
             progress(done, len(trials))
@@ -134,113 +119,6 @@ def _from_priors(study: Study, seeds: list[int]) -> list[Truth]:
         values = hypothesis.parameters(draw(1, rng))
         truths.append(Truth(hypothesis.name, {name: float(v[0]) for name, v in values.items()}))
     return truths
-
-
-@dataclass(frozen=True)
-class _Shipment:
-    """A study on its way to the workers: as its files where it has any, so any machine will do."""
-
-    token: uuid.UUID
-    study: StudyInputs | Study = field(compare=False)
-
-
-@dataclass(frozen=True)
-class _Trial:
-    shipment: _Shipment
-    policy: str
-    seed: int
-    truth: Truth
-
-
-@lru_cache(maxsize=1)
-def _received(shipment: _Shipment) -> tuple[Study, ExitStack]:
-    """Build the study once in each worker. The stack keeps its unpacked files alive."""
-    stack = ExitStack()
-    if isinstance(shipment.study, Study):
-        return shipment.study, stack
-    return stack.enter_context(rebuilt_study(shipment.study)), stack
-
-
-def _play(trial: _Trial) -> dict[str, Any]:
-    study, _ = _received(trial.shipment)
-    campaign = Campaign(study, trial.seed, study.plans.get(trial.policy))
-    instrument = _twin(study, trial.seed, trial.truth)
-    # Threaded BLAS sums in another order, and results must not depend on where they are computed.
-    with threadpool_limits(1):
-        try:
-            while (proposal := campaign.ask()).setting:
-                measurement = _acquire(instrument, proposal.setting)
-                if not study.photons:
-                    measurement = replace(measurement, seconds=proposal.expected_seconds)
-                campaign.tell(measurement)
-            stop_reason, verdict = proposal.stop_reason, proposal.verdict
-        except SampleChanged:
-            stop_reason, verdict = "sample_changed", None
-        standing = campaign.standing()
-    targets = [
-        {**target, "truth": _true_value(study, trial.truth, target["label"])}
-        for target in standing["targets"]
-    ]
-    return {
-        "policy": trial.policy,
-        "seed": trial.seed,
-        "truth": trial.truth.hypothesis,
-        "parameters": dict(trial.truth.parameters),
-        "verdict": verdict,
-        "stop_reason": stop_reason,
-        "outcome": _outcome(study, trial.truth, verdict, targets),
-        "instrument_seconds": standing["instrument_seconds"],
-        "n_measurements": campaign.cycle,
-        "log_bayes_factor": standing["log_bayes_factor"],
-        "withheld": standing["withheld"],
-        "targets": targets,
-    }
-
-
-def _twin(study: Study, seed: int, truth: Truth) -> Instrument:
-    """Return the rig's own stand-in or, if it has none, draw readings from the hypotheses."""
-    try:
-        return study.rig.twin(seed, truth)
-    except InputError:
-        if study.photons:
-            raise
-    context = RigContext(study.name, Path, tuple(study.space.variables), study.analysis)
-    return build_rig({"kind": "simulated"}, context).twin(seed, truth)
-
-
-def _acquire(instrument: Instrument, setting: Setting) -> Measurement:
-    try:
-        return instrument.acquire(setting, Unobserved())
-    except OperatorNeeded:
-        instrument.operator_done()
-        return instrument.acquire(setting, Unobserved())
-
-
-def _true_value(study: Study, truth: Truth, label: str) -> float | None:
-    if label in truth.parameters or truth.hypothesis is None:
-        return truth.parameters.get(label)
-    hypothesis = study.analysis.hypotheses[study.names.index(truth.hypothesis)]
-    if study.goal is None or not isinstance(hypothesis, ParametricHypothesis):
-        return None
-    with np.errstate(all="ignore"):
-        particle = hypothesis.priors.unconstrain(truth.parameters)
-        value = float(study.goal.quantities[label](hypothesis, particle)[0])
-    return value if math.isfinite(value) else None
-
-
-def _outcome(study: Study, truth: Truth, verdict: str | None, targets: list[dict[str, Any]]) -> str:
-    if verdict not in (None, truth.hypothesis):
-        return "wrong"
-    if study.goal is None:
-        return "right" if verdict else "undecided"
-    if not all(target["reached"] for target in targets):
-        return "undecided"
-    missed = (
-        target["truth"] is not None
-        and abs(target["mean"] - target["truth"]) > _TARGET_SDS * target["sd"]
-        for target in targets
-    )
-    return "wrong" if any(missed) else "right"
 
 
 def _budget_seconds(study: Study) -> float:

@@ -9,6 +9,7 @@ from numpy.random import default_rng
 
 from labloop.design.settings import random_setting
 from labloop.errors import InputError
+from labloop.instruments.basic import BasicRig
 from labloop.instruments.lookup import build_rig
 from labloop.instruments.protocol import RigContext
 from labloop.models.hypothesis import Analysis
@@ -86,6 +87,9 @@ def assemble(document: Mapping[str, Any], source: str, locate: Callable[[str], P
         random_setting(space, default_rng(0))
     except InputError as error:
         raise InputError(f"{source}: design: {error}") from None
+    cost = build_cost(rules, variables, rig.seconds, source)
+    if rules.cost is not None and isinstance(rig, BasicRig):
+        rig.stated_cost = cost
     goal = _goal(document.get("target"), analysis, variables, source)
     deciding, refining = criteria(search, len(prior), goal, f"{source}: search")
     entries = document.get("measurements", [])
@@ -94,7 +98,7 @@ def assemble(document: Mapping[str, Any], source: str, locate: Callable[[str], P
         space=space,
         analysis=analysis,
         prior=prior,
-        cost=build_cost(rules, variables, rig.seconds, source),
+        cost=cost,
         stop=stop,
         search=search,
         inference=inference,

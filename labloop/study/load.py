@@ -1,5 +1,6 @@
 """Three ways to a `Study`: from a file, from a journal's copy of one, and from Python objects."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -53,6 +54,12 @@ def rebuilt_study(inputs: StudyInputs) -> Iterator[Study]:
         def unpack(name: str) -> Path:
             if name not in inputs.files:
                 raise InputError(f"{inputs.path}: no copy of {name!r} was kept; start a new run")
+            original = Path(inputs.path).parent / Path(name).expanduser()
+            # A user's code may lean on the modules and data that lie beside it.
+            if name.endswith(".py") and original.is_file():
+                if original.read_bytes() == inputs.files[name]:
+                    return original
+                sys.path.append(str(original.parent))
             # Only the last part of a name is used, so that no name can lead out of the folder.
             path = Path(scratch, str(list(inputs.files).index(name)), PureWindowsPath(name).name)
             path.parent.mkdir(exist_ok=True)

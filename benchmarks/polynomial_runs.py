@@ -1,0 +1,49 @@
+"""Rehearsed polynomial runs with truths from the priors, beside the loop with exact numerics."""
+
+import argparse
+from collections import Counter
+
+import numpy as np
+
+import labloop
+from benchmarks import exact_polynomial
+from benchmarks.design_cases import example, print_table
+from labloop.instruments.protocol import Truth
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--jobs", type=int)
+    options = parser.parse_args()
+    study, runs = example("polynomial"), 20 if options.quick else 500
+    result = labloop.rehearse(study, runs, ["adaptive"], truths="priors", jobs=options.jobs)
+    ours = result["policies"]["adaptive"]
+
+    exact, reasons = Counter(), Counter()
+    for run in ours["runs"]:
+        instrument = study.rig.twin(run["seed"], Truth(run["truth"], run["parameters"]))
+        rng = np.random.default_rng(run["seed"])
+        verdict, reason, _ = exact_polynomial.run(study, instrument, rng)
+        exact["right" if verdict == run["truth"] else "wrong" if verdict else "undecided"] += 1
+        reasons[reason] += 1
+
+    rows = [(key, ours[key], exact[key]) for key in ("right", "wrong", "undecided")]
+    rows += [
+        (f"stopped {r}", ours["stop_reasons"].get(r, 0), reasons[r])
+        for r in sorted({*reasons, *ours["stop_reasons"]})
+    ]
+    print_table((f"{runs} runs", "labloop", "Exact loop"), rows)
+    rows = [
+        ("Wrong verdicts", f"{ours['wrong'] / runs:.1%}", "at most 1.5%"),
+        (
+            "Right, against the exact loop",
+            f"{ours['right'] / max(exact['right'], 1):.0%}",
+            "at least 90%",
+        ),
+    ]
+    print_table(("Figure", "Measured", "Target"), rows)
+
+
+if __name__ == "__main__":
+    main()
