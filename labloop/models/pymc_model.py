@@ -28,7 +28,7 @@ from labloop.models.user_code import describe
 
 # Over whole populations NumPy's functions are fast enough, and a lab PC rarely has a C compiler.
 NUMPY_MODE = pytensor.compile.Mode("py", "fast_run").excluding(
-    "cxx_only", "BlasOpt", "fusion", "inplace"
+    "cxx_only", "BlasOpt", "fusion", "inplace", "local_usmm"
 )
 
 
@@ -75,25 +75,28 @@ def _side_by_side(tensors: Sequence[Any]) -> Any:
     return pt.concatenate([pt.as_tensor(each).astype("float64").ravel() for each in tensors])
 
 
-def _replaced(outputs: list[Any], replacements: Mapping[Any, Any]) -> list[Any]:
-    typed = {old: old.type.filter_variable(new) for old, new in replacements.items()}
-    return clone_replace(outputs, typed)
-
-
 def _over_population(
-    outputs: list[Any], parts: Mapping[Any, tuple[int, ...]], columns: Mapping[Any, Any]
+    outputs: list[Any], parts: Mapping[Any, tuple[int, ...]], data: Sequence[Any] = ()
 ) -> Any:
-    """Compile a function of a matrix whose rows hold the `parts`, and of the `columns`."""
-    row, matrix = pt.vector("row"), pt.matrix("population")
-    pieces, start = {}, 0
+    """Compile a function of a matrix whose rows hold the `parts`, and a column for each of `data`.
+
+    The graph is first rewritten for one particle and one setting. So it cannot make one
+    measurement depend on the others.
+    """
+    row, singles = pt.vector("row"), [pt.scalar() for _ in data]
+    pieces = {
+        each: single.astype(each.dtype)[(None,) * each.ndim]
+        for each, single in zip(data, singles, strict=True)
+    }
+    start = 0
     for variable, shape in parts.items():
         size = int(np.prod(shape))
         pieces[variable] = row[start : start + size].reshape(shape) if shape else row[start]
         start += size
-    batched = vectorize_graph(_replaced(outputs, pieces), {row: matrix, **columns})
-    return pm.compile(
-        [matrix, *columns.values()], batched, mode=NUMPY_MODE, on_unused_input="ignore"
-    )
+    typed = {old: old.type.filter_variable(new) for old, new in pieces.items()}
+    inputs = {row: pt.matrix(), **{single: pt.tensor(shape=(None, 1)) for single in singles}}
+    batched = vectorize_graph(clone_replace(outputs, typed), inputs)
+    return pm.compile(list(inputs.values()), batched, mode=NUMPY_MODE, on_unused_input="ignore")
 
 
 class _Prior:
@@ -123,12 +126,12 @@ class _Prior:
         draw = _side_by_side(transformed)
         self._generators = list(collect_default_updates([draw]))
         self._draw = pm.compile([], draw, mode=NUMPY_MODE)
-        self._log_density = _over_population([model.varlogp], coordinates, {})
+        self._log_density = _over_population([model.varlogp], coordinates)
         self._constrain = _over_population(
-            [_side_by_side(model.replace_rvs_by_values(free))], coordinates, {}
+            [_side_by_side(model.replace_rvs_by_values(free))], coordinates
         )
-        self._complete = _over_population([_side_by_side([*free, *derived])], shapes, {})
-        self._unconstrain = _over_population([draw], shapes, {})
+        self._complete = _over_population([_side_by_side([*free, *derived])], shapes)
+        self._unconstrain = _over_population([draw], shapes)
 
     def sample(self, n: int, rng: Generator) -> FloatArray:
         reseed_rngs(self._generators, int(rng.integers(2**62)))
@@ -159,24 +162,14 @@ def _reads(tensor: Any, others: Sequence[Any]) -> bool:
 
 
 class _Likelihood:
-    """A `Mechanism` whose outputs are the arguments of the observed distribution.
-
-    The graph is written for one setting and one particle, and then vectorised over both. So it
-    cannot make one measurement depend on the others.
-    """
+    """A `Mechanism` whose outputs are the arguments of the observed distribution."""
 
     def __init__(self, prior: _Prior, arguments: Sequence[Any], data: Mapping[str, Any]) -> None:
         self.variables = frozenset(data)
         self.outputs = [f"<argument {index}>" for index in range(len(arguments))]
         self._prior, self._order = prior, list(data)
-        singles = {name: pt.scalar(name) for name in data}
-        filled = {
-            each: singles[name].astype(each.dtype)[(None,) * each.ndim]
-            for name, each in data.items()
-        }
         flat = [_side_by_side([each]) for each in arguments]
-        columns = {single: pt.tensor(shape=(None, 1)) for single in singles.values()}
-        self._function = _over_population(_replaced(flat, filled), prior.shapes, columns)
+        self._function = _over_population(flat, prior.shapes, list(data.values()))
 
     def bind(
         self, parameters: Parameters, wanted: frozenset[str], reused: bool
