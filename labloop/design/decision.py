@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from numpy.random import Generator
 
 from labloop.design.criterion import Criterion, Estimate
-from labloop.design.discrimination import CONFIRMING, STOPPING, ceiling
+from labloop.design.discrimination import RANKING, STOPPING, ceiling
 from labloop.design.outlook import REPORTING_PARTICLES, Outlook
 from labloop.design.plans import LARGEST_PLAN, Plan, Planner, Search
 from labloop.design.ranking import (
@@ -23,10 +23,13 @@ from labloop.design.ranking import (
 from labloop.design.scoring import Scorer
 from labloop.design.settings import (
     SpaceExhausted,
+    embed,
     grid_settings,
     is_listed,
     restrict,
+    spread_out,
     with_exposure,
+    without_exposure,
 )
 from labloop.models.measurement import EXPOSURE, Setting
 
@@ -102,8 +105,7 @@ def decide(
     most = _most_amount(planner, pool[0], seconds_left, left)
     amount = 1.0
     if planner.timed:
-        reference = tuple(channels([*earlier_settings(planner), *pool[:LARGEST_PLAN]]))
-        amount = planner.growth(reference[:LARGEST_PLAN], compared, most).amount_for(compared)
+        amount = planner.growth(_handy_plan(planner, pool), compared, most).amount_for(compared)
     ranking = rank(planner, pool, amount, rng)
     plan: Plan = (ranking.settings[0],)
     reason = ranking.how
@@ -123,7 +125,7 @@ def decide(
         setting = _with_step(planner, setting, plan, amount, seconds_left, left)
 
     # Fresh random numbers, or the winner's luck would be reported as its worth.
-    effort = replace(CONFIRMING, outcomes=64) if criterion.targeted else CONFIRMING
+    effort = replace(RANKING, outcomes=64) if criterion.targeted else RANKING
     estimate = Scorer(outlook, criterion, rng, effort)([setting], search.replicates)
     settings, repeats = planner.expand(plan, amount)
     alone = settings == (setting,) and repeats == search.replicates
@@ -216,30 +218,32 @@ def horizon_value(
         measurements = min(measurements, len(pool) * search.replicates)
     most = _most_amount(planner, pool[0], seconds, measurements)
 
-    def clearly_above(estimate: Estimate) -> bool:
+    def settles_it(option: tuple[Plan, float]) -> bool:
+        estimate = planner.estimate(*option)
         return estimate.value - 2 * estimate.error > threshold
 
-    if decision is not None:
-        estimate = planner.estimate(decision.plan, most)
-        if clearly_above(estimate):
-            return estimate
-    shortlist = shortlist_of(planner, rank(planner, pool, most, rng))
     largest = min(LARGEST_PLAN, max(measurements, 1))
-    plan = planner.best_plan(shortlist, most, per_second=False, largest=largest)
+    plans = [decision.plan] if decision else []
+    plans.append(_handy_plan(planner, pool)[:largest])
+    if easy := next(filter(settles_it, ((plan, most) for plan in plans)), None):
+        return planner.estimate(*easy)
+    shortlist = shortlist_of(planner, rank(planner, pool, most, rng))
+    plans.append(planner.best_plan(shortlist, most, per_second=False, largest=largest))
     # More data never tells less, but a very sharp predictive is harder to estimate, so a shorter
     # plan may give the better bound.
-    best = max(
-        (
-            (each, most / shorter)
-            for each in (plan, *([decision.plan] if decision else ()))
-            for shorter in (1, 8, 64)
-        ),
-        key=lambda option: planner.gain(*option),
-    )
-    if clearly_above(planner.estimate(*best)):
+    options = [(plan, most / shorter) for plan in plans for shorter in (1, 8, 64)]
+    best = max(options, key=lambda option: planner.gain(*option))
+    if settles_it(best):
         return planner.estimate(*best)
     careful = Scorer(outlook, Criterion("kl"), rng, STOPPING, REPORTING_PARTICLES)
     return careful(*planner.expand(*best))
+
+
+def _handy_plan(planner: Planner, pool: Sequence[Setting]) -> Plan:
+    """Return a plan that costs no search: the most measured settings, or any spread-out ones."""
+    points = embed(without_exposure(planner.search.space), pool)
+    spread = [pool[row] for row in spread_out(points, LARGEST_PLAN)]
+    return tuple(channels([*earlier_settings(planner), *spread])[:LARGEST_PLAN])
 
 
 def survey(
@@ -252,7 +256,7 @@ def survey(
 ) -> tuple[Scored, ...]:
     """Return the utility of every setting of a small space, or of an even grid on a large one."""
     space = restrict(search.space, fixed)
-    scorer = Scorer(outlook, criterion, rng, CONFIRMING, 4000)
+    scorer = Scorer(outlook, criterion, rng, replace(RANKING, outcomes=1000), 4000)
     planner = Planner(scorer, replace(search, space=space), ())
     grid = grid_settings(space, 256 if is_listed(space) else _SURVEY_POINTS)
     grid.sort(key=lambda setting: [(isinstance(v, str), v) for v in setting.values()])

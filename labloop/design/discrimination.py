@@ -5,7 +5,7 @@ Every utility is an average over those.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
@@ -23,6 +23,8 @@ BLOCKS = 16
 # kl is a lower bound if this share of outcomes is beyond what draws resolve, or this share is
 # beyond what is extrapolated.
 _UNRESOLVED_SHARE, _CLIPPED_SHARE = 0.10, 0.01
+# It is one too if more than this, and this share of its value, may lie beyond a sharp edge.
+_UNSEEN_NATS, _UNSEEN_SHARE = 0.2, 0.2
 # Monte Carlo refuses when more than this share of outcomes has collapsed weights.
 _COLLAPSED_SHARE = 0.05
 
@@ -51,7 +53,6 @@ class Effort:
 
 
 RANKING = Effort(draws=800, centres=12, halves=0, outcomes=256, negligible=1e-3)
-CONFIRMING = replace(RANKING, halves=4)
 STOPPING = Effort(draws=2000, centres=16, halves=6, outcomes=0, negligible=1e-3)
 REPORTING = Effort(draws=4000, centres=20, halves=8, outcomes=4000, negligible=0.0)
 
@@ -67,10 +68,10 @@ def discriminate(
     """Estimate a utility for settings measured together, each `repeats` times."""
     rivals = _rivals(panel, effort)
     weights = panel.outlook.weights[rivals] / panel.outlook.weights[rivals].sum()
-    utility, effective_size = criterion.utility, None
+    utility, effective_size, unseen = criterion.utility, None, np.zeros(1)
     if criterion.method == "variational":
         outcomes = _outcomes(panel, settings, rivals, effort, seed, repeats)
-        factors = _variational_factors(outcomes, effort)
+        factors, unseen = _variational_factors(outcomes, effort)
     else:
         factors, effective_size = _monte_carlo_factors(
             panel, list(settings) * repeats, rivals, weights, criterion, effort, seed
@@ -94,14 +95,14 @@ def discriminate(
             for column, rival in enumerate(names)
             if row != column
         }
-    saturated = _is_saturated(utility, value, factors, weights)
+    saturated = _is_saturated(utility, value, factors, unseen, weights)
     return Estimate(max(value, 0.0), float(error), saturated, pairs, effective_size)
 
 
 def log_bayes_factors(panel: Panel, settings: Sequence[Setting], seed: int) -> FloatArray:
     """Return the factors that a planned measurement may bring, for every pair of hypotheses."""
     outcomes = _outcomes(panel, settings, _rivals(panel, REPORTING), REPORTING, seed, 1)
-    return _variational_factors(outcomes, REPORTING)
+    return _variational_factors(outcomes, REPORTING)[0]
 
 
 def block_error(terms: FloatArray) -> float:
@@ -151,12 +152,14 @@ def _outcomes(
     return compress(outcomes, means)[..., :n_draws]
 
 
-def _variational_factors(outcomes: FloatArray, effort: Effort) -> FloatArray:
+def _variational_factors(outcomes: FloatArray, effort: Effort) -> tuple[FloatArray, FloatArray]:
     n_hypotheses, _, n_draws = outcomes.shape
     factors = np.zeros((n_hypotheses, n_hypotheses, n_draws))
-    for one, other in combinations(range(n_hypotheses), 2):
-        factors[[one, other], [other, one]] = log_ratio(outcomes[[one, other]], effort.centres)
-    return factors
+    unseen = np.zeros((n_hypotheses, n_hypotheses))
+    for pair in map(list, combinations(range(n_hypotheses), 2)):
+        both_ways = pair, pair[::-1]
+        factors[both_ways], unseen[both_ways] = log_ratio(outcomes[pair], effort.centres)
+    return factors, unseen
 
 
 def _refit_error(
@@ -166,7 +169,7 @@ def _refit_error(
     rng = np.random.default_rng(seed)
     blocks = np.arange(outcomes.shape[2]).reshape(BLOCKS, -1)
     values = [
-        _terms(utility, _variational_factors(outcomes[..., half], effort), weights).mean()
+        _terms(utility, _variational_factors(outcomes[..., half], effort)[0], weights).mean()
         for _ in range(effort.halves // 2)
         for half in rng.permutation(blocks).reshape(2, -1)
     ]
@@ -244,10 +247,14 @@ def _terms(utility: str, factors: FloatArray, weights: FloatArray) -> FloatArray
     return weights @ (unscaled.max(axis=1) / total)
 
 
-def _is_saturated(utility: str, value: float, factors: FloatArray, weights: FloatArray) -> bool:
+def _is_saturated(
+    utility: str, value: float, factors: FloatArray, unseen: FloatArray, weights: FloatArray
+) -> bool:
     if utility != "kl":
         floor = baseline(utility, weights)
         return bool(value - floor > 0.99 * (ceiling(utility, weights) - floor))
+    if (_pair_weights(weights) * unseen).sum() > max(_UNSEEN_NATS, _UNSEEN_SHARE * value):
+        return True
     resolution = resolution_nats(factors.shape[2])
     unresolved, clipped = (
         (_pair_weights(weights) * (factors > limit).mean(axis=2)).sum()

@@ -17,7 +17,8 @@ from labloop.models.measurement import FloatArray
 # Longer outcomes are projected on this many directions.
 MOST_DIMENSIONS = 14
 # Replicates beyond this many are not drawn; their mean's noise is scaled down instead.
-_DRAWN_REPLICATES = 16
+# Counts need more, since a sum of rare ones is far from normal.
+_DRAWN_REPLICATES, _DRAWN_COUNTS = 8, 48
 # A direction is wide, and may bend the others, if its variance is this many times the noise's.
 _WIDE_VARIANCE = 4.0
 # The highest degree of the terms in which the first, second, ... wide direction takes part.
@@ -62,10 +63,11 @@ def simulate(
 
 def _draw(predictive: Predictive, repeats: int, rng: np.random.Generator) -> FloatArray:
     """Return shape (2, n_particles, n_values): one outcome for each particle, and its mean."""
-    drawn = min(repeats, _DRAWN_REPLICATES)
-    replicates = np.array([predictive.draw(rng) for _ in range(drawn)], dtype=float)
+    first = predictive.draw(rng)
+    counts = not (first[:64] % 1 > 0).any()
+    drawn = min(repeats, _DRAWN_COUNTS if counts else _DRAWN_REPLICATES)
+    replicates = np.array([first, *(predictive.draw(rng) for _ in range(drawn - 1))], dtype=float)
     total, mean = replicates.sum(axis=0), predictive.mean
-    counts = not (np.nan_to_num(total[:32]) % 1).any()
     if counts:
         # Spreading each count over its unit interval gives it a density, and loses nothing.
         total, mean = total + rng.random(total.shape), mean + 0.5 / drawn

@@ -7,7 +7,7 @@ its number of measurements. Its settings share the amount equally.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
+from itertools import combinations
 
 import numpy as np
 
@@ -121,7 +121,7 @@ class Planner:
         """Return the seconds that ranking charges: the instrument's, and each cycle's overhead."""
         settings, repeats = self.expand(plan, amount)
         seconds = self.search.seconds
-        total = sum(seconds(one, next_) for one, next_ in pairwise((self.previous, *settings)))  # type: ignore[arg-type]
+        total = sum(map(seconds, (self.previous, *settings), settings))
         if repeats > 1:
             total += (repeats - 1) * sum(seconds(setting, setting) for setting in settings)
         return max(total + len(settings) * repeats * self.search.overhead_s, 1e-9)

@@ -54,7 +54,7 @@ def resolution_nats(n_draws: int) -> float:
     return float(np.log(n_draws))
 
 
-def log_ratio(pair: FloatArray, n_centres: int) -> FloatArray:
+def log_ratio(pair: FloatArray, n_centres: int) -> tuple[FloatArray, FloatArray]:
     """Estimate ln(own density / the other's) at every draw of two samples.
 
     Parameters
@@ -65,7 +65,10 @@ def log_ratio(pair: FloatArray, n_centres: int) -> FloatArray:
 
     Returns
     -------
-    Shape (2, n_draws).
+    ratios
+        Shape (2, n_draws).
+    unseen
+        Shape (2,): the nats by which each sample's mean ratio may fall short.
     """
     _, n_values, n_draws = pair.shape
     half = n_draws // 2
@@ -85,8 +88,23 @@ def log_ratio(pair: FloatArray, n_centres: int) -> FloatArray:
     features[:, 0], features[:, 1] = base, 1
     features[:, 2:] = _kernel_basis(points, separation, n_centres)
     weights = _maximise_bound(_own_fold(features) * signs.astype(np.float32))
-    held_out = (weights[::-1, None, :] @ _own_fold(features[::-1]))[:, 0] * signs
-    return held_out.reshape(2, 2, half).transpose(1, 0, 2).reshape(2, n_draws).clip(-limit, limit)
+    held_out = _own_fold(features[::-1])
+    ratios, plain = (
+        (values * signs).reshape(2, 2, half).swapaxes(0, 1).reshape(2, -1).clip(-limit, limit)
+        for values in ((weights[::-1, None, :] @ held_out)[:, 0], held_out[:, 0])
+    )
+    return ratios, _unseen(ratios, plain, limit)
+
+
+def _unseen(ratios: FloatArray, plain: FloatArray, limit: float) -> FloatArray:
+    """Bound what is missed at draws that lie beyond every draw of the other sample.
+
+    There the ratio rests on the Student-t tails. If the kernels had to raise it, the other
+    predictive ends more sharply than those tails, and the true ratio may be as high as any.
+    """
+    beyond = ratios > -ratios[::-1].min(axis=1, keepdims=True)
+    raised = ((ratios - plain) * beyond).sum(axis=1) / np.maximum(beyond.sum(axis=1), 1)
+    return ((limit - ratios) * beyond).mean(axis=1) * (2 * raised - 0.5).clip(0, 1)
 
 
 def _own_fold(values: np.ndarray) -> np.ndarray:

@@ -1,0 +1,86 @@
+"""Error against time for three estimators of kl, on the polynomial and on photon histograms.
+
+python -m benchmarks.estimator_race [--quick] [--case polynomial|fret]
+"""
+
+import argparse
+import time
+from itertools import permutations
+
+import numpy as np
+from scipy.special import logsumexp
+
+from benchmarks.design_cases import POLYNOMIAL, example, print_table, prior_outlook
+from benchmarks.published_estimator import published_utility
+from labloop.design import Criterion
+from labloop.design.scoring import Scorer
+
+_NESTED_OUTCOMES = 1000
+
+
+def variational(outlook, settings, rng):
+    n_particles = len(outlook.populations[0])
+    return Scorer(outlook, Criterion("kl"), rng, n_particles=n_particles).estimate(settings).value
+
+
+def published(outlook, settings, rng):
+    forecaster = outlook.analysis.forecast(outlook.populations, outlook.data)
+    return published_utility(forecaster(settings), rng)
+
+
+def nested(outlook, settings, rng):
+    """Plain nested Monte Carlo, without the guard and the clip of labloop's `monte_carlo`."""
+    predictives = outlook.analysis.forecast(outlook.populations, outlook.data)(settings)
+    outcomes = [each.draw(rng)[:_NESTED_OUTCOMES] for each in predictives]
+    logs = [[logsumexp(each.log_density(y), axis=1) for each in predictives] for y in outcomes]
+    pairs = permutations(range(len(predictives)), 2)
+    return float(np.mean([(logs[true][true] - logs[true][rival]).mean() for true, rival in pairs]))
+
+
+SIZES = {variational: (250, 1000, 4000), published: (125, 250, 500), nested: (250, 1000, 4000)}
+
+
+def race(make_outlook, cases, n_seeds):
+    """Print each estimator's error and CPU time at several numbers of particles.
+
+    `make_outlook(n_particles, rng)` gives beliefs at even odds, and `cases` lists
+    (settings, true kl). Times are for one setting and include its forecast.
+    """
+    rows = []
+    for estimator, sizes in SIZES.items():
+        for size in sizes:
+            errors, seconds = [], []
+            for rng in map(np.random.default_rng, range(n_seeds)):
+                for settings, exact in cases:
+                    outlook = make_outlook(size, rng)
+                    start = time.process_time()
+                    errors.append(estimator(outlook, settings, rng) / exact - 1)
+                    seconds.append(time.process_time() - start)
+            typical, worst = np.sqrt(np.mean(np.square(errors))), np.abs(errors).max()
+            cells = f"{typical:.0%}", f"{worst:.0%}", f"{1e3 * np.median(seconds):.1f}"
+            rows.append((estimator.__name__, size, *cells))
+    print_table(("Estimator", "Particles", "RMS error", "Worst error", "CPU ms a setting"), rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--case", choices=["polynomial", "fret"])
+    options = parser.parse_args()
+    n_seeds = 1 if options.quick else 4
+    if options.case != "fret":
+        print("Polynomial, all 12 pairs, at each of the four settings\n")
+        analysis = example("polynomial").analysis
+        cases = [([{"xi": xi}], exact["kl"]) for xi, exact in POLYNOMIAL.items()]
+        race(lambda size, rng: prior_outlook(analysis, size, rng), cases, n_seeds)
+    if options.case != "polynomial":
+        from benchmarks.histogram_utility import Reference
+
+        print("FRET, 4096 bins; every estimator gets the projected summary\n")
+        reference = Reference(options.quick)
+        cases = [([setting], kl) for setting, kl, _, _ in reference.cases if 0.3 <= kl <= 5]
+        race(reference.outlook, cases, n_seeds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""The kl of a planned 4096-bin histogram, beside nested Monte Carlo on the raw bins.
+
+python -m benchmarks.histogram_utility [--quick]
+"""
+
+import argparse
+
+import numpy as np
+from scipy.special import logsumexp
+
+from benchmarks import fret_case
+from benchmarks.design_cases import print_table
+from labloop.design import Criterion, Outlook, evaluate
+from labloop.design.scoring import Scorer
+from labloop.inference.smc import infer
+from labloop.models.hypothesis import Analysis
+from labloop.models.measurement import Measurement
+from labloop.photophysics.forecast import PhotonForecaster
+from labloop.photophysics.hypothesis import Population
+
+TRUTH = {"donor_tau1_ns": 3.0, "acceptor_tau_ns": 3.1, "mean_nm": 5.0, "variance": 0.64}
+RATE_HZ = 1e4
+EARLIER_S = 3.0
+EXPOSURES_S = (3.0, 10.0, 30.0, 100.0)
+
+
+def shapes(hypothesis, particles, channel):
+    """Return each particle's share of the counts in each raw bin."""
+    setting = {"channel": channel}
+    rows = hypothesis.noise.sample(setting).response.rows(np.arange(fret_case.N_BINS + 1), 0.0)
+    curves = Population(hypothesis, particles).coordinates(setting) @ rows[:, :-1].T
+    curves *= (1 - fret_case.BACKGROUND) / curves.sum(axis=1, keepdims=True)
+    return curves + fret_case.BACKGROUND / fret_case.N_BINS
+
+
+class Reference:
+    """Posteriors after a short look at both channels, and the worth of longer ones.
+
+    `cases` lists (setting, kl, its standard error, the median effective sample size).
+    """
+
+    def __init__(self, quick=False):
+        rng = np.random.default_rng(0)
+        n_particles, self._n_outcomes = (4000, 200) if quick else (20_000, 800)
+        self.hypotheses = gaussian, _ = fret_case.hypotheses()
+        truth = gaussian.priors.unconstrain(TRUTH).reshape(1, -1)
+        self.data = [
+            Measurement(
+                {"channel": channel, "exposure_s": EARLIER_S},
+                rng.poisson(RATE_HZ * EARLIER_S * shapes(gaussian, truth, channel)[0]) * 1.0,
+                details={"live_s": EARLIER_S},
+            )
+            for channel in fret_case.CHANNELS
+        ]
+        self.populations = [
+            rng.permutation(infer(each, self.data, n_particles, rng).draws(n_particles, rng))
+            for each in self.hypotheses
+        ]
+        self.cases = [case for name in fret_case.CHANNELS for case in self._nested(name, rng)]
+
+    def outlook(self, n_particles, rng):
+        def forecast(populations, data):
+            return PhotonForecaster(self.hypotheses, populations, data)
+
+        populations = [rng.permutation(each)[:n_particles] for each in self.populations]
+        return Outlook(Analysis(self.hypotheses, forecast), populations, [0.5, 0.5], self.data)
+
+    def _nested(self, channel, rng):
+        """Draw multinomial histograms from some particles, and weigh them by all the others."""
+        n, pairs = self._n_outcomes, list(zip(self.hypotheses, self.populations, strict=True))
+        makers = np.vstack([shapes(each, particles[:n], channel) for each, particles in pairs])
+        typical = makers.mean(axis=0)
+        for exposure_s in EXPOSURES_S:
+            photons = int(RATE_HZ * exposure_s)
+            # Departures from a typical curve keep single precision exact enough.
+            excess = (rng.multinomial(photons, makers) - photons * typical).astype(np.float32)
+            evidence, sizes = [], []
+            for index, (hypothesis, particles) in enumerate(pairs):
+                parts = []
+                for block in np.array_split(particles, len(particles) // 500):
+                    logs = np.log(shapes(hypothesis, block, channel) / typical)
+                    parts.append(excess @ logs.T.astype(np.float32) + photons * (logs @ typical))
+                likelihood = np.hstack(parts)
+                likelihood[index * n + np.arange(n), np.arange(n)] = -np.inf
+                evidence.append(logsumexp(likelihood, axis=1))
+                sizes.append(np.exp(2 * evidence[-1] - logsumexp(2 * likelihood, axis=1)))
+            factors = (evidence[0] - evidence[1]) * np.repeat([1, -1], n)
+            error = factors.std() / np.sqrt(2 * n)
+            size = np.median(np.minimum(*sizes))
+            yield {"channel": channel, "exposure_s": exposure_s}, factors.mean(), error, size
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    reference = Reference(parser.parse_args().quick)
+    rows = []
+    for setting, kl, error, size in reference.cases:
+        ranked, reported = [], []
+        for rng in map(np.random.default_rng, range(10)):
+            outlook = reference.outlook(1000, rng)
+            ranked.append(Scorer(outlook, Criterion("kl"), rng)([setting]).value)
+            reported.append(evaluate(outlook, [setting], Criterion("kl"), rng).value)
+        worst = np.abs(np.array(reported) / kl - 1).max()
+        rows.append(
+            (
+                f"{setting['channel']}, {RATE_HZ * setting['exposure_s']:,.0f} photons",
+                f"{kl:.2f} ± {error:.2f} ({size:.0f})",
+                *(f"{np.mean(each):.2f} ± {np.std(each):.2f}" for each in (ranked, reported)),
+                f"{worst:.0%}",
+                "25%" if 0.3 <= kl <= 5 else "none",
+            )
+        )
+    header = "Histogram", "Nested (ESS)", "Ranking", "Reported", "Worst of 10 seeds", "Target"
+    print_table(header, rows)
+
+
+if __name__ == "__main__":
+    main()
