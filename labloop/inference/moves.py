@@ -13,6 +13,8 @@ from labloop.models.measurement import FloatArray
 Path = Callable[[FloatArray], FloatArray]
 
 MAX_SWEEPS = 24
+# Before the last step a population need only keep up, since the evidence is bridged at the end.
+MAX_SWEEPS_ON_THE_WAY = 8
 # Moving stops once no direction keeps more than this correlation with where it started.
 _CORRELATION_GOAL = 0.3
 # Above this acceptance, independent proposals mix faster than anything else.
@@ -62,7 +64,7 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> Cloud:
     whiten = mixtures[0].inverses[0].T
     start = _standardised(cloud, whiten)
     step_scale, independent = 2.38 / np.sqrt(2 * d), True
-    for sweep in range(MAX_SWEEPS):
+    for sweep in range(MAX_SWEEPS if beta >= 1 else MAX_SWEEPS_ON_THE_WAY):
         if independent:
             cloud, acceptance = _independent_sweep(cloud, path, beta, mixtures, rng)
             independent = acceptance > _GOOD_ACCEPTANCE

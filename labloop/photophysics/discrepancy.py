@@ -20,7 +20,7 @@ from labloop.photophysics.rates import Exponentials
 UNCALIBRATED_FLOOR = 0.015
 # A log-uniform prior. Its steps are coarse, so that the size seldom changes during a run.
 SIZES = 0.0005 * 2 ** (np.arange(29) / 4)
-ROUGH_SIZES = np.array([0, 0.002, 0.004, 0.008, 0.016, 0.032])
+ROUGH_SIZES = np.array([0, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032])
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,11 @@ def shot_variance(expected: FloatArray) -> FloatArray:
     return np.hypot(np.maximum(expected, 0), _MIN_VARIANCE)
 
 
+def background_sd(counts: FloatArray, edges: np.ndarray) -> float:
+    """Return a prior sd for the counts a raw bin: a few times what the faintest stretch allows."""
+    return 3 * float(((counts + 3 * np.sqrt(counts) + 5) / np.diff(edges)).min())
+
+
 def pooled_counts(measurements: Dataset, response: Response) -> FloatArray:
     return np.sum([m.values[: response.n_bins] for m in measurements], axis=0, dtype=float)
 
@@ -147,7 +152,7 @@ def _anchor(
     components = prior_components = free_components(response, counts, edges)
     strengths = np.ones(len(components))
     scatter_sd = max(terms.scatter.sd, 1e-3) * counts.sum()
-    level = 3 * (counts / widths).min() + 1
+    level = background_sd(counts, edges)
     mean, sd = shift_prior_bins(response, terms)
     step = 0.7 * max(response.pulse.sd_bins, 1.0)
 

@@ -121,8 +121,7 @@ class Population:
 
     def __init__(self, hypothesis: PhotonHypothesis, particles: FloatArray) -> None:
         self.hypothesis, self.n = hypothesis, len(particles)
-        constrained = hypothesis.priors.constrain(particles).items()
-        self.values = {name: np.broadcast_to(value, self.n) for name, value in constrained}
+        self.values = hypothesis.priors.constrain(particles)
         self._curves: dict[Hashable, list[FloatArray]] = {}
         self._departures: dict[Whitened, FloatArray] = {}
 

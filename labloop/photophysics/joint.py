@@ -14,10 +14,10 @@ from scipy.linalg import solve_triangular
 from labloop.models.measurement import FloatArray
 from labloop.photophysics.nuisance import LinearModel
 
-# Shared directions that no possible decay moves by this many sds are constants.
-_NEGLIGIBLE_SDS = 0.05
-# A misfit large enough to need more than second order is smooth, so a few merged bins may be pooled.
-_POOLED_BINS = 4
+# Shared directions that even a wholly different decay moves by under one sd are constants.
+_NEGLIGIBLE_SDS = 1.0
+# A misfit large enough to need more than second order is smooth, so merged bins may be pooled.
+_POOLED_BINS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,9 @@ class Whitened:
     def departure(self, coordinates: FloatArray) -> FloatArray:
         scale = coordinates @ self.gauge
         inverse = np.divide(1, scale, out=np.full_like(scale, np.nan), where=scale > 0)
-        return coordinates * inverse[:, None] - self.model.histogram.coordinates[:-1]
+        departure = coordinates * inverse[:, None]
+        departure -= self.model.histogram.coordinates[:-1]
+        return departure
 
 
 def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Whitened:
@@ -100,7 +102,7 @@ class Joint:
         self.pull = self.root @ pull
         couplings = [self.root @ coupling for coupling in couplings]
         reach = [
-            coupling * np.linalg.norm(part.model.histogram.coordinates[:-1])
+            coupling * part.model.histogram.response.reach * part.model.signal.sum()
             for coupling, part in zip(couplings, parts, strict=True)
         ]
         directions, sizes, _ = np.linalg.svd(
@@ -157,11 +159,14 @@ class Joint:
         explained = change + self._pull
         total = self._constant - np.einsum("nk,nk->n", explained, explained)
         for departure, each in zip(departures, self._compressed, strict=True):
-            residual = each.residual[0] + departure @ each.residual[1]
+            residual = departure @ each.residual[1]
+            residual += each.residual[0]
             total += np.einsum("nk,nk->n", residual, residual)
-            excess = each.excess[0] + departure @ each.excess[1] + change @ each.excess_by_shared
+            excess = departure @ each.excess[1]
+            excess += change @ each.excess_by_shared
+            excess += each.excess[0]
             np.maximum(excess, -0.9, out=excess)
-            total += 2 * (excess - np.log1p(excess)) @ each.counts - excess**2 @ each.variance
+            total += 2 * ((excess - np.log1p(excess)) @ each.counts) - excess**2 @ each.variance
         return total
 
     def log_likelihood(self, departures: Sequence[FloatArray], n: int) -> FloatArray:

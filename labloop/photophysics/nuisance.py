@@ -12,7 +12,13 @@ from functools import cache
 import numpy as np
 
 from labloop.models.measurement import FloatArray
-from labloop.photophysics.histogram import Histogram, mean_bin_size, shape_changes, shift_prior_bins
+from labloop.photophysics.histogram import (
+    Histogram,
+    background_sd,
+    mean_bin_size,
+    shape_changes,
+    shift_prior_bins,
+)
 from labloop.photophysics.terms import Term, Terms
 
 # Where a file does not give the count rate, it is taken to lie around the customary limit.
@@ -79,7 +85,7 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
 
     flat = sizes * widths
     if terms.background is None:
-        add(flat, Term(0.0, 3 * (histogram.counts / widths).min() + 1 / widths.max()))
+        add(flat, Term(0.0, background_sd(histogram.counts, edges)))
     else:
         add(flat * total / response.n_bins, terms.background)
     mean, sd = shift_prior_bins(response, terms)

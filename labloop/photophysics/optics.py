@@ -40,15 +40,20 @@ def donor_light_only(setting: Setting) -> Channel:
     return Channel(1.0, 0.0, 1.0, 0.0)
 
 
-@dataclass(frozen=True)
 class SpectralOptics:
     """Optics that follow two dyes' spectra."""
 
-    donor: Dye
-    acceptor: Dye
+    def __init__(self, donor: Dye, acceptor: Dye) -> None:
+        self.donor, self.acceptor = donor, acceptor
+        self._channels: dict[tuple[float, float], Channel] = {}
 
     def __call__(self, setting: Setting) -> Channel:
-        excitation_nm, emission_nm = float(setting[EXCITATION]), float(setting[EMISSION])
+        colours_nm = float(setting[EXCITATION]), float(setting[EMISSION])
+        if colours_nm not in self._channels:
+            self._channels[colours_nm] = self._channel(*colours_nm)
+        return self._channels[colours_nm]
+
+    def _channel(self, excitation_nm: float, emission_nm: float) -> Channel:
         pair = self.donor, self.acceptor
         absorbed = [
             dye.extinction_per_m_cm

@@ -35,9 +35,7 @@ class RateTable:
         """Return the summed curves (s, n, n_columns). Rates beyond the grid sit at its ends."""
         positions = (np.log(exponentials.rates_per_ns) - self.first_log_rate) / LOG_STEP
         photons = np.ascontiguousarray(exponentials.photons)
-        return _deposit(np.ascontiguousarray(positions), photons, len(self.coefficients)) @ (
-            self.coefficients
-        )
+        return _superpose(np.ascontiguousarray(positions), photons, self.coefficients)
 
 
 def rate_grid(shortest_ns: float, longest_ns: float) -> FloatArray:
@@ -49,31 +47,39 @@ def tabulate(rates_per_ns: FloatArray, curves: FloatArray) -> RateTable:
     """Return the table that passes through one curve (a row) for each grid rate."""
     knots = np.arange(-1, len(curves) + 1)
     spline = CubicSpline(knots[1:-1], curves)
-    return RateTable(float(np.log(rates_per_ns[0])), spline(knots) - spline(knots, 2) / 6)
+    return RateTable(
+        float(np.log(rates_per_ns[0])), np.ascontiguousarray(spline(knots) - spline(knots, 2) / 6)
+    )
 
 
-@numba.njit(cache=True)
-def _deposit(positions: FloatArray, photons: FloatArray, n_rows: int) -> FloatArray:
-    n_curves, n, m = photons.shape
-    amplitudes = np.zeros((n_curves, n, n_rows))
-    last = n_rows - 3 - 1e-9
+@numba.njit(cache=True, fastmath={"contract"})
+def _superpose(positions: FloatArray, photons: FloatArray, coefficients: FloatArray) -> FloatArray:
+    (n_curves, n, m), (n_rows, n_columns) = photons.shape, coefficients.shape
+    curves = np.zeros((n_curves, n, n_columns))
+    amplitudes = np.zeros((n_curves, n_rows))
     for i in range(n):
+        first, last = n_rows, 0
         for j in range(m):
             position = positions[i, j]
             if np.isnan(position):
-                amplitudes[:, i, 0] = np.nan
+                curves[:, i] = np.nan
                 continue
-            position = min(max(position, 0.0), last)
-            row = np.uint64(position)
+            position = min(max(position, 0.0), n_rows - 3 - 1e-9)
+            row = int(position)
+            first, last = min(first, row), max(last, row + 4)
             t = position - row
-            u = 1 - t
-            w0, w3 = u * u * u / 6, t * t * t / 6
+            w0, w3 = (1 - t) * (1 - t) * (1 - t) * (1 / 6), t * t * t * (1 / 6)
             w1 = 2 / 3 - t * t + 3 * w3
             w2 = 1 - w0 - w1 - w3
-            for curve in range(n_curves):
-                share = photons[curve, i, j]
-                amplitudes[curve, i, row] += w0 * share
-                amplitudes[curve, i, row + np.uint64(1)] += w1 * share
-                amplitudes[curve, i, row + np.uint64(2)] += w2 * share
-                amplitudes[curve, i, row + np.uint64(3)] += w3 * share
-    return amplitudes
+            for c in range(n_curves):
+                # Unsigned indices spare the test for wrap-around, and let the loops vectorise.
+                for offset, weight in enumerate((w0, w1, w2, w3)):
+                    amplitudes[c, np.uint64(row + offset)] += weight * photons[c, i, j]
+        for c in range(n_curves):
+            for row in range(first, last):
+                amplitude = amplitudes[c, np.uint64(row)]
+                if amplitude != 0:
+                    amplitudes[c, np.uint64(row)] = 0
+                    for k in range(n_columns):
+                        curves[c, i, k] += amplitude * coefficients[np.uint64(row), k]
+    return curves

@@ -15,7 +15,7 @@ from labloop.photophysics.rates import rate_grid, tabulate
 
 # A merged bin is this share of its distance from the pulse. It loses under 1 % of the information.
 _GROWTH = 0.09
-_RANK_TOLERANCE = 1e-8
+_RANK_TOLERANCE = 3e-7
 # Rates in the free multi-exponential: every fourth on the grid, a factor of 1.55 apart.
 _FREE_STRIDE = 4
 
@@ -27,6 +27,8 @@ class Response:
     ----------
     table
         Exponentials -> coordinates.
+    reach
+        The largest size that each coordinate of one photon can have.
     edges
         Raw-bin indices of the merged bins' edges.
     free_rates_per_ns, free_coordinates
@@ -48,6 +50,7 @@ class Response:
         rank = int((sizes > _RANK_TOLERANCE * sizes[0]).sum())
         coordinates = left[:, :rank] * sizes[:rank]
         basis = (left[:, :rank] / sizes[:rank]).T @ curves
+        self.reach = np.abs(coordinates).max(axis=0)
         self.table = tabulate(rates, coordinates)
 
         rows = np.vstack([basis, self.pulse.shape])
