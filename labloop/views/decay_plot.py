@@ -39,7 +39,8 @@ def fits_figure(
 
     # The layout is fixed in inches: it is always the same, and solving for it doubles the time.
     heights_in = [2.2] + [0.62] * len(fits)
-    height_in = sum(heights_in) + 0.13 * len(fits) + 0.75
+    top_in = 0.36 if title else 0.1
+    height_in = sum(heights_in) + 0.13 * len(fits) + 0.42 + top_in
     figure = Figure(figsize=(style.WIDTH_IN, height_in))
     grid = figure.add_gridspec(
         len(heights_in),
@@ -49,7 +50,7 @@ def fits_figure(
         left=0.085,
         right=0.985,
         bottom=0.42 / height_in,
-        top=1 - 0.33 / height_in,
+        top=1 - top_in / height_in,
         hspace=0.13 / np.mean(heights_in),
         wspace=0.13,
     )

@@ -84,7 +84,9 @@ def title(text: str, width: int = 110) -> str:
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     """Put one legend under the figure, where it hides no data."""
     names = [label(name) for _, name in entries]
-    n_columns = max(1, min(len(names), 105 // (max(map(len, names)) + 7)))
+    # About 105 characters fit across, and each entry's symbol and gap take 7.
+    widths = [len(name) + 7 for name in names]
+    n_columns = len(names) if sum(widths) <= 105 else 105 // max(widths)
     figure.legend([each for each, _ in entries], names, loc="outside lower center", ncols=n_columns)
 
 

@@ -12,10 +12,10 @@ from labloop.models.measurement import FloatArray
 from labloop.views import style
 from labloop.views.results import Results
 
-MAX_PARAMETERS = 20
+_MAX_PARAMETERS = 20
 _COLUMNS = 4
 _ROW_IN, _GAP_IN = 0.62, 0.5
-_BINS = 120
+_POINTS = 100
 # The prior is followed this many posterior widths to either side.
 _CONTEXT = 1.5
 _DISTANCE_DRAWS = 400
@@ -29,7 +29,7 @@ def posteriors_figure(results: Results, name: str) -> Figure | None:
         for key, values in priors.items()
         if _varies(values) and _varies(results.parameters[name][key])
     ]
-    free = free[:MAX_PARAMETERS]
+    free = free[:_MAX_PARAMETERS]
     if not free:
         return None
     n_rows = -(-len(free) // _COLUMNS)
@@ -73,12 +73,12 @@ def _draw_parameter(axes: Axes, posterior: FloatArray, prior: FloatArray, colour
     prior_low, prior_high = np.quantile(prior, [0.002, 0.998])
     margin = _CONTEXT * (high - low)
     start, stop = min(low, max(prior_low, low - margin)), max(high, min(prior_high, high + margin))
-    x = np.linspace(start, stop, 2 * _BINS)
+    x = np.linspace(start, stop, _POINTS)
     shown = np.exp(x) if logarithmic else x
-    axes.fill_between(shown, _density(prior, x), color=style.GREY, alpha=0.3, lw=0)
-    axes.fill_between(
-        shown, _density(posterior, x), facecolor=(colour, 0.45), edgecolor=colour, lw=0.8
-    )
+    bounds = min(prior.min(), low), max(prior.max(), high)
+    axes.fill_between(shown, _density(prior, x, bounds), color=style.GREY, alpha=0.3, lw=0)
+    height = _density(posterior, x, bounds)
+    axes.fill_between(shown, height, facecolor=(colour, 0.45), edgecolor=colour, lw=0.8)
     axes.set(xlim=(shown[0], shown[-1]), ylim=(0, 1.05), yticks=[])
     axes.spines["left"].set_visible(False)
     if logarithmic:
@@ -88,17 +88,18 @@ def _draw_parameter(axes: Axes, posterior: FloatArray, prior: FloatArray, colour
         axes.xaxis.set_major_locator(MaxNLocator(3))
 
 
-def _density(values: FloatArray, x: FloatArray) -> FloatArray:
-    """Return a lightly smoothed histogram at `x`, with a peak of 1."""
+def _density(values: FloatArray, x: FloatArray, bounds: tuple[float, float]) -> FloatArray:
+    """Return a smoothed histogram at `x`, with a peak of 1 and nothing beyond the bounds."""
     low, first, third, high = np.quantile(values, [0.001, 0.25, 0.75, 0.999])
+    spread = third - first or high - low
     # Heavy tails would leave the bulk in a single bin.
-    reach = 8 * (third - first) or high - low
-    span = max(low, min(first - reach, x[0])), min(high, max(third + reach, x[-1]))
-    counts, edges = np.histogram(values, _BINS, span)
+    start = max(bounds[0], low - spread, min(first - 8 * spread, x[0]))
+    stop = min(bounds[1], high + spread, max(third + 8 * spread, x[-1]))
+    counts, edges = np.histogram(values, 4 * _POINTS, (start, stop))
     # Silverman's bandwidth. Reflecting at the ends keeps a bounded density flat up to its bound.
-    width = 0.9 * (third - first) / 1.34 * len(values) ** -0.2 / (edges[1] - edges[0])
+    width = 0.8 * spread * len(values) ** -0.2 / (edges[1] - edges[0])
     smooth = gaussian_filter1d(counts.astype(float), max(width, 1.0), mode="reflect")
-    return np.interp(x, np.linspace(edges[0], edges[-1], _BINS), smooth / smooth.max(), 0, 0)
+    return np.interp(x, np.linspace(start, stop, len(smooth)), smooth / smooth.max(), 0, 0)
 
 
 def distances_figure(results: Results, names: list[str]) -> Figure | None:

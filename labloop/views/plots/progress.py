@@ -25,47 +25,49 @@ def evidence_figure(results: Results, updates: Sequence[Event]) -> Figure:
     figure = style.new_figure(3.0)
     axes = figure.subplots()
     x = _time_axis(axes, updates)
+    # A verdict's checks compute the last evidence again, and the curve ends on that better value.
+    summaries = [*(event.data["summary"] for event in updates[:-1]), results.summary]
 
     def series(name: str, key: str) -> FloatArray:
-        values = [event.data["summary"]["hypotheses"][name][key] for event in updates]
+        values = [summary["hypotheses"][name][key] for summary in summaries]
         return np.array(values, dtype=float) / math.log(10)
 
     entries, lowest, highest = [], -1.0, _DECISIVE_DECADES + 0.5
     for rival in [name for name in results.ranked if name != leader][:_MAX_RIVALS]:
         decades = series(leader, "log_evidence") - series(rival, "log_evidence")
         margin = 2 * np.hypot(*(series(name, "log_evidence_error") for name in (leader, rival)))
+        low, middle, high = _height(decades + np.outer([-1, 0, 1], margin))
         colour = style.colour(results.study.names.index(rival))
-        axes.fill_between(x, decades - margin, decades + margin, color=colour, alpha=0.25, lw=0)
-        (line,) = axes.plot(x, decades, color=colour, marker=_marker(x), ms=3)
-        entries.append((line, f"{style.label(leader, 18)} over {style.label(rival, 18)}"))
-        lowest = np.nanmin([lowest, *(decades - margin)])
-        highest = np.nanmax([highest, *(decades + margin)])
-    _jeffreys_scale(axes, lowest * 1.1, highest * 1.1)
-    axes.set_ylabel("Bayes factor")
+        axes.fill_between(x, low, high, color=colour, alpha=0.25, lw=0)
+        (line,) = axes.plot(x, middle, color=colour, marker=_marker(x), ms=3, clip_on=False)
+        entries.append((line, f"{style.label(leader, 17)} over {style.label(rival, 17)}"))
+        lowest, highest = np.nanmin([lowest, *low]), np.nanmax([highest, *high])
+    _jeffreys_scale(axes, lowest - 0.15, highest + 0.15)
     if entries:
         style.legend(figure, entries)
     return figure
 
 
+def _height(decades: FloatArray) -> FloatArray:
+    """Keep decades even up to "decisive" and compress them beyond, so the scale stays legible."""
+    beyond = np.maximum(np.abs(decades) - _DECISIVE_DECADES, 0)
+    return np.sign(decades) * (np.abs(decades) - beyond + 0.6 * np.log1p(beyond / 0.6))
+
+
 def _jeffreys_scale(axes: Axes, lowest: float, highest: float) -> None:
-    # Linear in decades up to "decisive" and compressed beyond, so that the scale stays legible.
-    axes.set_yscale("symlog", linthresh=_DECISIVE_DECADES, linscale=1 + math.log10(highest) / 2)
-    beyond = [3, 5, 10, 30, 100] + [10**k for k in range(3, 10)]
-    ticks = [t for t in (*range(-2, 3), *beyond, *(-b for b in beyond)) if lowest <= t <= highest]
-    axes.set_yticks(ticks, [style.power_of_ten(tick) for tick in ticks])
-    axes.minorticks_off()
-    axes.set_ylim(lowest, highest)
-    edges = [math.log10(factor) for factor in JEFFREYS.values()]
-    far = max(highest, -lowest)
-    for rank, (low, high) in enumerate(zip(edges, [*edges[1:], far], strict=True), 1):
-        for sign in (1, -1):
-            axes.axhspan(sign * low, sign * high, color=style.GREY, alpha=0.06 * rank, lw=0)
+    marks = np.array([1, 2, 3, 5, 10, 30, *np.logspace(2, 9, 8)])
+    ticks = np.concatenate([-marks, [0], marks])
+    axes.set_yticks(_height(ticks), [style.power_of_ten(tick) for tick in ticks])
+    axes.set(ylim=(lowest, highest), ylabel="Bayes factor")
+    axes.figure.set_figheight(max(3.0, 0.8 + 0.27 * (highest - lowest)))  # type: ignore[union-attr]
     axes.axhline(0, color=style.GREY, lw=0.5)
-    for word, height in {
-        "inconclusive": 0.0,
-        **{w: e + 0.25 for w, e in zip(JEFFREYS, edges, strict=True)},
-    }.items():
-        axes.text(1.01, height, word, transform=axes.get_yaxis_transform(), va="center", size=7)
+    beside = {"transform": axes.get_yaxis_transform(), "va": "center", "size": 7}
+    axes.text(1.01, 0, "inconclusive", **beside)  # type: ignore[arg-type]
+    for word, factor in JEFFREYS.items():
+        edge = math.log10(factor)
+        axes.text(1.01, edge + 0.25, word, **beside)  # type: ignore[arg-type]
+        for span in ((edge, highest), (min(lowest, -edge), -edge)):
+            axes.axhspan(*span, color=style.GREY, alpha=0.06, lw=0)
 
 
 def target_figure(results: Results, updates: Sequence[Event], label: str) -> Figure:

@@ -63,12 +63,15 @@ def _against(
     ]
     for (top, strip), ((fixed, component), rows) in zip(slots, panels, strict=False):
         settings = [{**readings.settings[rows[0]], variable: value} for value in curve.tolist()]
-        for name in reversed(names):
+        for order, name in reversed(list(enumerate(names))):
             low, middle, high = _quantiles(results, name, settings)[:, :, component]
             colour = _colour(results, name)
             top.fill_between(curve, low, high, color=colour, alpha=0.18, lw=0)
-            top.plot(curve, middle, color=colour)
-            strip.plot(x[rows], residuals[name][rows], "o", color=colour, ms=2.5)
+            top.plot(curve, middle, color=colour, lw=1.0 + 0.6 * order)
+            # Each is larger than the one above it, so that equal residuals both show.
+            strip.plot(
+                x[rows], residuals[name][rows], "o", color=colour, ms=2.8 + 1.4 * order, mew=0
+            )
         _draw_data(top, x[rows], readings.values[rows], readings.stated_sd[rows])
         _finish_strip(strip)
         vector = f"value {component + 1}" if readings.components.max() else ""

@@ -3,13 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import BoundaryNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+from scipy.interpolate import griddata
 
 from labloop.design import PairMap, Scored
 from labloop.loop.wording import describe_setting
@@ -19,9 +25,15 @@ from labloop.views import style
 
 _MAX_CURVES = 8
 _MAX_BARS = 30
-_MASK_POINTS = 100
+_MASK_POINTS = 120
 _CHOSEN = "#d55e00"
-_FORBIDDEN = {"facecolor": "#f3f4f6", "edgecolor": style.GREY, "hatch": "////", "linewidth": 0}
+_SHADES = colormaps["YlGnBu"].with_extremes(bad=(0, 0, 0, 0))
+_FORBIDDEN: dict[str, Any] = {
+    "facecolor": "#f3f4f6",
+    "edgecolor": style.GREY,
+    "hatch": "////",
+    "linewidth": 0,
+}
 Entries = list[tuple[Artist, str]]
 
 
@@ -99,24 +111,43 @@ def _draw_map(
         best[key] = max(best[key], point.value)
     (x, y), values = np.array(list(best), dtype=float).T, np.array(list(best.values()))
     variables = [space.variables[name] for name in names]
-    # The survey's points lie on a grid. Each colours its own cell, so nothing is interpolated.
-    (columns, column), (rows, row) = (np.unique(v, return_inverse=True) for v in (x, y))
-    cells = np.full((len(rows), len(columns)), np.nan)
-    cells[row, column] = values
-    mesh = axes.pcolormesh(columns, rows, cells, shading="nearest", cmap="YlGnBu", vmin=0)
-    axes.figure.colorbar(mesh, ax=axes, label=utility, pad=0.02).solids.set_rasterized(False)  # type: ignore[union-attr]
-
-    entries: Entries = []
-    tested, others = [_tested_levels(variable) for variable in variables], _others(surface, names)
-    forbidden = np.array(
-        [_is_forbidden(space, dict(zip(names, at, strict=True)), others) for at in product(*tested)]
-    ).reshape(len(tested[0]), -1)
-    if forbidden.any():
-        area = axes.contourf(
-            *tested, forbidden.T * 1.0, levels=[0.5, 1.5], hatches=["////"], colors=["#f3f4f6"]
+    tested = [_tested_levels(variable) for variable in variables]
+    # The utility is scored at the dots and interpolated between them.
+    scored = np.column_stack(
+        [np.interp(v, at, np.linspace(0, 1, len(at))) for v, at in zip((x, y), tested, strict=True)]
+    )
+    between = tuple(np.meshgrid(*(np.linspace(0, 1, len(at)) for at in tested)))
+    heights = griddata(scored, values, between, "nearest")
+    if np.linalg.matrix_rank(scored - scored[0]) == 2:
+        linear = griddata(scored, values, between, "linear")
+        heights = np.where(np.isnan(linear), heights, linear)
+    steps = MaxNLocator(10).tick_values(0, max(values.max(), 1e-3))
+    others = _others(surface, names)
+    forbidden = (
+        np.array(
+            [
+                _is_forbidden(space, dict(zip(names, at, strict=True)), others)
+                for at in product(*tested)
+            ]
         )
-        area.set_hatchcolor(style.GREY)
-        entries.append((Patch(**_FORBIDDEN), "forbidden"))  # type: ignore[arg-type]
+        .reshape(len(tested[0]), -1)
+        .T
+    )
+    axes.patch.set(**_FORBIDDEN if forbidden.any() else {})
+    heights = np.ma.masked_array(heights, forbidden)
+    if all(isinstance(variable, Range) for variable in variables):
+        shading: ScalarMappable = axes.contourf(*tested, heights, steps, cmap=_SHADES)
+    else:
+        norm = BoundaryNorm(steps, _SHADES.N)
+        shading = axes.pcolormesh(
+            *tested, heights, norm=norm, cmap=_SHADES, edgecolors="face", lw=0.2
+        )
+    axes.figure.colorbar(shading, ax=axes, label=utility, pad=0.02)
+
+    (dots,) = axes.plot(x, y, "o", color=style.INK, alpha=0.45, ms=1.5, mew=0)
+    entries: Entries = [(dots, "scored")]
+    if forbidden.any():
+        entries.append((Patch(**_FORBIDDEN), "forbidden"))
     if taken:
         points, sizes = _sizes(taken, names)
         axes.scatter(
@@ -183,8 +214,8 @@ def _draw_curves(
     if forbidden.any():
         edges = np.concatenate([tested[:1], (tested[1:] + tested[:-1]) / 2, tested[-1:]])
         for start, stop in np.flatnonzero(np.diff(np.r_[0, forbidden, 0])).reshape(-1, 2):
-            axes.axvspan(edges[start], edges[stop], zorder=3, **_FORBIDDEN)  # type: ignore[arg-type]
-        found.append((Patch(**_FORBIDDEN), "forbidden"))  # type: ignore[arg-type]
+            axes.axvspan(edges[start], edges[stop], zorder=3, **_FORBIDDEN)
+        found.append((Patch(**_FORBIDDEN), "forbidden"))
     axes.set_xlabel(style.label(name))
     axes.set_ylim(bottom=min(0, min(point.value for point in surface)))
     if isinstance(variable, Range) and variable.log:
@@ -234,7 +265,7 @@ def pairs_figure(pairs: PairMap, best: Sequence[Setting], utility: str) -> Figur
     order = sorted(range(len(keys)), key=keys.__getitem__)
     figure = style.new_figure(5.4)
     axes = figure.subplots()
-    colours = style.matplotlib.colormaps["YlGnBu"].with_extremes(bad=style.PALE)
+    colours = _SHADES.with_extremes(bad=style.PALE)
     image = axes.imshow(
         pairs.values[np.ix_(order, order)], cmap=colours, origin="lower", interpolation="none"
     )

@@ -20,7 +20,7 @@ from labloop.views.results import Results, open_results
 
 
 def report(run: Path | str, out: Path | str | None = None) -> Path:
-    """Write report.html and figures/ into `out`, or else the run's folder; return the page's path."""
+    """Write report.html and figures/ into `out`, or else the run; return the page's path."""
     folder = Path(run if out is None else out)
     with open_results(run) as results, style.styled():
         (folder / "figures").mkdir(parents=True, exist_ok=True)

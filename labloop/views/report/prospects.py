@@ -1,9 +1,12 @@
 """The sections of a report that look ahead: what settings are worth, and what to measure next."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from statistics import median
 
 from labloop import design
+from labloop.design.discrimination import baseline
+from labloop.design.scoring import Scorer
 from labloop.design.settings import with_exposure
 from labloop.loop.wording import describe_duration, describe_setting
 from labloop.models.measurement import EXPOSURE, Setting
@@ -19,6 +22,8 @@ from labloop.views.report.blocks import (
 )
 from labloop.views.results import Results
 
+# A report is written as every run ends, so a large surface is scored as quickly as a search does.
+_SURFACE_POINTS = 100
 _LISTED = 5
 _UTILITY_LABELS = {
     "kl": "Expected ln Bayes factor (nats)",
@@ -29,7 +34,7 @@ _UTILITY_LABELS = {
     "variance_reduction": "Share of variance removed",
 }
 _ADVICE = {
-    "decisive": "The question is settled for this sample. Repeat it on a fresh one before you publish.",
+    "decisive": "This sample has given its answer. Repeat it on a fresh one before you publish.",
     "target_reached": "The target is as precise as was asked.",
     "below_threshold": (
         "More of these measurements would not help. Allow other settings or observables, lower "
@@ -72,15 +77,25 @@ class Prospects:
         return {**main, EXPOSURE: with_exposure(space, grid[0], wanted_s)[EXPOSURE]}
 
     @cached_property
-    def surface(self) -> tuple[design.Scored, ...]:
-        chooser = self.chooser
-        return design.survey(
-            chooser.outlook,
-            chooser.search,
-            chooser.criterion,
-            chooser.rng("survey"),
-            fixed=self.fixed,
-        )
+    def surface(self) -> list[design.Scored]:
+        grid = design.grid_settings(self.chooser.space, _SURFACE_POINTS, self.fixed)
+        return self._scored(grid, "map")
+
+    def _scored(self, settings: list[Setting], purpose: str) -> list[design.Scored]:
+        chooser, previous = self.chooser, self.taken[-1] if self.taken else None
+        scorer = Scorer(chooser.outlook, chooser.criterion, chooser.rng(purpose))
+        estimates = (scorer([setting]) for setting in settings)
+        return [
+            design.Scored(
+                setting, each.value, each.error, chooser.search.seconds(previous, setting)
+            )
+            for setting, each in zip(settings, estimates, strict=True)
+        ]
+
+    def _best_first(self, points: Iterable[design.Scored]) -> list[design.Scored]:
+        overhead_s = self.chooser.search.overhead_s
+        none = baseline(self.chooser.criterion.utility, self.chooser.outlook.weights)
+        return sorted(points, key=lambda p: (none - p.value) / max(p.seconds + overhead_s, 1e-9))
 
     def settings(self) -> Blocks:
         caption = "What one more measurement is worth now, and where the run measured."
@@ -89,7 +104,7 @@ class Prospects:
         figure = surface_figure(self.chooser.space, self.surface, self.taken, self.utility)
         yield Picture("utility", caption, figure)
         if rules := [constraint.rule for constraint in self.chooser.space.constraints]:
-            yield Paragraph(sentence(f"The rules for settings: {'; '.join(rules)}"))
+            yield Table([], [[rule] for rule in rules], title="The rules that settings must meet")
 
     def next_steps(self) -> Blocks:
         summary = self.results.summary
@@ -101,19 +116,20 @@ class Prospects:
             yield Paragraph(f"The run has chosen {setting}: {sentence(latest.data['reason'])}")
         if summary["stop_reason"] in ("no_model_fits", "sample_changed"):
             return
-        overhead_s, space = self.chooser.search.overhead_s, self.chooser.space
-        used = [each.setting for each in self.results.campaign.measurements] if space.once else []
-        best = sorted(
-            (point for point in self.surface if point.setting not in used),
-            key=lambda point: -point.value / max(point.seconds + overhead_s, 1e-9),
-        )
+        once = self.chooser.space.once
+        used = [each.setting for each in self.results.campaign.measurements] if once else []
+        best = self._best_first(point for point in self.surface if point.setting not in used)[
+            :_LISTED
+        ]
+        # Fresh random numbers, or the luck of the map's best points would pass for their worth.
+        best = self._best_first(self._scored([point.setting for point in best], "best"))
         rows = [
             [
                 describe_setting(point.setting),
                 with_error(point.value, point.error),
                 describe_duration(point.seconds) if point.seconds else "–",
             ]
-            for point in best[:_LISTED]
+            for point in best
         ]
         if rows:
             yield Table(["Best single settings, for their time", self.utility, "Time"], rows)

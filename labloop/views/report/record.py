@@ -56,7 +56,7 @@ def repeating(results: Results) -> Blocks:
         ["Versions", ", ".join(f"{name} {each}" for name, each in header.versions.items())]
     )
     if started := journal.last("started"):
-        facts += [[f"Device: {role}", name] for role, name in started.data["devices"].items()]
+        facts += [[role.capitalize(), name] for role, name in started.data["devices"].items()]
     facts += [
         [f"File: {name}", f"SHA-256 {hashlib.sha256(content).hexdigest()}"]
         for name, content in journal.files().items()

@@ -46,7 +46,9 @@ def bayes_factor(log_factor: float | None) -> str:
     if log_factor is None:
         return "infinity"
     decades = log_factor / math.log(10)
-    return style.power_of_ten(decades) if abs(decades) >= 6 else f"{float(f'{10**decades:.2g}'):,g}"
+    if abs(decades) >= 6:
+        return style.power_of_ten(decades)
+    return f"{float(f'{10**decades:.3g}'):,g}"
 
 
 def headline(results: Results) -> Headline:
@@ -113,7 +115,7 @@ def _strength(summary: Mapping[str, Any]) -> Iterator[Point]:
         if not summary["verdict"]:
             text += " That is a lead, not a verdict."
         yield Point("good" if summary["verdict"] else "note", "Strength", text)
-    if summary["withheld"]:
+    if summary["withheld"] and summary["stop_reason"] != "no_model_fits":
         yield Point(
             "warning", "Withheld", f"There is no verdict because {sentence(summary['withheld'])}"
         )
@@ -154,16 +156,19 @@ def _calibration(results: Results) -> Iterator[Point]:
     summary = results.summary
     notes = summary["analysis"]
     if "calibrated" in notes:
-        size = f"{100 * notes['discrepancy']:.2g} %"
-        if notes["calibrated"]:
-            text = f"A reference dye shows that the instrument departs from its model by {size}, and the evidence allows for that."
-        else:
-            text = f"The evidence allows for an instrument error of {size}, but no reference dye confirms that size."
+        text = f"The evidence allows for an instrument error of {100 * notes['discrepancy']:.2g} %"
+        text += (
+            ", measured on a reference dye."
+            if notes["calibrated"]
+            else ", but no reference dye confirms that size."
+        )
         if "raw_log_bayes_factor" in summary:
-            text += f" Without it, the raw Bayes factor is {bayes_factor(summary['raw_log_bayes_factor'])}."
-        yield Point(
-            *(("good", "Calibrated") if notes["calibrated"] else ("warning", "Uncalibrated")), text
-        )  # type: ignore[arg-type]
+            raw = bayes_factor(summary["raw_log_bayes_factor"])
+            text += f" With no such allowance, the raw Bayes factor is {raw}."
+        if notes["calibrated"]:
+            yield Point("good", "Calibrated", text)
+        else:
+            yield Point("warning", "Uncalibrated", text)
     for warning in notes.get("warnings", ()):
         yield Point("warning", "Analysis", sentence(warning))
 
@@ -173,8 +178,8 @@ def _data(results: Results) -> Iterator[Point]:
     left_out = sum(bool(each["suspect"]) for each in summary["measurements"])
     n_incidents = sum(event.level != "info" for event in results.journal.events(kinds=["incident"]))
     if left_out or n_incidents:
-        text = f"{count(left_out, 'measurement')} left out and {count(n_incidents, 'incident')}; each is listed below."
-        yield Point("note", "Faults", text)
+        text = f"{count(left_out, 'measurement')} left out and {count(n_incidents, 'incident')}"
+        yield Point("note", "Faults", f"{text}; each is listed below.")
     for name, belief in summary["hypotheses"].items():
         if failed := belief["failed_simulations"]:
             text = f"{count(failed, 'simulation')} of {name} failed, which counts against it."
