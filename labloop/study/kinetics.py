@@ -36,7 +36,7 @@ class KineticsSection(Section):
     inputs: dict[str, CurveSection] = Field(default_factory=dict)
     time: str | None = None
     start: float = 0.0
-    tolerance: float = Field(default=1e-5, ge=1e-10, le=1e-2)
+    tolerance: float = Field(default=1e-4, ge=1e-10, le=1e-2)
 
 
 def time_variable(

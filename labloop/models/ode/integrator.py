@@ -13,7 +13,7 @@ from labloop.models.measurement import FloatArray
 from labloop.models.ode.tape import INSTRUCTIONS
 
 # Enough particles to hide the interpreter's overhead, and few enough to stay in cache.
-LANES = 32
+_MAX_LANES = 64
 MAX_STEPS = 20_000
 
 (
@@ -23,6 +23,16 @@ MAX_STEPS = 20_000
 ) = range(len(INSTRUCTIONS))  # fmt: skip
 
 _compiled = njit(cache=True, nogil=True, error_model="numpy")
+
+
+def lanes_for(registers: FloatArray, n_jobs: int) -> FloatArray:
+    """Return a copy of the registers for each lane, aligned with the processor's cache lines."""
+    n_lanes = min(_MAX_LANES, -(-n_jobs // 16) * 16)
+    buffer = np.empty(len(registers) * n_lanes + 8)
+    start = -buffer.ctypes.data // 8 % 8
+    lanes = buffer[start : start - 8].reshape(-1, n_lanes)
+    lanes[:] = registers[:, None]
+    return lanes
 
 
 @_compiled
@@ -71,35 +81,37 @@ def _uncommon(instruction: int, a: float, b: float, c: float) -> float:
 
 @_compiled
 def _run(code: np.ndarray, r: FloatArray) -> None:
+    # Given a constant count, LLVM unrolls these loops instead of vectorising them.
+    n_lanes = r.shape[1]
     for line in range(len(code)):
         instruction, to = code[line, 0], code[line, 1]
         a, b, c = code[line, 2], code[line, 3], code[line, 4]
         if instruction == _ADD_PRODUCT:
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[to, lane] = r[a, lane] + r[b, lane] * r[c, lane]
         elif instruction == _SUBTRACT_PRODUCT:
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[to, lane] = r[a, lane] - r[b, lane] * r[c, lane]
         elif instruction == _MULTIPLY:
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[to, lane] = r[a, lane] * r[b, lane]
         elif instruction == _ADD:
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[to, lane] = r[a, lane] + r[b, lane]
         elif instruction == _SUBTRACT:
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[to, lane] = r[a, lane] - r[b, lane]
         elif instruction == _DIVIDE:
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[to, lane] = r[a, lane] / r[b, lane]
         elif instruction == _ABS:
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[to, lane] = abs(r[a, lane])
         elif instruction == _MAX:
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[to, lane] = np.maximum(r[a, lane], r[b, lane])
         else:
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[to, lane] = _uncommon(instruction, r[a, lane], r[b, lane], r[c, lane])
 
 
@@ -124,7 +136,7 @@ def integrate(
     Parameters
     ----------
     r
-        The registers, (n_registers, LANES). They begin with the states, their peaks, the
+        The registers, (n_registers, n_lanes). They begin with the states, their peaks, the
         constants, the input curves' slopes and the step size.
     starts
         The states, peaks and constants at the start: (n_conditions, n_particles, n_of_those).
@@ -134,15 +146,16 @@ def integrate(
         Condition i is wanted at the rising `times[bounds[i]:bounds[i + 1]]`.
     """
     n_conditions, n_particles, n_loaded = starts.shape
+    n_lanes = r.shape[1]
     n_carried = len(results) - 2 * len(wanted) - 1
     size = r[n_loaded + slopes.shape[1]]
-    now, accepted = np.zeros(LANES), np.zeros(LANES, np.bool_)
-    planned = np.zeros(LANES)
-    particle, segment, steps_left, next_time, last_time = np.zeros((5, LANES), np.intp)
+    now, accepted = np.zeros(n_lanes), np.zeros(n_lanes, np.bool_)
+    planned = np.zeros(n_lanes)
+    particle, segment, steps_left, next_time, last_time = np.zeros((5, n_lanes), np.intp)
     next_job = 0
     while True:
         n_busy = 0
-        for lane in range(LANES):
+        for lane in range(n_lanes):
             if next_time[lane] == last_time[lane]:
                 if next_job == n_conditions * n_particles:
                     continue
@@ -162,7 +175,7 @@ def integrate(
 
         _run(code, r)
 
-        for lane in range(LANES):
+        for lane in range(n_lanes):
             accepted[lane] = False
             if next_time[lane] == last_time[lane]:
                 continue
@@ -190,5 +203,5 @@ def integrate(
                 next_time[lane] = last_time[lane]
         for register in range(n_carried):
             new = results[register]
-            for lane in range(LANES):
+            for lane in range(n_lanes):
                 r[register, lane] = r[new, lane] if accepted[lane] else r[register, lane]

@@ -153,7 +153,7 @@ class OdeSystem:
     ) -> FloatArray:
         """Return states (n_wanted, n_times, n_particles); `rows` gives each time's condition."""
         # Importing numba takes half a second, which studies without an ODE are spared.
-        from labloop.models.ode.integrator import LANES, integrate
+        from labloop.models.ode.integrator import integrate, lanes_for
 
         program = self._program(wanted)
         starts = self._starts(parameters, conditions)
@@ -162,7 +162,7 @@ class OdeSystem:
         out = np.full((starts.shape[1], len(times), len(wanted)), np.nan)
         integrate(
             program.code,
-            np.repeat(program.registers[:, None], LANES, axis=1),
+            lanes_for(program.registers, starts.shape[0] * starts.shape[1]),
             program.results,
             starts,
             *self._segments,
