@@ -25,7 +25,7 @@ ROUGH_SIZES = np.array([0, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032])
 
 @dataclass(frozen=True)
 class Discrepancy:
-    """Relative rms errors: smooth ones at the peak, and those of single merged bins (ripple)."""
+    """Relative rms errors: smooth ones at the peak, and rough ones such as ripple."""
 
     smooth: float
     rough: float = 0.0
@@ -35,9 +35,9 @@ def _log_likelihoods(model: LinearModel, free: FloatArray, prediction: FloatArra
     """Return the log likelihood of each (rough, smooth) size, with `free` integrated out."""
     covariance = model.marginal_covariance() + free @ free.T
     columns = np.column_stack([model.histogram.counts - model.offset - prediction, model.smooth])
-    rows = []
+    ripple, rows = model.rough @ model.rough.T, []
     for rough in ROUGH_SIZES:
-        factor = np.linalg.cholesky(covariance + np.diag((rough * model.histogram.expected) ** 2))
+        factor = np.linalg.cholesky(covariance + rough**2 * ripple)
         white = solve_triangular(factor, columns, lower=True)
         modes, gains, _ = np.linalg.svd(white[:, 1:], full_matrices=False)
         squares, variances = (white[:, 0] @ modes) ** 2, 1 + np.outer(SIZES, gains) ** 2

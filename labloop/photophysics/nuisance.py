@@ -24,6 +24,11 @@ from labloop.photophysics.terms import Term, Terms
 # Where a file does not give the count rate, it is taken to lie around the customary limit.
 _USUAL_PER_PULSE = 0.01
 _IRF_TAIL_SD = 0.3
+# A detector's slow tail depends on colour. It is this share of the light, at these IRF widths.
+_MISSED_TAIL_SD, _MISSED_TAIL_SDS = 0.005, np.array([3, 10, 30])
+# Random fields: two correlation lengths in merged bins, and the first one's share of the variance.
+# Twelve bins are a factor of about 3 in time, the scale of an impurity; ripple takes a bin or two.
+_SMOOTH, _ROUGH, _AFTERPULSES = ((12, 4), 0.95), ((0.1, 2), 0.5), ((12, 3), 0.8)
 _BLANK_SD = 0.3
 # Afterpulses, impurities and earlier pulses all weigh more where the decay is faint, so smooth
 # relative errors grow as this power of the fall from the peak.
@@ -53,15 +58,11 @@ class LinearModel:
 
 
 @cache
-def smooth_modes(n_merged: int) -> FloatArray:
-    """Return the leading modes of a unit random field over merged bins, so over log time.
-
-    Its two lengths are a factor of about 3 in time, like an IRF's tail or an impurity, and a few
-    bins, like a ripple or a reflection.
-    """
+def _field(n_merged: int, lengths: tuple[float, float], first_share: float) -> FloatArray:
+    """Return the leading modes of a unit random field over merged bins, so over log time."""
     gaps = np.subtract.outer(np.arange(n_merged), np.arange(n_merged))
-    kernel = 0.8 * np.exp(-0.5 * (gaps / 12) ** 2) + 0.2 * np.exp(-0.5 * (gaps / 3) ** 2)
-    sizes, modes = np.linalg.eigh(kernel)
+    first, second = (np.exp(-0.5 * (gaps / length) ** 2) for length in lengths)
+    sizes, modes = np.linalg.eigh(first_share * first + (1 - first_share) * second)
     keep = sizes > 2e-3 * sizes[-1]
     return modes[:, keep] * np.sqrt(sizes[keep])
 
@@ -109,19 +110,17 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
     width_error = terms.nonlinearity / np.sqrt(widths)
     if terms.nonlinearity and response.counter.flat_light is not None:
         width_error = response.merge(response.counter.flat_light, edges) ** -0.5
-    rough = np.zeros((len(widths), len(response.edges) - 1))
-    rough[np.arange(len(widths)), index] = expected
+    n_merged = len(response.edges) - 1
+    per_bin = (expected * width_error)[:, None] * np.eye(n_merged)[index]
 
-    blocks = {"instrument": np.column_stack(shared), "bins": rough * width_error[:, None]}
-    if terms.irf_errors and response.pulse.measured:
+    blocks = {"instrument": np.column_stack(shared), "bins": per_bin}
+    if terms.irf_errors:
         blocks["irf"] = _irf_errors(histogram, index)
     if terms.irf_errors and response.counter.period_ns is None:
         own.append(_earlier_pulses(histogram))
     density = np.abs(signal) / widths + 1e-300
     faintness = np.minimum(density.max() / density, 1e4)
-    smooth = (np.abs(signal) * faintness**_TAIL_GROWTH)[:, None] * smooth_modes(
-        len(response.edges) - 1
-    )[index]
+    smooth = (np.abs(signal) * faintness**_TAIL_GROWTH)[:, None] * _field(n_merged, *_SMOOTH)[index]
     return LinearModel(
         histogram,
         rows[:, :-1],
@@ -130,25 +129,30 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
         np.column_stack(own),
         {(name, id(response)): block for name, block in blocks.items() if block.any()},
         smooth,
-        rough,
+        expected[:, None] * _field(n_merged, *_ROUGH)[index],
     )
 
 
 def _irf_errors(histogram: Histogram, index: np.ndarray) -> FloatArray:
-    """Return the effects of a measured IRF's shot noise, its floor and its late tail."""
+    """Return the effects of a missed tail and, if the IRF is measured, of its own errors."""
     response, pulse = histogram.response, histogram.response.pulse
     edges = response.edges
     effects = response.impulse_responses(
         histogram.coordinates[:-1], histogram.edges, histogram.shift_bins
     )
     effects[np.arange(len(index)), index] += histogram.coordinates[-1]
+    after = np.maximum(edges - pulse.peak, 0)[:, None] / (pulse.sd_bins * _MISSED_TAIL_SDS)
+    missed = _MISSED_TAIL_SD * effects @ -np.diff(np.exp(-after), axis=0)
+    if not pulse.measured:
+        return missed
     # Afterpulses make the tail, and they differ between scattered light and fluorescence.
     tail = response.merge(pulse.shape, edges) * (edges[:-1] > pulse.peak + 10 * pulse.sd_bins)
     return np.column_stack(
         [
+            missed,
             effects * np.sqrt(response.merge(pulse.variance, edges)),
             effects @ (pulse.floor_error * np.diff(edges)),
-            effects @ (_IRF_TAIL_SD * tail[:, None] * smooth_modes(len(tail))),
+            effects @ (_IRF_TAIL_SD * tail[:, None] * _field(len(tail), *_AFTERPULSES)),
         ]
     )
 

@@ -30,7 +30,7 @@ class Terms:
     nonlinearity
         The rms error of a raw bin's width, where there is no flat-light record.
     irf_errors
-        Whether a measured IRF's noise, floor and tail, and unknown earlier pulses, are allowed for.
+        Whether the IRF's noise, floor and tail, and unknown earlier pulses, are allowed for.
     discrepancy
         The rms of smooth relative errors that no other term describes.
     tail_only
