@@ -21,6 +21,7 @@ _HOMES = {
     "labloop.study.load": ("load_study", "build_study"),
     "labloop.loop.status": ("status",),
     "labloop.loop.journal": ("Journal",),
+    "labloop.views.fits": ("fit",),
     "labloop.views.report": ("report",),
     "labloop.views.export": ("export",),
 }

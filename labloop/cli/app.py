@@ -22,6 +22,7 @@ COMMANDS = {
     "runs": ("init", "check", "run", "resume", "status", "pause", "stop", "simulate"),
     "manual": ("suggest", "tell", "retract", "utility"),
     "rehearse": ("rehearse",),
+    "fit": ("fit",),
     "results": ("report", "export"),
 }
 INTERRUPTED = 130

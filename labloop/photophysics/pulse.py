@@ -8,7 +8,7 @@ from labloop.errors import InputError
 from labloop.models.measurement import FloatArray
 from labloop.models.photons import PhotonCounter
 
-_FWHM_PER_SD = 2.355
+FWHM_PER_SD = 2.355
 # Converters roll off over a few channels at each end of their range.
 _EDGE_MARGIN = 0.01
 _MIN_FLOOR_BINS = 20
@@ -53,7 +53,7 @@ def clean_pulse(counter: PhotonCounter) -> Pulse:
     low = np.flatnonzero(irf < irf[peak] / 2)
     fwhm_bins = low[low > peak].min(initial=len(irf)) - low[low < peak].max(initial=-1) - 1
     onset = max(peak - 2 * int(fwhm_bins) - 1, 0)
-    sd_bins = float(fwhm_bins / _FWHM_PER_SD)
+    sd_bins = float(fwhm_bins / FWHM_PER_SD)
     if np.isclose(np.sum(counter.irf), 1, atol=0.01):
         return Pulse(irf / irf.sum(), np.zeros_like(irf), 0.0, onset, peak, sd_bins)
 

@@ -46,3 +46,7 @@ class Terms:
     irf_errors: bool = True
     discrepancy: float | None = None
     tail_only: bool = False
+
+
+# Background, shift and scatter alone, as in most reconvolution software.
+CONVENTIONAL = Terms(irf_width=Term(), pile_up=Term(), irf_errors=False, discrepancy=0.0)
