@@ -71,4 +71,7 @@ def fit(role: str, table: Mapping[str, Any], context: RigContext) -> Fitting:
     else:
         advice = did_you_mean(model, DRIVERS[role])
         raise InputError(f"{prefix}.model: unknown model {model!r}; {advice}")
+    for key, value in options.items():
+        if key.endswith("_file") and isinstance(value, str):
+            options[key] = str(context.locate(value))
     return Fitting(model, driver, parse_section(driver.Options, options, context.source, place))

@@ -32,43 +32,48 @@ class Keysight53230A(ScpiDevice):
     Options = KeysightOptions
 
     def connect(self) -> str:
-        return self.identify()
+        identity = self.identify()
+        self.send("INP1:COUP DC", "INP1:IMP 50", "INP2:COUP DC", "INP2:IMP 50")
+        return identity
 
     def start(self, duration_s: float) -> None:
+        self.send("ABOR", "FORM:DATA ASC")
         self._sync_hz = self._count(2, _SYNC_GATE_S) / _SYNC_GATE_S
         self._detections = self._count(1, _PHOTON_GATE_S)
         self._configure("CONF:TINT (@1),(@2)", 1, 2)
         found = self.ask_number(f"SAMP:COUN {_MAX_READINGS}", "SAMP:COUN?")
         confirm("SAMP:COUN", found, _MAX_READINGS)
         self.send("FORM:DATA REAL,64", "FORM:BORD NORM", "INIT")
-        self._duration_s, self._ends = duration_s, self.clock.now() + duration_s
+        self._began, self._duration_s = self.clock.now(), duration_s
         self._read_began = False
 
     def _count(self, channel: int, gate_s: float) -> float:
         self._configure(f"CONF:TOT:TIM {gate_s},(@{channel})", channel)
-        return self.ask_number("FORM:DATA ASC", "READ?")
+        return self.ask_number("READ?")
 
     def _configure(self, function: str, *channels: int) -> None:
-        self.send("ABOR", function)
         options = self.options
-        inputs = {
-            1: (options.threshold_v, options.slope),
-            2: (options.sync_threshold_v, options.sync_slope),
-        }
+        levels_v = {1: options.threshold_v, 2: options.sync_threshold_v}
+        slopes = {1: options.slope, 2: options.sync_slope}
         # CONF turns auto-level back on, so the inputs are set after it.
+        inputs = [
+            f"INP{n}:{word}"
+            for n in channels
+            for word in ("LEV:AUTO OFF", f"LEV {levels_v[n]:g}", f"SLOP {slopes[n]}")
+        ]
+        self.send(function, *inputs)
         for n in channels:
-            level_v, slope = inputs[n]
-            words = ("COUP DC", "IMP 50", "LEV:AUTO OFF", f"LEV {level_v:g}", f"SLOP {slope}")
-            self.send(*(f"INP{n}:{word}" for word in words))
-            confirm(f"INP{n}:LEV", self.ask_number(f"INP{n}:LEV?"), level_v, 0.01)
+            confirm(f"INP{n}:LEV", self.ask_number(f"INP{n}:LEV?"), levels_v[n], 0.01)
 
     def rate_hz(self) -> float:
         return self._detections / _PHOTON_GATE_S
 
     def finished(self) -> bool:
-        if self.clock.now() < self._ends:
+        if self.clock.now() < self._began + self._duration_s:
             return False
+        # It has no timer of its own, so the record lasts until it is stopped.
         self.send("ABOR")
+        self._duration_s = self.clock.now() - self._began
         return True
 
     def read(self) -> Recording | None:

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from labloop.errors import InstrumentError
 from labloop.instruments.basic import Unobserved
 from labloop.instruments.clock import Clock
-from labloop.instruments.devices import Device, DeviceError, Histogrammer, Recording
+from labloop.instruments.devices import (
+    MONOCHROMATORS,
+    Device,
+    DeviceError,
+    Histogrammer,
+    Recording,
+    Shutter,
+)
 from labloop.instruments.findings import Finding
 from labloop.instruments.guards import Guards
 from labloop_drivers.recovery import FIRST_ATTEMPTS, Devices, uninterrupted
@@ -32,16 +39,41 @@ class LightPath:
         self._trip_hz = guards.trip_hz(repetition_hz)
         self._open: bool | None = None  # None: not known.
 
-    def set_open(self, wanted: bool, attempts: int | None = None) -> None:
-        if self._open != wanted:
-            self._open = None
-            self.devices.call("shutter", lambda shutter: shutter.set_open(wanted), attempts)
-            self._open = wanted
+    def set_open(self, wanted: bool) -> None:
+        if self._open == wanted:
+            return
+        self._open = None
+        if wanted:
+            self.devices.call("shutter", lambda shutter: shutter.set_open(True))
+        else:
+            self._close()
+        self._open = wanted
 
-    def confirm_closed(self, attempts: int | None = None) -> None:
+    def confirm_closed(self) -> None:
         """Ask the shutter itself, whatever it last said."""
         self._open = None
-        self.set_open(False, attempts)
+        self.set_open(False)
+
+    def _close(self) -> None:
+        """Close the shutter. If that takes long, each monochromator's own stands in meanwhile."""
+
+        def close(shutter: Shutter) -> None:
+            shutter.set_open(False)
+
+        try:
+            return self.devices.call("shutter", close, FIRST_ATTEMPTS)
+        except InstrumentError as error:
+            failure = error
+        blocked = [role for role in MONOCHROMATORS if self._block(role)]
+        if "shutter" in self.devices.identities:  # It has worked before, so it may come back.
+            try:
+                return self.devices.call("shutter", close)
+            except InstrumentError as error:
+                failure = error
+        outcome = "The shutter may be open: close it by hand"
+        if blocked:
+            outcome = f"The {' and '.join(blocked)} monochromator's own shutter is closed"
+        raise InstrumentError(f"{failure}. {outcome}")
 
     def move(self, role: str, position: float) -> None:
         self.set_open(False)
@@ -52,21 +84,9 @@ class LightPath:
             self.set_open(False)
 
     def make_safe(self) -> None:
-        """Close the shutter or, failing that, each monochromator's own."""
         # An observer may raise, on a full disk or to interrupt, and must not get in the way.
         self.devices.observer = Unobserved()
-        uninterrupted(self._shut)
-
-    def _shut(self) -> None:
-        known = "shutter" in self.devices.identities
-        try:
-            self.confirm_closed(None if known else FIRST_ATTEMPTS)
-        except InstrumentError as error:
-            blocked = [role for role in ("excitation", "emission") if self._block(role)]
-            outcome = "The shutter may be open: close it by hand"
-            if blocked:
-                outcome = f"The {' and '.join(blocked)} monochromator's own shutter is closed"
-            raise InstrumentError(f"{error}. {outcome}") from None
+        uninterrupted(self.confirm_closed)
 
     def _block(self, role: str) -> bool:
         try:

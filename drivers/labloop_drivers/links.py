@@ -159,7 +159,8 @@ class ZmqLink:
 
         self.close()
         with self._translated():
-            self._socket = socket = zmq.Context.instance().socket(zmq.REQ)
+            socket: Any = zmq.Context.instance().socket(zmq.REQ)
+            self._socket = socket
             socket.rcvtimeo = int(1000 * self._options.timeout_s)
             socket.sndtimeo = int(1000 * max(self._options.timeout_s, 1.0))
             socket.maxmsgsize = MAX_REPLY_BYTES

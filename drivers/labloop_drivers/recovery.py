@@ -25,7 +25,7 @@ T = TypeVar("T")
 # Waits between retries; the first retry is at once, since a shutter may be open. The last wait
 # repeats, and outlasts the time that a USB adapter takes to come back.
 BACK_OFF_S = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
-# At the start someone is usually watching, and wants to hear of a wrong address soon.
+# For when waiting long would be wrong: someone is watching the start, or light may be getting in.
 FIRST_ATTEMPTS = 4
 
 

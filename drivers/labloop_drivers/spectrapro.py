@@ -20,12 +20,12 @@ class SpectraPro(WireDevice):
         def reply() -> str:
             nonlocal refusals
             line = self.link.read_until("\n").strip()
-            if line.upper().replace(" ", "") in ("?", "MODEL?") and (refusals := refusals + 1) < 3:
+            if line.endswith("?") and (refusals := refusals + 1) < 3:
                 self._lower_case = not self._lower_case
                 self._write("MODEL")
             return line
 
-        model = own_answer(reply, r"(?<!\S)[A-Z]{2,3}[- ]?\d[-A-Za-z0-9]*(?= +ok$)")
+        model = own_answer(reply, r"(?<![!-~])[A-Z]{2,3}[- ]?\d[-A-Za-z0-9]*(?= +ok$)")
         serial = self._ask("SERIAL")
         if not (serial.isascii() and serial.isalnum()):
             raise DeviceError(f"'SERIAL' was answered {serial[:80]!r}")

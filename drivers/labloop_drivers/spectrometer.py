@@ -9,9 +9,9 @@ import numpy as np
 from labloop.errors import InputError, InstrumentError
 from labloop.instruments.clock import Clock, SystemClock
 from labloop.instruments.devices import MONOCHROMATORS, TEMPERATURE, Device, Recording, TimeAxis
-from labloop.instruments.findings import Finding, compare, rate_error_hz, shows_no_light
+from labloop.instruments.findings import PROBE_S, Finding, compare, rate_error_hz, shows_no_light
 from labloop.instruments.guards import Guards
-from labloop.instruments.history import PROBE_S, History, sample_of
+from labloop.instruments.history import History, sample_of
 from labloop.instruments.protocol import Observer, OperatorNeeded
 from labloop.instruments.simulation import Stage
 from labloop.instruments.timing import Timing
@@ -65,6 +65,7 @@ class Spectrometer:
         self._roles = list(devices)
         self._history = History(setup.guards, setup.axis)
         self._previous: Setting | None = None
+        self._in_holder: str | None = None
         self._swapped = False
 
     def connect(self) -> None:
@@ -89,7 +90,10 @@ class Spectrometer:
 
     def remember(self, measurement: Measurement) -> None:
         self._history.add(measurement)
-        self._previous = measurement.setting
+        # An acquisition that was cut short before its first slice says nothing of the rig.
+        if "live_s" in measurement.details:
+            self._previous = measurement.setting
+            self._in_holder = sample_of(measurement.setting)
 
     def operator_done(self) -> None:
         self._swapped = True
@@ -148,9 +152,10 @@ class Spectrometer:
         if "changer" in self._devices:
             self._light.move("changer", positions[sample])
             return
-        in_place = self._previous is not None and sample_of(self._previous) == sample
-        if len(positions) > 1 and not (in_place or swapped):
+        if len(positions) > 1 and sample != self._in_holder and not swapped:
+            self._in_holder = None
             raise OperatorNeeded(f"put the sample {sample!r} in the holder")
+        self._in_holder = sample
         if self._stage:
             self._stage.insert(sample)
 
@@ -191,7 +196,9 @@ class Spectrometer:
                 piece = self._light.record(exposure_s / n_slices, True, index / n_slices)
                 total = _joined(total, piece)
                 sighting = self._history.sight(measured(piece))
-                finding = self._inspect(piece) or (first and compare(first, sighting, self._guards))
+                finding = self._inspect(piece)
+                if first and not finding:
+                    finding = compare(first, sighting, self._guards)
                 if finding:
                     return measured(total), finding
                 first = first or sighting
@@ -254,7 +261,7 @@ class Spectrometer:
             current = best
 
     def _inspect(self, recording: Recording) -> Finding | None:
-        if recording.sync_hz < (1 - _SYNC_TOLERANCE) * self._repetition_hz:
+        if abs(recording.sync_hz / self._repetition_hz - 1) > _SYNC_TOLERANCE:
             return Finding(
                 "lost_sync",
                 f"the sync rate is {recording.sync_hz / 1e6:.3g} MHz, not the stated "

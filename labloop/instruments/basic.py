@@ -74,6 +74,8 @@ class BasicRig:
     truth: Truth | None = None
     resources: tuple[str, ...] = ()
     silence_limit_s = 600.0
+    # A study's own cost formula, which then also times its simulated measurements.
+    stated_cost: CostModel | None = None
 
     def __init__(self, section: BasicSection, context: RigContext) -> None:
         self.source = context.source
@@ -82,6 +84,8 @@ class BasicRig:
         self._seconds = section.seconds
 
     def seconds(self, previous: Setting | None, setting: Setting) -> float:
+        if self.stated_cost:
+            return self.stated_cost(previous, setting)
         return self._seconds + float(setting.get(EXPOSURE, 0.0))
 
     def serve(self, seed: int) -> AbstractContextManager[dict[str, str]]:

@@ -9,9 +9,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from labloop.instruments.guards import Guards
 from labloop.models.measurement import FloatArray
+
+# The length of the dark record and of each probe.
+PROBE_S = 0.1
 
 _SIGMAS = 6.0
 _MERGED_BINS = 1024
@@ -37,9 +41,28 @@ class Sighting:
 
     counts: FloatArray
     bin_width_ns: float
-    signal_hz: float
-    error_hz: float
+    rate_hz: float
+    gate_s: float
+    dark_hz: float
     transmission: float
+
+    @property
+    def signal_hz(self) -> float:
+        return self.rate_hz - self.dark_hz
+
+    @property
+    def error_hz(self) -> float:
+        return math.hypot(
+            rate_error_hz(self.rate_hz, self.gate_s), rate_error_hz(self.dark_hz, PROBE_S)
+        )
+
+    def excess_hz(self, bright: NDArray[np.bool_]) -> tuple[float, float]:
+        """Return how far the rate in these bins exceeds their even share, and its error."""
+        total = self.counts.sum()
+        share = self.counts[bright].sum() / total - bright.mean()
+        counting_hz = 0.5 * self.rate_hz / math.sqrt(total)  # The largest binomial error.
+        meter_hz = share * rate_error_hz(self.rate_hz, self.gate_s)
+        return share * self.rate_hz, math.hypot(counting_hz, meter_hz)
 
 
 def merge(counts: FloatArray, n_bins: int = _MERGED_BINS) -> tuple[FloatArray, int]:
@@ -65,11 +88,12 @@ def shows_no_light(sighting: Sighting) -> bool:
 def compare(before: Sighting, now: Sighting, guards: Guards) -> Finding | None:
     """Say how the later of two looks at one setting differs, if it does."""
     scale = now.transmission / before.transmission
-    expected_hz = before.signal_hz * scale
-    noise_hz = _SIGMAS * math.hypot(before.error_hz * scale, now.error_hz)
+    (earlier_hz, earlier_error_hz), (later_hz, later_error_hz) = _intensities(before, now)
+    expected_hz = earlier_hz * scale
+    noise_hz = _SIGMAS * math.hypot(earlier_error_hz * scale, later_error_hz)
     tolerance = guards.max_intensity_loss if scale == 1 else _FILTER_TOLERANCE
-    lost_hz = expected_hz - now.signal_hz
-    if lost_hz > tolerance * abs(expected_hz) + noise_hz:
+    lost_hz = expected_hz - later_hz
+    if expected_hz > 0 and lost_hz > max(tolerance * expected_hz, noise_hz):
         loss = lost_hz / expected_hz
         if loss > _VANISHED:
             return Finding("empty", "the signal has gone: the cuvette is empty or the source off")
@@ -82,6 +106,24 @@ def compare(before: Sighting, now: Sighting, guards: Guards) -> Finding | None:
     if abs(lifetime_change) > guards.max_lifetime_change:
         return Finding("changed", f"the sample's lifetime has changed by {lifetime_change:+.0%}")
     return None
+
+
+def _intensities(before: Sighting, now: Sighting) -> list[tuple[float, float]]:
+    """Return a measure of each one's brightness, with its error.
+
+    The brief dark record is too noisy to subtract from a dim signal. The excess of the decay over
+    a flat line needs none, and is used where it is the more precise.
+    """
+    subtracted = [(each.signal_hz, each.error_hz) for each in (before, now)]
+    if min(before.counts.sum(), now.counts.sum()) < 100:
+        return subtracted
+    coarse, factor = merge(before.counts + now.counts, 32)
+    bright = np.zeros(len(now.counts), dtype=bool)
+    bright[: len(coarse) * factor] = np.repeat(coarse > coarse.mean(), factor)
+    excesses = [before.excess_hz(bright), now.excess_hz(bright)]
+    return max(
+        subtracted, excesses, key=lambda pair: pair[0][0] / math.hypot(pair[0][1], pair[1][1], 1e-9)
+    )
 
 
 def _shape_changes(before: Sighting, now: Sighting) -> tuple[float, float, float]:

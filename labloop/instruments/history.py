@@ -6,13 +6,11 @@ from dataclasses import dataclass
 
 from labloop.errors import InstrumentError
 from labloop.instruments.devices import TEMPERATURE, TimeAxis
-from labloop.instruments.findings import Finding, Sighting, compare, merge, rate_error_hz
+from labloop.instruments.findings import Finding, Sighting, compare, merge
 from labloop.instruments.guards import Guards
 from labloop.instruments.protocol import SampleChanged
 from labloop.models.measurement import EXPOSURE, SAMPLE, Measurement, Setting
 
-# The length of the dark record and of each probe.
-PROBE_S = 0.1
 # A much brighter setting shows bleaching sooner, which is worth starting the comparison afresh.
 _BRIGHTER = 10
 
@@ -41,13 +39,8 @@ class History:
         details = measurement.details
         in_period = int(self._axis.period_ns / self._axis.bin_width_ns + 1e-6)
         counts, factor = merge(measurement.values[:in_period])
-        error_hz = math.hypot(
-            rate_error_hz(details["rate_hz"], details["gate_s"]),
-            rate_error_hz(details["dark_hz"], PROBE_S),
-        )
-        signal_hz = details["rate_hz"] - details["dark_hz"]
-        width_ns = factor * self._axis.bin_width_ns
-        return Sighting(counts, width_ns, signal_hz, error_hz, details["transmission"])
+        facts = (details[key] for key in ("rate_hz", "gate_s", "dark_hz", "transmission"))
+        return Sighting(counts, factor * self._axis.bin_width_ns, *facts)
 
     def difference(self, measurement: Measurement) -> Finding | None:
         """Compare with the first sound histogram at the same setting, if there is one."""

@@ -1,6 +1,7 @@
 """Find the plug-in that a study's instrument section names."""
 
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -8,10 +9,13 @@ from labloop.errors import InputError
 from labloop.instruments.protocol import Rig, RigBuilder, RigContext
 from labloop.models.sections import did_you_mean
 
+# Reading every installed package's metadata takes longer than building a rig.
+_installed = cache(entry_points)
+
 
 def load_plug_in(group: str, name: Any, place: str) -> Any:
     """Load the entry point called `name`; `place` starts the message if there is none."""
-    installed = entry_points(group=group)
+    installed = _installed(group=group)
     if not isinstance(name, str) or name not in installed.names:
         advice = did_you_mean(str(name), sorted(installed.names))
         raise InputError(f"{place}: {name!r} is not installed; {advice}")

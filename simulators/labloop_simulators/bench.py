@@ -60,6 +60,7 @@ class Bench:
         self._recorded_hz = lru_cache(maxsize=8)(self._record)
         self.pulses = self.detections = 0.0
         self.record_ends_s = 0.0
+        self.recorded_s = self.recorded_pulses = self.recorded_detections = 0.0
         self.clear_record()
 
     def now(self) -> float:
@@ -108,7 +109,9 @@ class Bench:
         if self.safety.shutter_open:
             self.safety.moves_with_shutter_open.append(role)
         if role == "changer":
-            self._sample = {n: name for name, n in self.layout.positions.items()}.get(target, "?")
+            self._sample = {n: name for name, n in self.layout.positions.items()}.get(
+                int(target), "?"
+            )
         self._still_at[role] = self.time_s + seconds
         return seconds
 

@@ -36,7 +36,7 @@ class SimulatedDevice:
         raise NotImplementedError
 
     def either(self, variants: Sequence[T]) -> T:
-        return variants[self.rng.integers(len(variants))]
+        return variants[int(self.rng.integers(len(variants)))]
 
     def move_and_wait(self, target: float) -> None:
         self.bench.sleep(self.bench.move(self.role, target))

@@ -175,7 +175,7 @@ def _frozen_orientations(rates: FloatArray, weights: FloatArray) -> tuple[FloatA
     spread = np.outer(rates, 1.5 * kappa2).ravel()
     shares = np.repeat(weights / len(kappa2), len(kappa2))
     cells = (25 * np.log(np.clip(spread, 1e-7, 1e5) / 1e-7)).astype(int)
-    pooled = np.bincount(cells, shares)
+    pooled = np.bincount(cells, shares).astype(float)
     used = pooled > 1e-15
     return np.bincount(cells, shares * spread)[used] / pooled[used], pooled[used]
 
@@ -197,7 +197,7 @@ def emitters(model: str, values: Parameters, static: bool, unpaired: float) -> E
     shares = np.outer(amplitudes, weights).ravel()
     rates = np.add.outer(1 / lifetimes_ns, transfer).ravel()
     # Where the two rates coincide the acceptor rises as t exp(-kt), which a nudge reproduces.
-    rates = np.where(np.abs(rates / acceptor_rate - 1) < 1e-5, acceptor_rate * (1 + 1e-5), rates)
+    rates = np.where(np.abs(rates / acceptor_rate - 1) < 1e-7, acceptor_rate * (1 + 1e-7), rates)
     fed = shares * np.tile(transfer, n_components) / (rates - acceptor_rate) * acceptor_rate
     return Emitters(
         exponentials(shares / mean_ns, rates),

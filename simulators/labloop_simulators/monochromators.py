@@ -30,8 +30,11 @@ class Cornerstone(SimulatedDevice):
             return ""
         word, _, argument = request.strip().upper().partition(" ")
         self.failed = False
-        value = self.query(word) if word.endswith("?") else self.command(word, argument)
-        lines = [] if value is None else [value]
+        lines = []
+        if not word.endswith("?"):
+            self.command(word, argument)
+        elif (value := self.query(word)) is not None:
+            lines.append(value)
         if self.handshake:
             lines.append(self.bad if self.failed else self.good)
         return (request + "\n" if self.echo else "") + "".join(f"{line}\r\n" for line in lines)

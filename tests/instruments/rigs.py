@@ -69,3 +69,18 @@ def dry_run(rig, seed=0):
         rig.open(addresses, seed) as instrument,
     ):
         yield instrument, stage
+
+
+def wander(rig, n_settings, rng):
+    """Return allowed settings of every length and sample, a good many of them repeats."""
+    settings = []
+    while len(settings) < n_settings:
+        setting = at(
+            float(rng.choice([405, 433, 460, rng.uniform(400, 500)])),
+            float(rng.choice([475, 530, 580, rng.uniform(450, 620)])),
+            float(10 ** rng.uniform(-1, 2.7)),
+            str(rng.choice(["main"] * 4 + list(SAMPLES))),
+        )
+        if all(constraint.allows(setting) for constraint in rig.constraints):
+            settings.append(setting)
+    return settings

@@ -1,0 +1,52 @@
+"""How often the guards trip on a healthy rig, and how soon they notice bleaching."""
+
+import argparse
+
+import numpy as np
+
+from labloop.instruments.protocol import SampleChanged
+from tests.instruments.rigs import Log, at, make_rig, wander
+
+_N_SETTINGS = 200
+
+
+def false_trips(brightness, n_seeds):
+    rig = make_rig({"brightness": brightness, "ordinary_faults": True}, bins=4096)
+    trips, peak_hz = [], 0.0
+    for seed in range(n_seeds):
+        instrument, log = rig.twin(seed), Log()
+        for setting in wander(rig, _N_SETTINGS, np.random.default_rng(seed)):
+            instrument.acquire(setting, log)
+        trips += log.incidents
+        peak_hz = max(peak_hz, instrument._stage.safety.peak_rate_hz)
+    return len(trips), peak_hz / 20e6
+
+
+def loss_when_stopped(brightness, seed, dose_s=20_000):
+    """Return the share of intensity lost, in a run that never repeats a setting."""
+    rig = make_rig({"brightness": brightness}, {"bleaching_dose_s": dose_s}, bins=4096)
+    instrument = rig.twin(seed)
+    try:
+        for step in range(1000):
+            instrument.acquire(at(emission_nm=470 + 0.01 * step, exposure_s=60), Log())
+    except SampleChanged:
+        return 1 - np.exp(-instrument._history.doses_s["main"] / dose_s)
+    return np.nan
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    n_seeds = 2 if parser.parse_args().quick else 25
+    print(
+        "| Brightness | Acquisitions | False trips (target 0) | Peak rate (target 1 % of pulses) "
+        "| Bleached when stopped, median |\n" + "|---" * 5 + "|"
+    )
+    for brightness in (0.002, 0.05, 1, 30):
+        trips, peak = false_trips(brightness, n_seeds)
+        loss = np.median([loss_when_stopped(brightness, seed) for seed in range(3)])
+        print(f"| {brightness} | {n_seeds * _N_SETTINGS} | {trips} | {peak:.3%} | {loss:.1%} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,193 @@
+"""What every driver must do, checked against the bench behind its simulator."""
+
+import ast
+import inspect
+import sys
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+from labloop_drivers.catalogue import DRIVERS
+from labloop_drivers.wire import WireDevice
+from labloop_simulators.server import Server
+from labloop_simulators.stage import RemoteStage
+
+from labloop.errors import InstrumentError
+from labloop.instruments.devices import DeviceError
+from tests.instruments.makers import snapi_modules, swabian_modules
+from tests.instruments.rigs import make_rig
+
+MAKERS = {"picoquant": snapi_modules, "swabian": swabian_modules}
+ALL = [(role, model) for role in DRIVERS if role != "emission" for model in DRIVERS[role]]
+# Each seed gives the simulators other habits.
+SEEDS = range(4)
+
+
+def models(role):
+    return pytest.mark.parametrize("model", DRIVERS[role])
+
+
+@pytest.fixture
+def plugged(monkeypatch):
+    @contextmanager
+    def plug(role, model, seed=0, faults=None):
+        driver = DRIVERS[role][model]
+        wired = issubclass(driver, WireDevice)
+        rig = make_rig(faults=faults, bins=200, devices={role: {"model": model} if wired else {}})
+        bench = rig._simulation.bench(seed)
+        with ExitStack() as stack:
+            if wired:
+                simulated = {role: rig._simulation.devices(bench, seed)[role]}
+                server = Server(bench, simulated, np.random.default_rng(seed))
+                stack.enter_context(server.running())
+                clock = stack.enter_context(RemoteStage(server.addresses))
+                wait_s = 0.05 if faults else 1.0
+                options = driver.Options(
+                    address=server.addresses[role], visa_library="@py", timeout_s=wait_s
+                )
+            else:
+                for name, module in MAKERS[model](bench).items():
+                    monkeypatch.setitem(sys.modules, name, module)
+                clock, options = bench, driver.Options(serial="1234")
+            device = driver(options, bench.layout.axis, clock)
+            stack.callback(device.close)
+            yield device, bench
+
+    return plug
+
+
+@pytest.mark.parametrize(("role", "model"), ALL)
+def test_reconnecting_gives_the_same_identity_and_moves_nothing(plugged, role, model):
+    with plugged(role, model) as (device, bench):
+        bench.set_shutter(False)
+        identity = device.connect()
+        assert identity.isprintable() and identity == device.connect()
+        assert not bench.safety.shutter_open and not bench.wavelengths_nm
+        assert set(bench.positions.values()) == {1}
+
+
+@pytest.mark.parametrize(("role", "model"), [pair for pair in ALL if pair[1] not in MAKERS])
+def test_a_silent_device_is_a_recoverable_error(plugged, role, model):
+    with (
+        plugged(role, model, faults={"dead_device": {"role": role}}) as (device, _),
+        pytest.raises(DeviceError, match="127.0.0.1"),
+    ):
+        device.connect()
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@models("shutter")
+def test_shutters_end_in_the_state_asked_for(plugged, model, seed):
+    with plugged("shutter", model, seed) as (device, bench):
+        device.connect()
+        for wanted in (False, False, True, True, False):
+            device.set_open(wanted)
+            assert bench.safety.shutter_open == wanted
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@models("excitation")
+def test_monochromators_return_only_when_still_and_refuse_the_impossible(plugged, model, seed):
+    with plugged("excitation", model, seed) as (device, bench):
+        device.connect()
+        for wavelength_nm in (433.123456, 600.0, 600.0):
+            device.move_to(wavelength_nm)
+            assert bench.wavelengths_nm["excitation"] == pytest.approx(wavelength_nm, abs=0.02)
+            assert not bench.moving("excitation") and "excitation" not in bench.blocked
+        assert device.block() == ("excitation" in bench.blocked)
+        with pytest.raises(InstrumentError):
+            device.move_to(9000)
+
+
+@pytest.mark.parametrize(("role", "model"), [p for p in ALL if p[0] in ("attenuator", "changer")])
+def test_positioners_return_only_when_still(plugged, role, model):
+    with plugged(role, model) as (device, bench):
+        device.connect()
+        for position in (4, 4, 1):
+            device.move_to(position)
+            assert bench.positions[role] == position and not bench.moving(role)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@models("thermostat")
+def test_thermostats_settle_no_sooner_than_the_holder(plugged, model, seed):
+    with plugged("thermostat", model, seed) as (device, bench):
+        device.connect()
+        while not device.settled_at(30.0):
+            device.clock.sleep(5.0)
+            assert bench.now() < 300
+        assert bench.now() > 120 + 60
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@models("histogrammer")
+def test_histogrammers_record_the_light_that_was_there(plugged, model, seed):
+    with plugged("histogrammer", model, seed) as (device, bench):
+        device.connect()
+        bench.blocked.clear()
+        bench.positions["attenuator"] = 4
+        bench.set_shutter(True)
+        expected_hz = bench._recorded_hz(*bench._light())[0]
+        for duration_s in (3.0, 1.5):  # The second must hold nothing of the first.
+            device.start(duration_s)
+            device.clock.sleep(1.0)
+            assert not device.finished()
+            assert device.rate_hz() == pytest.approx(expected_hz.sum(), rel=0.1)
+            device.clock.sleep(duration_s)
+            assert device.finished()
+            recording = device.read()
+            expected = expected_hz * recording.counts.sum() / expected_hz.sum()
+            assert (abs(recording.counts - expected) < 6 * np.sqrt(expected + 1)).all()
+            live_hz = recording.counts.sum() / recording.live_s
+            assert live_hz == pytest.approx(expected_hz.sum(), rel=0.1)
+            assert recording.sync_hz == pytest.approx(20e6, rel=1e-3)
+        device.connect()
+        again = device.read()
+        assert again is None or (again.counts == recording.counts).all()
+
+
+@pytest.mark.parametrize("model", MAKERS)
+def test_a_makers_device_with_another_serial_number_is_not_taken(plugged, model):
+    with plugged("histogrammer", model) as (device, _):
+        device.options = device.Options(serial="9999")
+        with pytest.raises(DeviceError):
+            device.connect()
+
+
+@pytest.mark.parametrize(
+    ("package", "file", "module", "model"),
+    [
+        ("snAPI", "Main.py", "snAPI.Main", "picoquant"),
+        ("Swabian", "TimeTagger/__init__.py", "Swabian.TimeTagger", "swabian"),
+    ],
+)
+def test_stand_ins_have_the_makers_real_signatures(package, file, module, model):
+    """The package is parsed and never imported, since importing it looks for devices."""
+    if not (spec := find_spec(package)):
+        pytest.skip(f"needs the {model} extra")
+    source = Path(next(iter(spec.submodule_search_locations)), file).read_text(encoding="utf-8")
+    real = {node.name: node for node in ast.parse(source).body if hasattr(node, "name")}
+
+    def methods(name):
+        bases = [base.id for base in real[name].bases if getattr(base, "id", None) in real]
+        inherited = {key: node for base in bases for key, node in methods(base).items()}
+        return inherited | {n.name: n for n in real[name].body if isinstance(n, ast.FunctionDef)}
+
+    def check(function, node):
+        ours = list(inspect.signature(function).parameters)
+        if node.args.kwarg:  # An overloaded call lists its parameters only in its docstring.
+            places = [ast.get_docstring(node).index(f":param {p}:") for p in ours if p != "self"]
+            assert places == sorted(places)
+        else:
+            assert ours == [a.arg for a in (*node.args.args, node.args.vararg) if a], node.name
+
+    bench = make_rig()._simulation.bench(0)
+    for name, member in vars(MAKERS[model](bench)[module]).items():
+        if not inspect.isclass(member):
+            check(member, real[name])
+            continue
+        for method, function in vars(member).items():
+            if inspect.isfunction(function) and (name, method) != ("TimeTagger", "__init__"):
+                check(function, methods(name)[method])

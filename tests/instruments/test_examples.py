@@ -1,0 +1,42 @@
+"""The example rigs, and the driver in the how-to."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from labloop.instruments.lookup import build_rig
+from tests.instruments.rigs import Log, at, dry_run, make_context, make_rig
+from tests.instruments.script import Script
+
+ROOT = Path(__file__).parents[2]
+TRUTH = {"truth": "gaussian", "parameters": {"mean_nm": 5.0, "sd_nm": 0.8}}
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("config/rigs/*.toml")), ids=lambda p: p.stem)
+def test_each_example_rig_is_valid_and_can_be_rehearsed(path):
+    section = tomllib.loads(path.read_text(encoding="utf-8"))["instrument"]
+    setting = at(**{"temperature_c": 25} if "thermostat" in section["devices"] else {})
+    if "excitation" not in section["devices"]:
+        del setting["excitation_nm"]
+    context = make_context(tuple(setting))
+    assert len(build_rig(section, context).resources) == len(section["devices"])
+    with dry_run(build_rig(section | {"simulation": TRUTH}, context)) as (instrument, _):
+        instrument.operator_done()
+        measurement = instrument.acquire(setting, Log())
+    assert measurement.suspect is None and measurement.values.sum() > 10_000
+
+
+def test_the_how_tos_driver_plugs_in_and_talks(tmp_path):
+    page = (ROOT / "docs/adding-a-driver.md").read_text(encoding="utf-8")
+    (tmp_path / "acme.py").write_text(re.findall(r"```python\n(.*?)```", page, re.S)[0], "utf-8")
+    devices = {role: {"address": role} for role in ("attenuator", "histogrammer")}
+    devices["shutter"] = {"model": "acme.py:AcmeShutter", "address": "ASRL4::INSTR", "channel": 2}
+    rig = make_rig(False, context=make_context(("exposure_s",), {}, tmp_path), devices=devices)
+    fitting = rig._fittings["shutter"]
+    script = Script([("ID?\r", "1\rACME SH2 v3\r"), ("SET 2,1\rGET 2\r", "1\r")])
+    shutter = fitting.driver(fitting.options, None, script, script)
+    assert shutter.connect() == "ACME SH2 v3"
+    shutter.set_open(True)
+    assert script.exchanges == []

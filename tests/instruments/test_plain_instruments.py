@@ -1,0 +1,152 @@
+"""The manual, simulated, Python and VISA instruments."""
+
+import socketserver
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from labloop.errors import InputError, InstrumentError
+from labloop.instruments.lookup import build_rig
+from labloop.instruments.protocol import RigContext, Truth
+from labloop.models.space import Range
+from labloop.study.hypotheses import build_analysis
+from tests.instruments.rigs import Log
+
+LINE = {"mean": "b * x", "noise": "normal(0.5)", "priors": {"b": "normal(0, 1)"}}
+
+
+def rig_of(folder=Path(), variables=("x",), **section):
+    analysis = build_analysis({"line": LINE}, {"x": Range(0, 10)}, "s.toml", folder.joinpath)
+    return build_rig(section, RigContext("s.toml", folder.joinpath, variables, analysis))
+
+
+def readings(instrument, n):
+    return [instrument.acquire({"x": 3.0}, Log()) for _ in range(n)]
+
+
+@pytest.mark.parametrize(
+    "truth", [{"truth": "line"}, {"mean": "b * x", "sd": 0.5}], ids=["hypothesis", "formula"]
+)
+def test_a_simulated_instrument_plays_its_truth(truth):
+    rig = rig_of(kind="simulated", parameters={"b": 2.0}, **truth)
+    values = [m.values[0] for m in readings(rig.twin(0), 400)]
+    assert (np.mean(values), np.std(values)) == pytest.approx((6.0, 0.5), abs=0.08)
+
+
+def test_simulated_noise_carries_on_after_a_resume():
+    rig = rig_of(kind="simulated", truth="line", parameters={"b": 2.0})
+    first, second = readings(rig.twin(5), 2)
+    with rig.open({}, 5) as resumed:
+        resumed.remember(first)
+        assert readings(resumed, 1)[0].values == second.values != first.values
+
+
+def test_a_manual_study_can_be_rehearsed_but_not_run():
+    rig = rig_of(kind="manual", seconds=90)
+    (measurement,) = readings(rig.twin(0, Truth("line", {"b": 100.0})), 1)
+    assert measurement.values[0] == pytest.approx(300, abs=3) and measurement.seconds == 90
+    with pytest.raises(InputError, match="labloop suggest"):
+        rig.open({}, 0)
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"kind": "simulatd"}, "did you mean 'simulated'"),
+        ({"truth": "line"}, "instrument.kind: add it"),
+        ({"kind": "simulated", "truth": "lime"}, "did you mean 'line'"),
+        ({"kind": "simulated", "mean": "x"}, "mean with an sd"),
+        ({"kind": "python", "function": lambda y: y}, r"takes \(x\)"),
+        ({"kind": "visa", "read": "R?", "set": {"x": "X {value}"}}, "add the device's address"),
+        ({"kind": "visa", "address": "A", "read": "R?", "set": {}}, "one command for each"),
+        ({"kind": "visa", "address": "A", "read": "R?", "set": {"x": "X"}}, "put {value}"),
+    ],
+)
+def test_a_bad_section_is_explained(section, message):
+    with pytest.raises(InputError, match=message):
+        rig_of(**section)
+
+
+def test_a_python_function_is_called_by_name_and_made_safe_after_an_error(tmp_path):
+    (tmp_path / "lab.py").write_text(
+        "from pathlib import Path\n"
+        "def measure(x): return {'value': 6 / x, 'sd': 0.1} if x < 5 else float('nan')\n"
+        "def off():\n"
+        "    with Path(__file__).with_suffix('.log').open('a') as log: log.write('off ')\n",
+        encoding="utf-8",
+    )
+    rig = rig_of(tmp_path, kind="python", function="lab.py:measure", make_safe="lab.py:off")
+    with rig.open({}, 0) as instrument:
+        (measurement,) = readings(instrument, 1)
+        assert (list(measurement.values), measurement.details) == ([2.0], {"sd": 0.1})
+        assert instrument.acquire({"x": 7.0}, Log()).suspect
+        with pytest.raises(InstrumentError, match=r"ZeroDivisionError.*lab.py, line 2"):
+            instrument.acquire({"x": 0.0}, Log())
+    assert (tmp_path / "lab.log").read_text(encoding="utf-8") == "off " * 4
+
+
+@contextmanager
+def source_meter(skip_readings=0, **section):
+    """Yield a rig on a device whose current is twice its voltage, and all that it hears."""
+    heard = []
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            for line in self.rfile:
+                heard.append(line.decode().strip())
+                volts = [float(c[5:]) for c in ["VOLT 0", *heard] if c.startswith("VOLT ")][-1]
+                replies = {"*IDN?": "Acme,SM1,1,1", "VOLT?": min(volts, 8)}
+                if heard.count("READ?") > skip_readings:
+                    replies["READ?"] = 2 * volts if volts else 9.9e37
+                if heard[-1] in replies:
+                    self.wfile.write(f"{replies[heard[-1]]}\n".encode())
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            table = {
+                "address": f"TCPIP::127.0.0.1::{server.server_address[1]}::SOCKET",
+                "visa_library": "@py",
+                "set": {"x": {"command": "VOLT {value:.2f}", "query": "VOLT?"}},
+                "read": "READ?",
+                "before": ["OUTP ON"],
+                "safe": ["OUTP OFF"],
+                "move_timeout_s": 0.5,
+                "attempts": 2,
+            }
+            with rig_of(kind="visa", **table | section).open({}, 0) as instrument:
+                yield instrument, heard
+        finally:
+            server.shutdown()
+
+
+def test_a_visa_device_is_set_read_and_left_safe():
+    with source_meter() as (instrument, heard):
+        assert instrument.identify() == {"instrument": "Acme,SM1,1,1"}
+        assert list(instrument.acquire({"x": 1.504}, Log()).values) == [3.0]
+        assert heard[-6:] == ["VOLT 1.50", "VOLT?", "OUTP ON", "READ?", "OUTP OFF", "*IDN?"]
+        assert instrument.acquire({"x": 0.0}, Log()).suspect
+
+
+def test_a_visa_device_recovers_from_a_lost_reading():
+    with source_meter(skip_readings=1) as (instrument, _):
+        log = Log()
+        assert list(instrument.acquire({"x": 2.0}, log).values) == [4.0]
+        assert [kind for kind, _ in log.incidents] == ["recovery"]
+
+
+def test_a_clamped_value_is_never_measured_at():
+    with source_meter() as (instrument, heard):
+        with pytest.raises(InstrumentError, match="x reads back as 8, not 9"):
+            instrument.acquire({"x": 9.0}, Log())
+        assert "OUTP ON" not in heard
+
+
+def test_a_word_cannot_smuggle_in_a_second_command():
+    with source_meter() as (instrument, heard):
+        with pytest.raises(InputError, match="cannot go into a command"):
+            instrument.acquire({"x": "1;OUTP ON"}, Log())
+        assert not any("OUTP ON" in command for command in heard)
