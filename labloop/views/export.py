@@ -216,7 +216,7 @@ def _stems(names: Iterable[str], taken: Iterable[str] = ()) -> dict[str, str]:
 
 
 def _write_netcdf(path: Path, results: Results, name: str) -> Path:
-    """Write the groups and dimensions of ArviZ's InferenceData, with the population as one chain."""
+    """Write ArviZ's groups and dimensions, with the population as one chain."""
     belief = results.summary["hypotheses"][name]
     groups = {"posterior": results.parameters[name], "prior": results.prior_parameters(name)}
     # Case tells parameters apart, so only names that netCDF would refuse are changed.

@@ -54,7 +54,8 @@ def _against(
     )
     x = np.array([setting[variable] for setting in readings.settings], dtype=float)
     curve = levels(described, _CURVE_POINTS)
-    curve = np.unique([min(x.min(), curve[0]), *curve, max(x.max(), curve[-1])])
+    # The curve passes through the data's own settings, which may lie outside the study's range.
+    curve = np.union1d(curve, np.quantile(x, np.linspace(0, 1, _CURVE_POINTS), method="nearest"))
     residuals = {name: results.fitted_readings(name).residuals for name in names}
     slots = [
         (grid[2 * row, column], grid[2 * row + 1, column])

@@ -17,7 +17,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy.interpolate import griddata
 
-from labloop.design import PairMap, Scored
+from labloop.design import Scored
 from labloop.loop.wording import describe_setting
 from labloop.models.measurement import EXPOSURE, FloatArray, Setting
 from labloop.models.space import Choices, Range, Space
@@ -26,8 +26,8 @@ from labloop.views import style
 _MAX_CURVES = 8
 _MAX_BARS = 30
 _MASK_POINTS = 120
-_CHOSEN = "#d55e00"
-_SHADES = colormaps["YlGnBu"].with_extremes(bad=(0, 0, 0, 0))
+_CHOSEN, _CHOSEN_LABEL = "#d55e00", "chosen (area: share of effort)"
+SHADES = colormaps["YlGnBu"].with_extremes(bad=(0, 0, 0, 0))
 _FORBIDDEN: dict[str, Any] = {
     "facecolor": "#f3f4f6",
     "edgecolor": style.GREY,
@@ -136,11 +136,11 @@ def _draw_map(
     axes.patch.set(**_FORBIDDEN if forbidden.any() else {})
     heights = np.ma.masked_array(heights, forbidden)
     if all(isinstance(variable, Range) for variable in variables):
-        shading: ScalarMappable = axes.contourf(*tested, heights, steps, cmap=_SHADES)
+        shading: ScalarMappable = axes.contourf(*tested, heights, steps, cmap=SHADES)
     else:
-        norm = BoundaryNorm(steps, _SHADES.N)
+        norm = BoundaryNorm(steps, SHADES.N)
         shading = axes.pcolormesh(
-            *tested, heights, norm=norm, cmap=_SHADES, edgecolors="face", lw=0.2
+            *tested, heights, norm=norm, cmap=SHADES, edgecolors="face", lw=0.2
         )
     axes.figure.colorbar(shading, ax=axes, label=utility, pad=0.02)
 
@@ -153,7 +153,7 @@ def _draw_map(
         axes.scatter(
             *points.T, sizes, color=_CHOSEN, edgecolors="white", lw=0.8, clip_on=False, zorder=5
         )
-        entries.append((_chosen_marker(), "measured (area: share of effort)"))
+        entries.append((chosen_marker(), _CHOSEN_LABEL))
     for axis, name, variable, span in zip(
         (axes.xaxis, axes.yaxis), names, variables, tested, strict=True
     ):
@@ -206,9 +206,7 @@ def _draw_curves(
             )
     found: Entries = list(entries)
     if taken:
-        found.append(
-            (_chosen_marker(style.GREY if words else _CHOSEN), "measured (area: share of effort)")
-        )
+        found.append((chosen_marker(style.GREY if words else _CHOSEN), _CHOSEN_LABEL))
     tested, others = _tested_levels(variable), _others(surface, [name])
     forbidden = np.array([_is_forbidden(space, {name: value}, others) for value in tested])
     if forbidden.any():
@@ -242,55 +240,8 @@ def _draw_bars(
     labels = [style.label(title(point.setting)) for point in shown]
     axes.set_yticks(range(len(shown)), labels)
     axes.invert_yaxis()
-    return [(Patch(color=_CHOSEN), "measured")] if any(counts) else []
+    return [(Patch(color=_CHOSEN), "chosen")] if any(counts) else []
 
 
-def _chosen_marker(colour: str = _CHOSEN) -> Line2D:
+def chosen_marker(colour: str = _CHOSEN) -> Line2D:
     return Line2D([], [], marker="o", ls="", color=colour, markeredgecolor="white", ms=7)
-
-
-def pairs_figure(pairs: PairMap, best: Sequence[Setting], utility: str) -> Figure:
-    """Draw the utility of every two candidates together, ordered by word and then by number."""
-    candidates = pairs.candidates
-    varied = [name for name in candidates[0] if len({each[name] for each in candidates}) > 1]
-    varied.sort(key=lambda name: not isinstance(candidates[0][name], str))
-    keys = [
-        tuple(
-            str(v) if isinstance(candidates[0][name], str) else v
-            for name in varied
-            for v in [each[name]]
-        )
-        for each in candidates
-    ]
-    order = sorted(range(len(keys)), key=keys.__getitem__)
-    figure = style.new_figure(5.4)
-    axes = figure.subplots()
-    colours = _SHADES.with_extremes(bad=style.PALE)
-    image = axes.imshow(
-        pairs.values[np.ix_(order, order)], cmap=colours, origin="lower", interpolation="none"
-    )
-    figure.colorbar(image, ax=axes, label=utility, pad=0.02, shrink=0.8)
-
-    ticks = range(0, len(order), -(-len(order) // 24))
-    labels = [
-        style.label(", ".join(v if isinstance(v, str) else f"{v:.3g}" for v in keys[order[i]]), 24)
-        for i in ticks
-    ]
-    axes.set_xticks(ticks, labels, rotation=90)
-    axes.set_yticks(ticks, labels)
-    described = style.label(", ".join(varied), 60)
-    axes.set(xlabel=f"First: {described}", ylabel=f"Second: {described}")
-    if len(varied) > 1 and isinstance(keys[0][0], str):
-        for i in range(1, len(order)):
-            if keys[order[i]][0] != keys[order[i - 1]][0]:
-                axes.axhline(i - 0.5, color="white", lw=1.2)
-                axes.axvline(i - 0.5, color="white", lw=1.2)
-    at = [order.index(candidates.index(setting)) for setting in best]
-    axes.scatter(
-        at, at[::-1], 45, color=_CHOSEN, edgecolors="white", lw=0.8, clip_on=False, zorder=5
-    )
-    entries: Entries = [(_chosen_marker(), "best pair, scored in full")]
-    if np.isnan(pairs.values).any():
-        entries.append((Patch(color=style.PALE), "not allowed"))
-    style.legend(figure, entries)
-    return figure

@@ -57,6 +57,12 @@ def number(value: float | None, sd: float | None = None) -> str:
     return text.replace("-", "−")
 
 
+def between(low: float, high: float, sd: float | None = None) -> str:
+    """Write an interval. One that spans decades keeps the digits of its lower end."""
+    sd = None if 0 < 30 * low < high else sd
+    return f"{number(low, sd)} to {number(high, sd)}"
+
+
 def with_error(value: float | None, sd: float | None) -> str:
     return (
         f"{number(value, sd)} ± {number(sd, sd)}" if value is not None and sd else number(value, 0)

@@ -11,6 +11,7 @@ from labloop.views.report.blocks import (
     Paragraph,
     Picture,
     Table,
+    between,
     number,
     probability,
     with_error,
@@ -152,10 +153,8 @@ def parameters(results: Results) -> Blocks:
                 [
                     key,
                     with_error(found.mean, found.sd),
-                    f"{number(found.low, found.sd)} to {number(found.high, found.sd)}"
-                    if found.sd
-                    else "fixed",
-                    f"{number(prior.low)} to {number(prior.high)}" if prior and prior.sd else "",
+                    between(found.low, found.high, found.sd) if found.sd else "fixed",
+                    between(prior.low, prior.high) if prior and prior.sd else "",
                 ]
             )
         header = [f"Parameter of {name}", "Mean ± sd", "Posterior 95 %", "Prior 95 %"]

@@ -10,7 +10,8 @@ from labloop.design.scoring import Scorer
 from labloop.design.settings import with_exposure
 from labloop.loop.wording import describe_duration, describe_setting
 from labloop.models.measurement import EXPOSURE, Setting
-from labloop.views.plots.surface import pairs_figure, surface_figure
+from labloop.views.plots.pairs import pairs_figure
+from labloop.views.plots.surface import surface_figure
 from labloop.views.report.blocks import (
     Blocks,
     Paragraph,
@@ -56,7 +57,11 @@ class Prospects:
     def __init__(self, results: Results) -> None:
         self.results, self.chooser = results, results.campaign.chooser()
         main = results.study.main_sample
-        self.taken = [each.setting for each in results.data if main.items() <= each.setting.items()]
+        self.taken = [
+            each.setting
+            for each in results.campaign.measurements
+            if not each.suspect and main.items() <= each.setting.items()
+        ]
 
     @property
     def utility(self) -> str:
@@ -98,7 +103,7 @@ class Prospects:
         return sorted(points, key=lambda p: (none - p.value) / max(p.seconds + overhead_s, 1e-9))
 
     def settings(self) -> Blocks:
-        caption = "What one more measurement is worth now, and where the run measured."
+        caption = "What one more measurement is worth now, and the settings that the run chose."
         if self.fixed:
             caption += f" Drawn for {describe_setting(self.fixed)}."
         figure = surface_figure(self.chooser.space, self.surface, self.taken, self.utility)

@@ -51,6 +51,8 @@ def repeating(results: Results) -> Blocks:
         command += ["--set", override]
     yield Paragraph("With these versions and the same measurements, this makes the same decisions:")
     yield Listing(shlex.join(command))
+    if journal.last("amendment"):
+        yield Paragraph("Some of those values were set part-way, so early decisions may differ.")
     facts = [["Started", moment(header.created)], ["Seed", str(header.seed)]]
     facts.append(
         ["Versions", ", ".join(f"{name} {each}" for name, each in header.versions.items())]

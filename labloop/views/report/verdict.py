@@ -19,6 +19,11 @@ _NO_VERDICT = {
     "fault": "a fault stopped the run",
     "operator": "the operator stopped the run",
 }
+_ESTIMATED = {
+    "target_reached": "{}, as precisely as was asked.",
+    "budget": "{} at the end of the budget.",
+    "sample_changed": "{}, from before the sample changed.",
+}
 _STATES = {
     "crashed": "has crashed",
     "waiting": "is waiting for a measurement",
@@ -70,11 +75,7 @@ def headline(results: Results) -> Headline:
             f", and {estimates}." if estimates else "."
         )
     elif estimates:
-        text = (
-            f"{estimates}, as precisely as was asked."
-            if tone == "good"
-            else f"So far, {estimates}."
-        )
+        text = _ESTIMATED.get(reason, "So far, {}.").format(estimates)
     elif not compared:
         text = f"{summary['leader']} is fitted to {count(len(results.data), 'measurement')}."
     else:
