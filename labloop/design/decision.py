@@ -9,7 +9,15 @@ from numpy.random import Generator
 from labloop.design.criterion import Criterion, Estimate
 from labloop.design.discrimination import RANKING, STOPPING, ceiling
 from labloop.design.outlook import REPORTING_PARTICLES, Outlook
-from labloop.design.plans import LARGEST_PLAN, Plan, Planner, Search
+from labloop.design.plans import (
+    LARGEST_PLAN,
+    MARGIN,
+    Plan,
+    Planner,
+    Search,
+    grown_plan,
+    searched_plan,
+)
 from labloop.design.ranking import (
     Scored,
     channel_of,
@@ -37,9 +45,11 @@ from labloop.models.measurement import EXPOSURE, Setting
 _DECISIVE_NATS = math.log(100)
 # Evidence wanders, so a run that is nearly decisive still aims for this much more.
 _LEAST_NATS = 1.0
-# Settings are compared over the amount that brings this much: far above the estimators' noise,
-# and far below their saturation.
-_COMPARED_NATS = 2.5
+# Settings are compared over the amount that brings this much: well above the estimators' noise,
+# and short enough that a setting which soon levels off still shows its early worth.
+_COMPARED_NATS = 1.0
+# Information levels off, so the way to a verdict is about this much longer than its start suggests.
+_SLOWING = 1.5
 # A single measurement that brings less than this is too flat to be chosen on its own merit.
 _FLAT_NATS = 0.15
 # The measurements that a look-ahead spans when the caller names no limit.
@@ -99,30 +109,20 @@ def decide(
     search = replace(search, space=restrict(search.space, fixed))
     planner = Planner(Scorer(outlook, criterion, rng), search, taken)
     left = max(measurements_left or _USUAL_MEASUREMENTS, 1)
-    needed = _DECISIVE_NATS if evidence_needed is None else max(evidence_needed, _LEAST_NATS)
-    enough, compared = (_as_gain(planner, nats) for nats in (needed, _COMPARED_NATS))
     pool = pool_of(planner, rng)
     most = _most_amount(planner, pool[0], seconds_left, left)
-    amount = 1.0
-    if planner.timed:
-        amount = planner.growth(_handy_plan(planner, pool), compared, most).amount_for(compared)
-    ranking = rank(planner, pool, amount, rng)
+    share = _comparable_share(planner, _handy_plan(planner, pool), most) if planner.timed else 1.0
+    ranking = rank(planner, pool, share, rng)
     plan: Plan = (ranking.settings[0],)
-    reason = ranking.how
-
     if planner.timed or (not criterion.targeted and _is_flat(planner, plan)):
-        shortlist = shortlist_of(planner, ranking)
-        if not (planner.timed or search.space.once):
-            growth = planner.growth(tuple(shortlist[:LARGEST_PLAN]), compared, most)
-            amount = growth.amount_for(compared)
-        largest = min(LARGEST_PLAN, left)
-        plan = planner.best_plan(shortlist, amount, per_second=True, largest=largest)
-        if len(plan) > 1:
-            reason = f"one of {len(plan)} settings that tell most together"
-    setting = _first_step(planner, plan, amount)
+        plan, share = _look_ahead(planner, shortlist_of(planner, ranking), share, most, left)
+    reason = ranking.how if len(plan) == 1 else f"one of {len(plan)} that tell most together"
+    setting, amount = _first_step(planner, plan, share), share * len(plan)
     if planner.timed:
-        amount = planner.growth(plan, enough, most).amount_for(enough)
-        setting = _with_step(planner, setting, plan, amount, seconds_left, left)
+        needed = _DECISIVE_NATS if evidence_needed is None else max(evidence_needed, _LEAST_NATS)
+        compared = _as_gain(planner, _COMPARED_NATS)
+        to_go_s = planner.amount_for(plan, compared, most) * _SLOWING * needed / _COMPARED_NATS
+        setting = _with_step(planner, setting, plan, min(to_go_s, most), seconds_left, left)
 
     # Fresh random numbers, or the winner's luck would be reported as its worth.
     effort = replace(RANKING, outcomes=64) if criterion.targeted else RANKING
@@ -138,7 +138,7 @@ def _as_gain(planner: Planner, nats: float) -> float:
     """Express an amount of evidence in the utility's own units, as for two normal predictives."""
     utility = planner.scorer.criterion.utility
     if utility == "kl":
-        return min(nats, 1.2 * _DECISIVE_NATS)
+        return nats
     if planner.scorer.criterion.targeted:
         # Importance weights stay healthy while a step shrinks the sd by less than half.
         nats = min(nats, math.log(2))
@@ -160,18 +160,56 @@ def _is_flat(planner: Planner, plan: Plan) -> bool:
     return planner.gain(plan, 1) < max(_as_gain(planner, _FLAT_NATS), noise)
 
 
-def _first_step(planner: Planner, plan: Plan, amount: float) -> Setting:
+def _comparable_share(planner: Planner, plan: Plan, most: float) -> float:
+    """Return the amount for each setting at which plans like this one are best compared."""
+    share = planner.amount_for(plan, _as_gain(planner, _COMPARED_NATS), most) / len(plan)
+    # No step is much shorter than the moves around it.
+    return max(share, _overhead_s(planner, plan[:1]) if planner.timed else 1.0)
+
+
+def _look_ahead(
+    planner: Planner, shortlist: list[Setting], share: float, most: float, left: int
+) -> tuple[Plan, float]:
+    """Return the plan that gains most per second, and the amount that each setting was given."""
+    compared = _as_gain(planner, _COMPARED_NATS)
+    if not planner.timed and not planner.search.space.once:
+        share = _comparable_share(planner, tuple(shortlist[:LARGEST_PLAN]), most)
+    elif planner.timed and planner.gain((shortlist[0],), share) > 2 * compared:
+        share = _comparable_share(planner, (shortlist[0],), most)
+
+    def worth(plan: Plan) -> float:
+        return planner.rate(plan, share * len(plan)) / _prejudice(planner, plan)
+
+    shows_alone = planner.gain((shortlist[0],), share) > compared / 3
+    find = grown_plan if shows_alone else searched_plan
+    return find(shortlist, worth, min(LARGEST_PLAN, left)), share
+
+
+def _prejudice(planner: Planner, plan: Plan) -> float:
+    """Return the margin that a plan must win by: some for each setting, and for each new one."""
+    used = set(map(channel_of, earlier_settings(planner))) if planner.timed else None
+    n_new = sum(used is not None and channel_of(setting) not in used for setting in plan)
+    return MARGIN ** (len(plan) / 2 + n_new / len(plan))
+
+
+def _first_step(planner: Planner, plan: Plan, share: float) -> Setting:
     """Start a plan with its best single setting or, if none shows much, its least measured."""
     if len(plan) == 1:
         return plan[0]
-    best = max(plan, key=lambda setting: planner.rate((setting,), amount / len(plan)))
-    if planner.gain((best,), amount / len(plan)) > planner.gain(plan, amount) / (3 * len(plan)):
+    best = max(plan, key=lambda setting: planner.rate((setting,), share))
+    if planner.gain((best,), share) > planner.gain(plan, share * len(plan)) / (3 * len(plan)):
         return best
     measured = {channel_of(setting): 0.0 for setting in plan}
     for setting in planner.taken:
         if channel_of(setting) in measured:
             measured[channel_of(setting)] += float(setting.get(EXPOSURE, 1.0))
     return min(plan, key=lambda setting: measured[channel_of(setting)])
+
+
+def _overhead_s(planner: Planner, plan: Plan) -> float:
+    """Return what a step costs beyond its exposure. A move that is made only once is left out."""
+    search, (settings, _) = planner.search, planner.expand(plan, 0)
+    return max(search.seconds(settings[-1], settings[0]) - planner.least, 0.0) + search.overhead_s
 
 
 def _with_step(
@@ -183,14 +221,14 @@ def _with_step(
     is least at t = sqrt(2 * overhead * to_go).
     """
     search = planner.search
-    overhead_s = planner.charge_s(plan, 0) / (len(plan) * search.replicates) - planner.least
-    overhead_s = max(overhead_s, search.overhead_s)
+    overhead_s = _overhead_s(planner, plan)
     so_far_s = sum(float(each.get(EXPOSURE, 0.0)) for each in planner.taken)
     step_s = math.sqrt(2 * overhead_s * to_go_s)
-    step_s = max(step_s, min(_STEP_SHARE * so_far_s, to_go_s / len(plan)))
-    # Early forecasts are vague, and a short measurement sharpens them.
-    step_s = min(step_s, max(so_far_s, 4 * overhead_s))
-    step_s = min(max(step_s, to_go_s / left), seconds_left - overhead_s)
+    step_s = max(step_s, min(_STEP_SHARE * so_far_s, to_go_s / len(plan)), to_go_s / left)
+    # Early forecasts are vague and a short measurement sharpens them, so the total exposure at
+    # most doubles in a step, unless too few steps are left for that.
+    step_s = min(step_s, max(so_far_s, 4 * overhead_s, to_go_s * 0.5 ** (left - 1)))
+    step_s = min(step_s, seconds_left - overhead_s)
     return with_exposure(search.space, setting, step_s, planner.taken)
 
 
@@ -228,7 +266,7 @@ def horizon_value(
     if easy := next(filter(settles_it, ((plan, most) for plan in plans)), None):
         return planner.estimate(*easy)
     shortlist = shortlist_of(planner, rank(planner, pool, most, rng))
-    plans.append(planner.best_plan(shortlist, most, per_second=False, largest=largest))
+    plans.append(searched_plan(shortlist, lambda plan: planner.gain(plan, most), largest))
     # More data never tells less, but a very sharp predictive is harder to estimate, so a shorter
     # plan may give the better bound.
     options = [(plan, most / shorter) for plan in plans for shorter in (1, 8, 64)]

@@ -37,6 +37,8 @@ class Effort:
     ----------
     draws
         The fewest outcomes for each hypothesis; a small population gives several a particle.
+    centres
+        Kernels for a single reading; longer outcomes get twice as many.
     halves
         Refits on half of the particles, whose scatter is the error.
     outcomes
@@ -153,12 +155,13 @@ def _outcomes(
 
 
 def _variational_factors(outcomes: FloatArray, effort: Effort) -> tuple[FloatArray, FloatArray]:
-    n_hypotheses, _, n_draws = outcomes.shape
+    n_hypotheses, n_values, n_draws = outcomes.shape
+    n_centres = effort.centres * min(n_values, 2)
     factors = np.zeros((n_hypotheses, n_hypotheses, n_draws))
     unseen = np.zeros((n_hypotheses, n_hypotheses))
     for pair in map(list, combinations(range(n_hypotheses), 2)):
         both_ways = pair, pair[::-1]
-        factors[both_ways], unseen[both_ways] = log_ratio(outcomes[pair], effort.centres)
+        factors[both_ways], unseen[both_ways] = log_ratio(outcomes[pair], n_centres)
     return factors, unseen
 
 

@@ -5,7 +5,7 @@ its number of measurements. Its settings share the amount equally.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -19,6 +19,7 @@ from labloop.models.measurement import EXPOSURE, Setting
 from labloop.models.space import CostModel, Space
 
 Plan = tuple[Setting, ...]
+Worth = Callable[[Plan], float]
 
 LARGEST_PLAN = 3
 # Each rung of a ladder of amounts is this many times the one below.
@@ -66,24 +67,6 @@ class Search:
         return self.cost(previous, setting) if self.cost else float(setting.get(EXPOSURE, 0.0))
 
 
-@dataclass(frozen=True)
-class Growth:
-    """How a plan's gain grows with its amount, never falling."""
-
-    amounts: list[float]
-    gains: list[float]
-
-    def amount_for(self, gain: float) -> float:
-        """Return the amount that brings that gain or, if none does, most of what there is."""
-        if gain > self.gains[-1]:
-            gain = 0.75 * self.gains[-1]
-        rung = int(np.searchsorted(self.gains, gain))
-        if rung == 0:
-            return self.amounts[0]
-        between = slice(rung - 1, rung + 1)
-        return float(np.interp(gain, self.gains[between], self.amounts[between]))
-
-
 class Planner:
     """Values and costs plans for one decision, and remembers the values."""
 
@@ -129,38 +112,51 @@ class Planner:
     def rate(self, plan: Plan, amount: float) -> float:
         return self.gain(plan, amount) / self.charge_s(plan, amount)
 
-    def growth(self, plan: Plan, enough: float, most: float) -> Growth:
-        """Follow a plan up a ladder of amounts, until it gains `enough` or reaches `most`."""
+    def amount_for(self, plan: Plan, gain: float, most: float) -> float:
+        """Return the amount, up to `most`, at which a plan brings that gain.
+
+        If the plan levels off sooner, return the amount that brings most of what it has. The
+        amount is found on a ladder, as the estimates are too noisy for a root finder.
+        """
         least = self.least * len(plan)
         n_rungs = math.ceil(math.log(max(most / least, 1.0), _RUNG)) + 1
-        amounts, gains = [], [0.0]
+        amounts, gains = [0.0], [0.0]
         for amount in np.geomspace(least, max(most, least), n_rungs).tolist():
             amounts.append(amount)
             gains.append(max(self.gain(plan, amount), gains[-1]))
-            if gains[-1] >= enough:
+            if gains[-1] >= gain:
                 break
-        return Growth(amounts, gains[1:])
+        else:
+            if gains[-1] < gain / 8:
+                return most
+            gain = 0.75 * gains[-1]
+        rung = int(np.searchsorted(gains, gain))
+        return float(np.interp(gain, gains[rung - 1 : rung + 1], amounts[rung - 1 : rung + 1]))
 
-    def best_plan(
-        self, shortlist: Sequence[Setting], amount: float, *, per_second: bool, largest: int
-    ) -> Plan:
-        """Find a good set from a shortlist whose first settings are the best singly.
 
-        Settings that are worthless alone may be informative together, so the search starts from
-        triples that between them hold every pair. It then exchanges and drops members.
-        """
-        worth = self.rate if per_second else self.gain
+def grown_plan(shortlist: Sequence[Setting], worth: Worth, largest: int) -> Plan:
+    """Start from the best single setting, and add others while that pays."""
+    best = max(((setting,) for setting in shortlist), key=worth)
+    while len(best) < min(largest, len(shortlist)):
+        grown = max(((*best, other) for other in shortlist if other not in best), key=worth)
+        if worth(grown) <= worth(best):
+            break
+        best = grown
+    return best
 
-        def merit(rows: tuple[int, ...]) -> float:
-            return worth(tuple(shortlist[row] for row in rows), amount) / MARGIN ** (len(rows) / 2)
 
-        n = len(shortlist)
-        best = max([(0,), *_covering(n, min(largest, n))], key=merit)
-        for _ in best:
-            rest = best[1:]
-            best = max([(*rest, row) for row in range(n) if row not in rest], key=merit)
-        subsets = [rows for k in range(len(best)) for rows in combinations(best, k + 1)]
-        return tuple(shortlist[row] for row in sorted(max([(0,), *subsets], key=merit)))
+def searched_plan(shortlist: Sequence[Setting], worth: Worth, largest: int) -> Plan:
+    """Find a good plan even if its settings are worthless alone.
+
+    The search starts from triples that between them hold every pair. It then exchanges members,
+    and drops those that add nothing.
+    """
+    sets = [(0,), *_covering(len(shortlist), min(largest, len(shortlist)))]
+    best = max((tuple(shortlist[row] for row in rows) for rows in sets), key=worth)
+    for _ in best:
+        rest = best[1:]
+        best = max(((*rest, other) for other in shortlist if other not in rest), key=worth)
+    return max((part for k in range(len(best)) for part in combinations(best, k + 1)), key=worth)
 
 
 def _covering(n: int, size: int) -> list[tuple[int, ...]]:

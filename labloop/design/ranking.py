@@ -156,16 +156,32 @@ def _explore(
         return Surrogate(points[tried], rates, np.array(errors), length_scale)
 
     surrogate = fit(None)
+    hopeless = _hopeless_words(planner, [pool[row] for row in tried], amount)
     while len(tried) < min(search.evaluations, len(pool)):
         if len(tried) == search.evaluations * 3 // 4 and not is_listed(search.space):
             best = pool[tried[surrogate.mean(points[tried]).argmax()]]
             pool = channels([*pool, *neighbours(search.space, best, 64, rng, planner.taken)])
             points = embed(space, pool)
         promise = surrogate.promise(points, search.acquisition)
+        promise[[not hopeless.isdisjoint(setting.items()) for setting in pool]] = -1e300
         promise[tried] = -np.inf
         tried.append(int(promise.argmax()))
         surrogate = fit(surrogate.length_scale)
     return [pool[row] for row in tried], fit(None).mean(points[tried])
+
+
+def _hopeless_words(planner: Planner, tried: Sequence[Setting], amount: float) -> set[tuple]:
+    """Return the categories, such as a blank sample, that were tried often and never did well.
+
+    The process would go on exploring them, as it learns nothing of one category from another.
+    """
+    rates: dict[tuple, list[float]] = {}
+    for setting in tried:
+        for item in setting.items():
+            if isinstance(item[1], str):
+                rates.setdefault(item, []).append(planner.rate((setting,), amount))
+    best = max(map(max, rates.values()), default=0.0)
+    return {item for item, each in rates.items() if len(each) >= 4 and max(each) < best / 4}
 
 
 def shortlist_of(planner: Planner, ranking: Ranking) -> list[Setting]:
