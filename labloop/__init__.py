@@ -13,6 +13,7 @@ _HOMES = {
     "labloop.api": ("run", "resume", "pause", "stop"),
     "labloop.loop.bench": ("check", "simulate"),
     "labloop.loop.campaign": ("Campaign",),
+    "labloop.loop.checks": ("verify", "profile"),
     "labloop.loop.examples": ("init",),
     "labloop.loop.manual": ("suggest", "tell", "retract"),
     "labloop.loop.worth": ("utility",),

@@ -24,6 +24,7 @@ COMMANDS = {
     "rehearse": ("rehearse",),
     "fit": ("fit",),
     "results": ("report", "export"),
+    "checks": ("verify", "profile"),
 }
 INTERRUPTED = 130
 
