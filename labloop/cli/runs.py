@@ -28,13 +28,16 @@ Report = Annotated[bool, typer.Option(help="Write the HTML report when the run e
 
 
 def init(
-    example: Annotated[str, typer.Argument(help="fret, polynomial, enzyme, jakstat, ...")],
+    example: Annotated[str, typer.Argument(help="fret, polynomial, rigs/picoquant, ...")],
     directory: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
     as_json: Json = False,
 ) -> None:
     """Copy an example study to edit."""
     copies = labloop.init(example, directory)
-    lines = [*(f"Wrote {copy}" for copy in copies), f"Next: labloop check {copies[0]}"]
+    step = f"labloop check {copies[0]}"
+    if example.lower().startswith("rigs/"):
+        step = "put these tables in place of your study's [instrument] tables"
+    lines = [*(f"Wrote {copy}" for copy in copies), f"Next: {step}"]
     show({"study": copies[0], "files": copies}, as_json, "\n".join(lines))
 
 

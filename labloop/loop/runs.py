@@ -96,7 +96,8 @@ def record(journal: JournalWriter, measurement: Measurement) -> int:
 def record_interrupted(journal: JournalWriter, cause: str) -> None:
     """Record an exposure that was cut short, if there is one, with the counts that it had."""
     if partial := journal.partial():
-        record(journal, replace(partial, suspect=f"interrupted: {cause}"))
+        reasons = filter(None, (f"interrupted: {cause}", partial.suspect))
+        record(journal, replace(partial, suspect="; ".join(reasons)))
 
 
 class Run:

@@ -1,0 +1,259 @@
+"""Kill runs without warning, at random instants and at each journal boundary, and resume them.
+
+Every run has one seed, so each must end with the histograms and evidence of an undisturbed one.
+"""
+
+import argparse
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+
+import labloop
+from labloop.loop.examples import examples
+from labloop.loop.journal import JOURNAL, Journal
+
+# The FRET example through its real drivers, with as little computation as will do.
+CHEAP = (
+    "instrument.bins=512",
+    "plans={}",
+    "inference.particles=100",
+    "design.excitation_nm={ choices = [433] }",
+    "design.emission_nm={ choices = [475, 530] }",
+    "stop.decisive=1e300",
+    "stop.threshold=1.0001",
+)
+PATIENCE_S = 600
+
+# Imported by both processes as they start. The first time that each kind of commit is made for
+# each measurement, it kills them both just before it; the second time, just after.
+TRIPWIRE = """
+import os, pathlib
+from contextlib import contextmanager
+import psutil
+from labloop.loop.journal import JournalWriter
+
+TRIPPED = pathlib.Path(__file__).with_name("tripped.txt")
+transaction = JournalWriter.transaction
+
+def trip(boundary):
+    if boundary in TRIPPED.read_text().splitlines():
+        return
+    with TRIPPED.open("a") as record:
+        print(boundary, file=record)
+    me = psutil.Process()
+    others = [me.parent()] if "labloop.loop.worker" in me.cmdline() else me.children()
+    for process in (*others, me):
+        process.kill()
+
+@contextmanager
+def tripping(journal):
+    if journal._db.in_transaction:
+        yield
+        return
+    with transaction(journal):
+        seq = journal.last_seq()
+        yield
+        sound = sum(not m.suspect for m in journal.measurements())
+        told = [event.data.get("state", event.kind) for event in journal.events(seq)]
+        if journal.last_seq() == seq and (partial := journal.partial()):
+            told = [f"partial of {partial.details.get('live_s', 0):.1f} s"]
+        boundary = f"{told} with {sound} sound"
+        # These begin every life, so one kill on each side is enough.
+        if told in (["starting"], ["started"]):
+            boundary = str(told)
+        elif told == ["measurement"] and journal.measurement(journal.count()).suspect:
+            boundary = "interrupted exposure"
+        elif told == ["update"] and journal.measurement(journal.count()).suspect:
+            boundary = "update after an interrupted exposure"
+        trip(f"before {boundary}")
+    trip(f"after {boundary}")
+
+JournalWriter.transaction = tripping
+"""
+
+
+@dataclass
+class Tally:
+    kills: Counter = field(default_factory=Counter)
+    runs: int = 0
+    lost: int = 0
+    damaged: int = 0
+    different: int = 0
+    interrupted: int = 0
+
+
+class Trial:
+    """One run, which is started again after every kill."""
+
+    def __init__(self, folder: Path, study: list[str], tally: Tally) -> None:
+        self.folder, self._study, self._tally = folder, study, tally
+        self._committed: list[tuple] = []
+
+    def launch(self, **environment: str) -> psutil.Popen:
+        begun = (self.folder / JOURNAL).exists()
+        job = ["resume", self.folder] if begun else ["run", *self._study, "--out", self.folder]
+        command = [sys.executable, "-m", "labloop", *map(str, job), "--no-report"]
+        return psutil.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
+
+    def state(self) -> str:
+        if not (self.folder / JOURNAL).exists():
+            return "new"
+        with Journal(self.folder) as journal:
+            latest = journal.last("state", "ended")
+        return latest.data["state"] if latest else "new"
+
+    def last_start(self) -> tuple[int, int]:
+        """Return the number of the latest `started` event, and how many events followed it."""
+        if not (self.folder / JOURNAL).exists():
+            return 0, 0
+        with Journal(self.folder) as journal:
+            started = journal.last("started")
+            return (started.seq, journal.last_seq() - started.seq) if started else (0, 0)
+
+    def wait_for_events(self, supervisor: psutil.Popen, since: int, n_events: int) -> None:
+        """Wait until a worker that started after event `since` has journalled so many more."""
+        deadline = time.monotonic() + PATIENCE_S
+        while self.last_start() < (since + 1, 0) or self.last_start()[1] < n_events:
+            if supervisor.poll() is not None:
+                return
+            if time.monotonic() > deadline:
+                raise TimeoutError("the run made no progress")
+            time.sleep(0.02)
+
+    def audit(self) -> None:
+        """Check the database, and that it still holds all that it held at the last audit."""
+        if not (self.folder / JOURNAL).exists():
+            return
+        # Read-only, so that it is the resume that recovers the log.
+        uri = f"{(self.folder / JOURNAL).as_uri()}?mode=ro"
+        with closing(sqlite3.connect(uri, uri=True)) as db:
+            self._tally.damaged += db.execute("PRAGMA integrity_check").fetchall() != [("ok",)]
+            rows = db.execute("SELECT * FROM measurements ORDER BY number").fetchall()
+        self._tally.lost += sum(row not in rows for row in self._committed)
+        self._committed = rows
+
+    def outcome(self) -> tuple:
+        result = labloop.status(self.folder)
+        with Journal(self.folder) as journal:
+            kept = [m for m in journal.measurements() if not m.suspect]
+        histograms = [(m.setting, m.values.tobytes()) for m in kept]
+        return histograms, result["hypotheses"], result["stop_reason"]
+
+    def finish(self, undisturbed: tuple) -> None:
+        if self.state() != "finished":
+            self.launch().wait(PATIENCE_S)
+        self.audit()
+        self._tally.runs += 1
+        self._tally.different += self.outcome() != undisturbed
+        measurements = labloop.status(self.folder)["measurements"]
+        self._tally.interrupted += sum(bool(entry["suspect"]) for entry in measurements)
+
+
+def undisturbed_run(folder: Path, study: list[str]) -> tuple[tuple, float]:
+    """Return the outcome, and the seconds that starting took."""
+    trial, launched = Trial(folder, study, Tally()), time.time()
+    if trial.launch().wait(PATIENCE_S) != 0:
+        raise RuntimeError("the undisturbed run failed")
+    with Journal(folder) as journal:
+        return trial.outcome(), journal.last("started").time - launched
+
+
+def kill_at_random(scratch: Path, study: list[str], n_kills: int, seed: int) -> Tally:
+    rng, tally = random.Random(seed), Tally()
+    undisturbed, start_s = undisturbed_run(scratch / "undisturbed", study)
+    while tally.kills.total() < n_kills:
+        trial, supervisor = Trial(scratch / f"random{tally.runs}", study, tally), None
+        while tally.kills.total() < n_kills and trial.state() != "finished":
+            since, _ = trial.last_start()
+            if supervisor is None or supervisor.poll() is not None:
+                supervisor = trial.launch()
+            if rng.random() < 0.1:
+                time.sleep(rng.uniform(0, start_s))
+            else:
+                # Counted in events, or nearly all kills would fall in the slow first update.
+                trial.wait_for_events(supervisor, since, rng.randrange(14))
+                time.sleep(rng.uniform(0, 0.1))
+            with suppress(psutil.NoSuchProcess):
+                workers = supervisor.children()
+                victims = rng.choice([workers, [supervisor], [supervisor, *workers]])
+                state = trial.state()
+                if victims and supervisor.poll() is None:
+                    for victim in victims:
+                        victim.kill()
+                    tally.kills[state] += 1
+                    if supervisor in victims:
+                        supervisor.wait()
+            trial.audit()
+        if supervisor:
+            supervisor.wait(PATIENCE_S)
+        trial.finish(undisturbed)
+    return tally
+
+
+def kill_at_boundaries(scratch: Path, study: list[str], n_kills: int | None) -> Tally:
+    tally = Tally()
+    undisturbed, _ = undisturbed_run(scratch / "unbounded", study)
+    trial = Trial(scratch / "boundaries", study, tally)
+    (scratch / "sitecustomize.py").write_text(TRIPWIRE, encoding="utf-8")
+    tripped = scratch / "tripped.txt"
+    tripped.touch()
+    while trial.state() != "finished" and tally.kills.total() != n_kills:
+        trial.launch(PYTHONPATH=str(scratch)).wait(PATIENCE_S)
+        boundaries = tripped.read_text(encoding="utf-8").splitlines()
+        if len(boundaries) == tally.kills.total():
+            raise RuntimeError(f"the run ended as {trial.state()}, though nothing killed it")
+        tally.kills[boundaries[-1].split()[0]] += 1
+        trial.audit()
+    trial.finish(undisturbed)
+    return tally
+
+
+def cheap_study(n_measurements: int, exposure_s: float, seed: int) -> list[str]:
+    exposure = f"design.exposure_s={{ choices = [{exposure_s}] }}"
+    overrides = (*CHEAP, exposure, f"stop.max_measurements={n_measurements}")
+    return [str(examples()["fret"]), f"--seed={seed}", *(f"--set={each}" for each in overrides)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="3 kills of each kind")
+    parser.add_argument("--only", choices=["random", "boundaries"])
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--out", type=Path, help="keep the runs in this new folder")
+    options = parser.parse_args()
+    tallies = {}
+    with TemporaryDirectory() as name:
+        scratch = (options.out or Path(name)).absolute()
+        if options.only != "boundaries":
+            study = cheap_study(4 if options.quick else 8, 60, options.seed)
+            n_kills = 3 if options.quick else 100
+            tallies["Random instants"] = kill_at_random(scratch, study, n_kills, options.seed)
+        if options.only != "random":
+            study, limit = cheap_study(1, 2, options.seed), 3 if options.quick else None
+            tallies["Journal boundaries"] = kill_at_boundaries(scratch, study, limit)
+    print("| Kills at | Kills | Runs | Interrupted exposures ", end="")
+    print(
+        "| Histograms lost or changed | Failed integrity checks | Runs unlike an undisturbed one |"
+    )
+    print("|---" * 7 + "|")
+    for kind, tally in tallies.items():
+        where = ", ".join(f"{count} {state}" for state, count in tally.kills.most_common())
+        print(
+            f"| {kind} | {tally.kills.total()} ({where}) | {tally.runs} | {tally.interrupted} "
+            f"| {tally.lost} | {tally.damaged} | {tally.different} |"
+        )
+    print("| Target | 100 at random, and all boundaries | | | 0 | 0 | 0 |")
+
+
+if __name__ == "__main__":
+    main()

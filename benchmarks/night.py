@@ -1,0 +1,104 @@
+"""A simulated 12-hour night of the FRET example, with 1 % of instrument exchanges failing.
+
+The stopping rules are put out of reach, so that only the budget ends it.
+"""
+
+import argparse
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import psutil
+
+import labloop
+from labloop.loop.examples import examples
+from labloop.loop.journal import Event, Journal
+
+EXPOSURE_S = 120
+
+
+def overrides(hours: float) -> list[str]:
+    return [
+        f"stop.max_hours={hours}",
+        "stop.max_measurements=1000",
+        "plans={}",
+        "stop.decisive=1e300",
+        "stop.threshold=1.0001",
+        f"design.exposure_s={{ choices = [{EXPOSURE_S}] }}",
+        "instrument.simulation.faults.link_errors=0.01",
+        # Each lost reply costs this much real time.
+        "instrument.simulation.timeout_s=0.2",
+    ]
+
+
+def footprint() -> tuple[float, int] | None:
+    """Return the megabytes and open descriptors of this supervisor and its worker together."""
+    me = psutil.Process()
+    try:
+        processes = [me, *me.children(recursive=True)]
+        descriptors = (p.num_handles() if psutil.WINDOWS else p.num_fds() for p in processes)
+        return sum(p.memory_info().rss for p in processes) / 1e6, sum(descriptors)
+    except psutil.NoSuchProcess:
+        return None
+
+
+def early_and_late(series: list[float]) -> tuple[float, float]:
+    """Return the medians of the second tenth, which is past the controls, and of the last."""
+    tenth = max(len(series) // 10, 3)
+    return median(series[tenth : 2 * tenth]), median(series[-tenth:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="half an hour instead")
+    parser.add_argument("--hours", type=float, default=12.0)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--out", type=Path, help="keep the run here")
+    options = parser.parse_args()
+    hours, footprints = 0.5 if options.quick else options.hours, []
+
+    def sample(event: Event) -> None:
+        if event.kind == "update" and (now := footprint()):
+            footprints.append(now)
+
+    with TemporaryDirectory() as scratch:
+        folder, start = options.out or Path(scratch), time.monotonic()
+        result = labloop.run(
+            examples()["fret"],
+            folder,
+            seed=options.seed,
+            overrides=overrides(hours),
+            on_event=sample,
+            report=False,
+        )
+        minutes = (time.monotonic() - start) / 60
+        with Journal(folder) as journal:
+            incidents = [event.data["kind"] for event in journal.events(kinds=["incident"])]
+    measurements = result["measurements"]
+    sound = [entry for entry in measurements if not entry["suspect"]]
+    cycle_s = early_and_late([m["decide_seconds"] + m["update_seconds"] for m in sound])
+    memory_mb, descriptors = (early_and_late(list(each)) for each in zip(*footprints, strict=True))
+    rows = [
+        ("Ending", result["stop_reason"], "budget"),
+        ("Instrument hours", f"{result['instrument_seconds'] / 3600:.2f}", f"{hours:g}"),
+        (
+            "Acquisitions (sound)",
+            f"{len(measurements)} ({len(sound)})",
+            f"{25 * hours:.0f} or more",
+        ),
+        ("Recoveries", incidents.count("recovery"), ""),
+        ("Restarts of the worker", incidents.count("restart"), ""),
+        ("Memory, early and late", "{:.0f} MB, {:.0f} MB".format(*memory_mb), "flat"),
+        ("Descriptors, early and late", "{:.0f}, {:.0f}".format(*descriptors), "flat"),
+        ("Cycle, early and late", "{:.2f} s, {:.2f} s".format(*cycle_s), ""),
+        ("Late cycle over early", f"{cycle_s[1] / cycle_s[0]:.2f}", "at most 2"),
+        ("Wall time", f"{minutes:.1f} min", ""),
+    ]
+    print("| Figure | Measured | Target |\n|---|---|---|")
+    for row in rows:
+        print("| {} | {} | {} |".format(*row))
+
+
+if __name__ == "__main__":
+    main()
