@@ -108,7 +108,7 @@ def _histograms(results: Results, measurements: Mapping[str, Measurement]) -> Ta
     counter = results.counter
     assert counter is not None
     n_bins = max([len(counter.irf), *(len(each.values) for each in measurements.values())])
-    time_ns = np.round((np.arange(n_bins) + 0.5) * counter.bin_width_ns, 9)
+    time_ns: FloatArray = ((np.arange(n_bins, dtype=float) + 0.5) * counter.bin_width_ns).round(9)
     response = {"irf": counter.irf}
     if counter.flat_light is not None:
         response["flat_light"] = counter.flat_light

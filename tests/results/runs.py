@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from labloop.instruments.basic import Unobserved
 from labloop.loop.runs import create_run, open_run
 from labloop.models.measurement import Measurement
 
@@ -85,13 +86,6 @@ parameters = {{ tau1_ns = 3.0 }}
 {SMALL}"""
 
 
-class Unwatched:
-    def progress(self, *arguments, **keywords):
-        pass
-
-    keep = incident = progress
-
-
 def make_run(folder, study, readings=()):
     """Start a run of a study's text, and tell it (setting, values) pairs or measurements."""
     folder.mkdir(exist_ok=True)
@@ -109,7 +103,7 @@ def make_run(folder, study, readings=()):
 
 
 def simulated(setting, seed=0):
-    return lambda study: study.rig.twin(seed).acquire(setting, Unwatched())
+    return lambda study: study.rig.twin(seed).acquire(setting, Unobserved())
 
 
 def lines_run(folder):

@@ -75,7 +75,7 @@ def test_the_report_says_what_is_left_out_and_how_to_repeat_it(page):
 @pytest.mark.parametrize(
     ("values", "headline"),
     [
-        ([1.2, 4.6, 13.3, 21.4], f"The data favour {HTML} decisively."),
+        ([1.2, 4.6, 13.3, 21.4], f"The data favour “{HTML}” decisively."),
         ([1.2, 30.0, -9.0, 21.4], "No verdict: none of the hypotheses fits the data."),
         ([1.0, 1.1, 1.3, 1.9], "No verdict: the budget ran out first."),
     ],

@@ -21,6 +21,7 @@ _CURVE_POINTS = 80
 _BAND_DRAWS = 1000
 # Readings drawn one by one, each with its own interval; of more, an even sample is drawn.
 _MAX_LISTED = 400
+_MAX_NAMED = 8
 
 
 def readings_figure(results: Results, names: Sequence[str]) -> Figure:
@@ -111,6 +112,9 @@ def _in_order(results: Results, names: Sequence[str]) -> Figure:
     _finish_strip(strip)
     strip.set_xlabel("Reading, in the order taken")
     strip.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if len(rows) <= _MAX_NAMED:
+        described = [describe_setting(readings.settings[row]) for row in rows]
+        strip.set_xticks(rows + 1, [style.title(text, 100 // len(rows)) for text in described])
     _finish(figure, results, names, [(top, strip)])
     return figure
 

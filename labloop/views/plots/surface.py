@@ -25,6 +25,7 @@ from labloop.views import style
 
 _MAX_CURVES = 8
 _MAX_BARS = 30
+_MAX_TICKS = 12
 _MASK_POINTS = 120
 _CHOSEN, _CHOSEN_LABEL = "#d55e00", "chosen (area: share of effort)"
 SHADES = colormaps["YlGnBu"].with_extremes(bad=(0, 0, 0, 0))
@@ -151,7 +152,7 @@ def _draw_map(
     if taken:
         points, sizes = _sizes(taken, names)
         axes.scatter(
-            *points.T, sizes, color=_CHOSEN, edgecolors="white", lw=0.8, clip_on=False, zorder=5
+            *points.T, s=sizes, color=_CHOSEN, edgecolors="white", lw=0.8, clip_on=False, zorder=5
         )
         entries.append((chosen_marker(), _CHOSEN_LABEL))
     for axis, name, variable, span in zip(
@@ -162,6 +163,8 @@ def _draw_map(
             axes.set(**{f"{axis.axis_name}lim": (span[0], span[-1])})  # type: ignore[attr-defined]
             if variable.log:
                 style.logarithmic(axis)
+        elif len(span) <= _MAX_TICKS:
+            axis.set_ticks(span)
     return entries
 
 

@@ -32,6 +32,8 @@ def evidence(results: Results) -> Blocks:
         return
     if updates := results.journal.events(kinds=["update"]):
         caption = "Evidence as the run went on. Bands are two standard errors of the computation."
+        if results.journal.last("retraction"):
+            caption += " A vertical step is a retraction."
         yield Picture("evidence", caption, evidence_figure(results, updates))
     raw = any("raw_log_evidence" in belief for belief in beliefs.values())
     priors = dict(zip(results.study.names, results.study.prior, strict=True))

@@ -56,6 +56,7 @@ class Prospects:
 
     def __init__(self, results: Results) -> None:
         self.results, self.chooser = results, results.campaign.chooser()
+        self._lower_bounds = False
         main = results.study.main_sample
         self.taken = [
             each.setting
@@ -89,7 +90,8 @@ class Prospects:
     def _scored(self, settings: list[Setting], purpose: str) -> list[design.Scored]:
         chooser, previous = self.chooser, self.taken[-1] if self.taken else None
         scorer = Scorer(chooser.outlook, chooser.criterion, chooser.rng(purpose))
-        estimates = (scorer([setting]) for setting in settings)
+        estimates = [scorer([setting]) for setting in settings]
+        self._lower_bounds |= any(estimate.saturated for estimate in estimates)
         return [
             design.Scored(
                 setting, each.value, each.error, chooser.search.seconds(previous, setting)
@@ -107,6 +109,10 @@ class Prospects:
         if self.fixed:
             caption += f" Drawn for {describe_setting(self.fixed)}."
         figure = surface_figure(self.chooser.space, self.surface, self.taken, self.utility)
+        if len(self.chooser.space.variables) - len(self.fixed) > 2:
+            caption += " Variables that are not shown are at their best."
+        if self._lower_bounds:
+            caption += " The highest values are lower bounds."
         yield Picture("utility", caption, figure)
         if rules := [constraint.rule for constraint in self.chooser.space.constraints]:
             yield Table([], [[rule] for rule in rules], title="The rules that settings must meet")
@@ -137,7 +143,8 @@ class Prospects:
             for point in best
         ]
         if rows:
-            yield Table(["Best single settings, for their time", self.utility, "Time"], rows)
+            worth = self.utility + ", at least" * self._lower_bounds
+            yield Table(["Best single settings, for their time", worth, "Time"], rows)
         if rows and self.results.study.goal and self.chooser.criterion.targeted:
             yield from self._pairs(used)
 

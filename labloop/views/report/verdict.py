@@ -71,7 +71,7 @@ def headline(results: Results) -> Headline:
             f"No verdict: {_NO_VERDICT[reason] if compared else 'the model does not fit the data'}."
         )
     elif verdict:
-        text = f"The data favour {verdict} decisively" + (
+        text = f"The data favour “{verdict}” decisively" + (
             f", and {estimates}." if estimates else "."
         )
     elif estimates:
@@ -81,7 +81,9 @@ def headline(results: Results) -> Headline:
     else:
         text = f"No verdict: {_NO_VERDICT[reason]}." if reason in _NO_VERDICT else "No verdict yet."
 
-    if summary["explanation"]:
+    if reason == "decisive":
+        ending = "The run stopped because that lead passed every check."
+    elif summary["explanation"]:
         ending = (
             f"The run stopped ({reason or summary['state']}): {sentence(summary['explanation'])}"
         )
@@ -181,7 +183,11 @@ def _data(results: Results) -> Iterator[Point]:
     if left_out or n_incidents:
         text = f"{count(left_out, 'measurement')} left out and {count(n_incidents, 'incident')}"
         yield Point("note", "Faults", f"{text}; each is listed below.")
-    for name, belief in summary["hypotheses"].items():
-        if failed := belief["failed_simulations"]:
-            text = f"{count(failed, 'simulation')} of {name} failed, which counts against it."
-            yield Point("note", "Numerics", text)
+    failures = [
+        f"{belief['failed_simulations']:,} for {name}"
+        for name, belief in summary["hypotheses"].items()
+        if belief["failed_simulations"]
+    ]
+    if failures:
+        text = f"Some simulations failed and were taken as impossible: {', '.join(failures)}."
+        yield Point("note", "Numerics", text)
