@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from labloop.loop.stopping import (
     working_probabilities,
 )
 from labloop.models.measurement import EXPOSURE, Setting
-from labloop.models.space import Constraint, Space
+from labloop.models.space import Constraint, Range, Space
 from labloop.study.plans import Plan
 from labloop.study.study import Question
 
@@ -39,6 +39,7 @@ _FILLED_GAP = 0.1
 _CHECK_EXPOSURE_SHARE = 0.1
 # Under this share of the threshold the best setting is no better than a check that is due anyway.
 _FLAT_SHARE = 0.2
+_OUT_OF_TIME = "the next measurement would overrun the time budget"
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,10 @@ def is_near(space: Space, setting: Setting, others: Sequence[Setting]) -> bool:
     return bool((np.linalg.norm(points[1:] - points[0], axis=1) < _FILLED_GAP).any())
 
 
+def _ruled(space: Space, rule: Constraint) -> Space:
+    return replace(space, constraints=(*space.constraints, rule))
+
+
 class Chooser:
     """One cycle's choice. With a `plan`, that takes the search's place under the same rules."""
 
@@ -105,7 +110,7 @@ class Chooser:
     def _within_budget(self) -> Proposal:
         question, judge, previous = self.question, self.judge, self.record.previous
         if previous and self.record.repeats % question.replicates:
-            return self._measure("replicate", "a replicate of the last setting", previous)
+            return self._affordable(self._measure("replicate", "a replicate", previous))
         if self._opening is not None:
             return self._open(self._opening)
         if stop := judge.rule(lacking=self._lacking, spent=None):
@@ -161,7 +166,7 @@ class Chooser:
             "a setting that keeps giving suspect data is not tried again",
             lambda setting: channel_of(setting) not in barred,
         )
-        return replace(space, constraints=(*space.constraints, rule))
+        return _ruled(space, rule)
 
     @cached_property
     def search(self) -> design.Search:
@@ -187,17 +192,36 @@ class Chooser:
         seconds_left = self._seconds_left
         if not is_refining(self.question, self.judge.memory):
             seconds_left = max(seconds_left - self._checks_seconds, seconds_left / 2)
-        return design.decide(
+        decide = partial(
+            design.decide,
             self.outlook,
-            self.search,
-            self.criterion,
-            self.rng("search"),
+            criterion=self.criterion,
+            rng=self.rng("search"),
             taken=self.record.taken,
             fixed=fixed,
             seconds_left=seconds_left,
             measurements_left=self._measurements_left,
             evidence_needed=self._evidence_needed(),
         )
+        decision = decide(self.search)
+        if self._fits_budget(decision.setting):
+            return decision
+        rule = Constraint("it must fit in the time that is left", self._fits_budget)
+        try:
+            return decide(replace(self.search, space=_ruled(self.space, rule)))
+        except SpaceExhausted:
+            raise SpaceExhausted(_OUT_OF_TIME) from None
+
+    def _fits_budget(self, setting: Setting) -> bool:
+        """Whether there is time for a setting, at the shortest exposure: the search sizes that."""
+        if EXPOSURE in setting:
+            setting = {**setting, EXPOSURE: self._shortest_s}
+        return self.question.cost(None, setting) <= self._seconds_left
+
+    @cached_property
+    def _shortest_s(self) -> float:
+        variable = self.space.variables[EXPOSURE]
+        return variable.low if isinstance(variable, Range) else float(min(variable.values))
 
     def _evidence_needed(self) -> float | None:
         """Return the nats still missing, of the Bayes factor or of the target's precision."""
@@ -310,7 +334,7 @@ class Chooser:
     def _affordable(self, proposal: Proposal) -> Proposal:
         assert proposal.setting is not None
         if self.question.cost(None, proposal.setting) > self._seconds_left:
-            raise SpaceExhausted("the next measurement would overrun the time budget")
+            raise SpaceExhausted(_OUT_OF_TIME)
         return proposal
 
     def _measure(self, kind: str, reason: str, setting: Setting) -> Proposal:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from labloop import design
 from labloop.errors import InputError
-from labloop.loop.journal import Event
+from labloop.loop.journal import JOURNAL, Event
 from labloop.loop.runs import Run, create_run, open_run
 from labloop.loop.status import status
 from labloop.models.measurement import Measurement, Setting
@@ -48,6 +48,11 @@ def suggest(
     if not 1 <= batch <= MAX_BATCH:
         raise InputError(f"--batch: choose 1 to {MAX_BATCH} measurements (found {batch})")
     if isinstance(source, Study) or not is_run(source):
+        if out is not None and (Path(out) / JOURNAL).exists():
+            raise InputError(
+                f"{out}: already holds a run, which is never overwritten; "
+                f"carry it on with `labloop suggest {out}`, or give another --out"
+            )
         folder = create_run(source, out, seed, overrides)
     else:
         refuse_study_options(source, out=out, seed=seed, set=overrides)

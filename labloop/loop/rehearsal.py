@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.random import SeedSequence, default_rng
 
-from labloop.design.settings import grid_settings
+from labloop.design.settings import candidates
 from labloop.errors import InputError
 from labloop.instruments.protocol import (
     Truth,
@@ -122,7 +122,8 @@ def _from_priors(study: Study, seeds: list[int]) -> list[Truth]:
 
 
 def _budget_seconds(study: Study) -> float:
-    dearest_s = max(study.cost(None, setting) for setting in grid_settings(study.space, 256))
+    settings = candidates(study.space, 256, default_rng(0))
+    dearest_s = max(study.cost(None, setting) for setting in settings)
     return min(study.stop.budget_s, study.stop.max_measurements * dearest_s)
 
 

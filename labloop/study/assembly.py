@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.random import default_rng
 
-from labloop.design.settings import random_setting
+from labloop.design.settings import candidates, random_setting
 from labloop.errors import InputError
 from labloop.instruments.basic import BasicRig
 from labloop.instruments.lookup import build_rig
@@ -88,8 +88,12 @@ def assemble(document: Mapping[str, Any], source: str, locate: Callable[[str], P
     except InputError as error:
         raise InputError(f"{source}: design: {error}") from None
     cost = build_cost(rules, variables, rig.seconds, source)
-    if rules.cost is not None and isinstance(rig, BasicRig):
-        rig.stated_cost = cost
+    if rules.cost is not None:
+        # A formula that fails somewhere should do so now, and not in the night.
+        for setting in candidates(space, 64, default_rng(0)):
+            cost(None, setting)
+        if isinstance(rig, BasicRig):
+            rig.stated_cost = cost
     goal = _goal(document.get("target"), analysis, variables, source)
     deciding, refining = criteria(search, len(prior), goal, f"{source}: search")
     entries = document.get("measurements", [])

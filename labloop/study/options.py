@@ -25,7 +25,7 @@ def _bayes_factor(value: Any) -> Any:
 
 
 BayesFactor = Annotated[float, BeforeValidator(_bayes_factor), Field(gt=1)]
-Count = Annotated[int, Field(ge=1, le=MAX_MEASUREMENTS)]
+Count = Annotated[int, Field(ge=1, le=MAX_MEASUREMENTS, strict=True)]
 
 
 class StopRules(Section):

@@ -1,0 +1,196 @@
+import math
+from dataclasses import replace
+
+import pytest
+
+import labloop
+from labloop import design
+from labloop.loop import stopping, verdict
+from labloop.loop.beliefs import Beliefs
+from tests.campaign.studies import CURVE, LINE, build, drive
+
+STEPPED = {"x": {"min": 0, "max": 3, "step": 0.25}}
+# Readings of a line at every setting, which refute the curve.
+STRAIGHT = [{"at": {"x": x}, "value": 1.5 * x} for x in range(4)]
+
+
+def with_analysis(study, **changes):
+    return replace(study, analysis=replace(study.analysis, **changes))
+
+
+def hypotheses_of(**tables):
+    return build(hypotheses=tables, instrument={"kind": "manual"}).analysis.hypotheses
+
+
+@pytest.mark.parametrize(
+    ("factor", "word"),
+    [(3.1, "inconclusive"), (3.2, "substantial"), (11, "strong"), (1 / 200, "decisive")],
+)
+def test_jeffreys_words(factor, word):
+    assert stopping.jeffreys_word(math.log(factor)) == word
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_verdict_follows_the_space_filling_checks(seed):
+    _, proposals = drive(build(design=STEPPED), seed)
+    assert (proposals[-1].stop_reason, proposals[-1].verdict) == ("decisive", "line")
+    assert [proposal.kind for proposal in proposals].count("check") == 3
+
+
+def test_data_that_fill_the_space_need_no_checks():
+    assert labloop.Campaign(build(measurements=STRAIGHT)).ask().verdict == "line"
+
+
+def test_the_checks_expose_a_model_that_is_wrong_only_elsewhere():
+    # A line at both ends, where the hypotheses differ most, but with a bump between.
+    bumpy = {"kind": "simulated", "mean": "1.5 * x + 4 * (abs(x - 2) < 0.5)", "sd": 0.2}
+    earlier = [STRAIGHT[1], STRAIGHT[3]]
+    tables = {"design": STEPPED, "instrument": bumpy, "measurements": earlier}
+    assert drive(build(**tables, stop={"checks": 0}))[1][-1].verdict == "line"
+    end = drive(build(**tables))[1][-1]
+    assert (end.stop_reason, end.verdict) == ("no_model_fits", None)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_two_copies_stop_below_threshold_within_five_cycles(seed):
+    study = build(design=STEPPED, hypotheses={"line": LINE, "copy": LINE})
+    campaign, proposals = drive(study, seed)
+    assert (proposals[-1].stop_reason, proposals[-1].verdict) == ("below_threshold", None)
+    assert 1 <= campaign.cycle <= 5
+
+
+@pytest.mark.parametrize(
+    ("estimates", "n_measurements"),
+    [
+        ([(0.5, 0.1, False)] * 2, 1),
+        ([(0.5, 0.1, False), (2.0, 0.1, False), (0.5, 0.1, False), (0.5, 0.1, False)], 3),
+        ([(0.5, 0.4, False)] * 4, 4),
+        ([(0.5, 0.1, True)] * 4, 4),
+    ],
+    ids=["twice low", "not in a row", "within its error", "saturated"],
+)
+def test_below_threshold_needs_two_sure_low_cycles(monkeypatch, estimates, n_measurements):
+    waiting = iter(estimates)
+    monkeypatch.setattr(design, "horizon_value", lambda *a, **k: design.Estimate(*next(waiting)))
+    stop = {"checks": 0, "max_measurements": 4}
+    campaign, proposals = drive(build(hypotheses={"line": LINE, "copy": LINE}, stop=stop))
+    assert campaign.cycle == n_measurements
+    assert proposals[-1].stop_reason == ("budget" if n_measurements == 4 else "below_threshold")
+
+
+def test_decisive_comes_before_budget_and_a_misfit_before_both():
+    for last, reason in ((4.5, "decisive"), (40.0, "no_model_fits")):
+        campaign = labloop.Campaign(build(stop={"max_measurements": 1}, measurements=STRAIGHT[:3]))
+        campaign.tell({"x": 3}, last)
+        assert campaign.ask().stop_reason == reason
+
+
+def test_an_unchecked_lead_is_no_verdict_when_the_budget_ends():
+    study = build(design=STEPPED, stop={"max_measurements": 1}, measurements=[STRAIGHT[1]])
+    campaign = labloop.Campaign(study)
+    campaign.tell({"x": 3}, 4.5)
+    end = campaign.ask()
+    assert (end.stop_reason, end.verdict) == ("budget", None)
+    assert "not yet been checked" in end.reason
+
+
+def test_the_time_budget_is_not_overrun():
+    study = build(
+        design={**STEPPED, "cost": 1000}, hypotheses={"line": LINE}, stop={"max_hours": 1}
+    )
+    campaign, proposals = drive(study)
+    assert (proposals[-1].stop_reason, campaign.cycle) == ("budget", 3)
+
+
+def test_neither_monte_carlo_error_nor_a_prior_weight_makes_a_verdict():
+    posterior = labloop.Campaign(build()).posteriors["line"]
+
+    def margin(lead, error, prior):
+        pair = replace(posterior, log_evidence=lead, log_evidence_error=error), posterior
+        return Beliefs(pair, prior).lead.margin
+
+    assert margin(5.0, 0.3, (0.5, 0.5)) == pytest.approx(4.4)
+    assert margin(0.0, 0.0, (0.9999, 0.0001)) == 0
+    assert margin(5.0, 0.0, (0.1, 0.9)) == pytest.approx(5 - math.log(9))
+
+
+def test_a_fresh_smc_overturns_a_population_that_lost_its_evidence():
+    campaign = labloop.Campaign(
+        build(hypotheses={"line": LINE, "copy": LINE}, measurements=STRAIGHT)
+    )
+    line, copy = campaign.beliefs.posteriors
+    campaign._beliefs = Beliefs((line, replace(copy, log_evidence=-50.0)), (0.5, 0.5))
+    assert campaign.ask().verdict is None
+    assert campaign.probabilities == pytest.approx([0.5, 0.5], abs=0.1)
+
+
+def test_a_failed_challenge_withholds_the_verdict_and_is_seldom_repeated(monkeypatch):
+    calls = []
+    monkeypatch.setattr(stopping, "examine", lambda *a: calls.append(1) or verdict.examine(*a))
+    alike = hypotheses_of(line=LINE, curve={**CURVE, "mean": "c * x"})
+    study = build(stop={"max_measurements": 40, "threshold": 1.001}, measurements=STRAIGHT)
+    study = with_analysis(study, challenges={"another window": alike})
+    campaign, proposals = drive(study, plan=study.plans["grid"])
+    assert (proposals[-1].stop_reason, proposals[-1].verdict) == ("budget", None)
+    assert "another window" in campaign.summary()["withheld"]
+    assert 2 <= len(calls) <= 14
+
+
+def test_a_survived_challenge_and_the_raw_evidence_are_reported():
+    sharper = hypotheses_of(
+        line={**LINE, "noise": "normal(0.1)"}, curve={**CURVE, "noise": "normal(0.1)"}
+    )
+    study = build(measurements=STRAIGHT)
+    study = with_analysis(study, challenges={"less noise": sharper}, raw=sharper)
+    summary = labloop.Campaign(study).conclude()
+    assert summary["verdict"] == "line"
+    # The curve's misfit in chi-squared is four times as large at half the noise.
+    misfit = summary["log_bayes_factor"] - math.log(98 / 14) / 2
+    raw = 4 * misfit + math.log(98 / 14) / 2
+    assert summary["raw_log_bayes_factor"] == pytest.approx(raw, abs=1)
+    assert summary["checks"]["log_bayes_factors"]["less noise"] == pytest.approx(raw, abs=1)
+
+
+def test_an_outsider_that_fits_better_withholds_the_verdict():
+    outsider = hypotheses_of(tight={**LINE, "priors": {"b": "normal(1.5, 0.002)"}})
+    study = with_analysis(build(measurements=STRAIGHT), outsiders=outsider)
+    summary = labloop.Campaign(study).conclude()
+    assert (summary["verdict"], summary["stop_reason"]) == (None, None)
+    assert "tight" in summary["withheld"]
+
+
+def test_an_outsider_that_fits_far_better_ends_the_run():
+    exact = {"mean": "b * x", "noise": "normal(0.005)", "priors": {"b": "normal(1.5, 0.001)"}}
+    study = with_analysis(build(measurements=STRAIGHT), outsiders=hypotheses_of(exact=exact))
+    assert labloop.Campaign(study).ask().stop_reason == "no_model_fits"
+
+
+def test_opening_settings_come_first_unless_earlier_data_cover_them():
+    study = with_analysis(build(measurements=[STRAIGHT[1]]), opening=({"x": 1.0}, {"x": 0.0}))
+    first, second, *_ = drive(study)[1]
+    assert (first.kind, first.setting, second.kind) == ("opening", {"x": 0}, "utility")
+
+
+def test_a_target_is_reached_at_the_first_measurement_that_suffices():
+    campaign, proposals = drive(
+        build(hypotheses={"line": LINE}, target={"quantity": "b", "sd": 0.031})
+    )
+    # Each reading at x = 3 adds (3 / 0.2)^2 to the precision: four give 0.0333, five 0.0298.
+    assert (proposals[-1].stop_reason, proposals[-1].verdict) == ("target_reached", None)
+    assert [proposal.setting["x"] for proposal in proposals[:-1]] == [3] * 5
+    assert campaign.summary()["target"]["mean"] == pytest.approx(1.5, abs=0.1)
+
+
+def test_a_study_decides_and_then_refines_the_winner():
+    rival = {**CURVE, "mean": "b * x^2", "priors": LINE["priors"]}
+    target = {"quantity": "b", "relative_sd": 0.015, "decide_first": True}
+    _, proposals = drive(build(hypotheses={"line": LINE, "curve": rival}, target=target))
+    assert (proposals[-1].stop_reason, proposals[-1].verdict) == ("target_reached", "line")
+    utilities = [proposal.utility_name for proposal in proposals if proposal.utility_name]
+    assert list(dict.fromkeys(utilities)) == ["kl", "variance_reduction"]
+
+
+def test_hypotheses_that_cannot_be_told_apart_are_averaged_for_the_target():
+    target = {"quantity": "b", "sd": 0.035, "decide_first": True}
+    _, proposals = drive(build(hypotheses={"line": LINE, "copy": LINE}, target=target))
+    assert (proposals[-1].stop_reason, proposals[-1].verdict) == ("target_reached", None)
