@@ -16,6 +16,7 @@ from labloop.errors import InputError
 from labloop.files.decays import Decay, read_decay, read_decay_and_irf
 from labloop.inference.smc import infer
 from labloop.loop.campaign import Campaign
+from labloop.loop.stopping import jeffreys_word
 from labloop.models.measurement import SAMPLE, Measurement
 from labloop.models.photons import PhotonCounter
 from labloop.models.sections import did_you_mean
@@ -99,6 +100,14 @@ def compare_models(path: FilePath, options: FitOptions) -> Comparison:
                 "raw_sd": float(values.std()),
                 "calibrated_mean": calibrated["mean"],
             }
+    evidences = {name: entry["log_evidence"] for name, entry in summary["hypotheses"].items()}
+    if "1exp" in evidences and len(evidences) > 1:
+        single = evidences.pop("1exp")
+        gain = max(evidences.values()) - single
+        summary["more_than_one_exponential"] = {
+            "log_bayes_factor": gain,
+            "jeffreys": jeffreys_word(gain),
+        }
     summary["photons"] = int(decays[MAIN].counts.sum())
     summary["warnings"] = [
         *dict.fromkeys(warning for decay in decays.values() for warning in decay.warnings),

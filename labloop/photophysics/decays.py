@@ -92,9 +92,9 @@ class Decay:
         amplitude_mean_ns = 1 / amplitudes.sum(axis=1)
         derived = {}
         if self.law is exponentials:
-            for k in range(lifetimes_ns.shape[1]):
-                derived[f"intensity{k + 1}"] = intensities[:, k]
-                derived[f"amplitude{k + 1}"] = amplitudes[:, k] * amplitude_mean_ns
+            derived |= {f"intensity{k}": share for k, share in enumerate(intensities.T, 1)}
+            for k, amplitude in enumerate(amplitudes.T, 1):
+                derived[f"amplitude{k}"] = amplitude * amplitude_mean_ns
         derived["amplitude_mean_tau_ns"] = amplitude_mean_ns
         derived["intensity_mean_tau_ns"] = (intensities * lifetimes_ns).sum(axis=1)
         return derived

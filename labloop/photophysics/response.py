@@ -57,10 +57,15 @@ class Response:
         cumulative = np.hstack([np.zeros((len(rows), 1)), np.cumsum(rows, axis=1)])
         self._cumulative = CubicSpline(np.arange(self.n_bins + 1), cumulative.T)
 
+        self._first_level, self._last_level = rows[:, 0], rows[:, -1]
+
         resolved = (rates < 2 / (self.pulse.sd_bins * width_ns)) & (rates > 1 / span_ns)
         self.free_rates_per_ns = rates[resolved][::_FREE_STRIDE]
         self.free_coordinates = coordinates[resolved][::_FREE_STRIDE]
-        self._to_free_photons = np.linalg.pinv(self.free_coordinates, rcond=1e-4)
+        # Coordinates -> photons emitted within each lag of an instant pulse.
+        self._lags = np.append(0, np.geomspace(0.1, self.n_bins, 200))
+        emitted = -np.expm1(-np.outer(self._lags, self.free_rates_per_ns * width_ns))
+        self._emitted = emitted @ np.linalg.pinv(self.free_coordinates, rcond=1e-4).T
 
         self.bin_sizes = np.ones(self.n_bins)
         if counter.flat_light is not None:
@@ -77,28 +82,20 @@ class Response:
         The shape is (n_merged, n_coordinates + 1), after a leading axis for several shifts.
         """
         positions = edges - np.asarray(shift_bins)[..., None]
-        inside = np.clip(positions, 0, self.n_bins)
-        cumulative = self._cumulative(inside)
-        # Beyond the axis the curves carry on at the level of their last bins.
-        for end, outside in ((0, positions < 0), (self.n_bins, positions > self.n_bins)):
-            inward = abs(end - self.n_bins // 64 - 1) if end else 1
-            level = (self._cumulative(inward) - self._cumulative(end)) / (inward - end)
-            cumulative[outside] += (positions[outside] - end)[:, None] * level
+        cumulative = self._cumulative(np.clip(positions, 0, self.n_bins))
+        # Beyond the axis the curves carry on at the level of their outermost bins.
+        early, late = positions < 0, positions > self.n_bins
+        cumulative[early] += positions[early, None] * self._first_level
+        cumulative[late] += (positions[late, None] - self.n_bins) * self._last_level
         return np.diff(cumulative, axis=-2)
-
-    def free_photons(self, coordinates: FloatArray) -> FloatArray:
-        """Express a decay as photons in each component of the free multi-exponential."""
-        return coordinates @ self._to_free_photons
 
     def impulse_responses(
         self, coordinates: FloatArray, edges: np.ndarray, shift_bins: float
     ) -> FloatArray:
         """Return the decay that a unit of light in each merged bin of the IRF would excite."""
-        lags = np.concatenate([[0], np.geomspace(0.1, self.n_bins, 200)])
-        rates = self.free_rates_per_ns * self.counter.bin_width_ns
-        emitted = -np.expm1(-np.outer(lags, rates)) @ self.free_photons(coordinates)
+        emitted = self._emitted @ coordinates
         centres = (self.edges[1:] + self.edges[:-1]) / 2 + shift_bins
-        return np.diff(np.interp(edges[:, None] - centres, lags, emitted), axis=0)
+        return np.diff(np.interp(edges[:, None] - centres, self._lags, emitted), axis=0)
 
 
 def _merged_edges(pulse: Pulse) -> np.ndarray:

@@ -82,12 +82,19 @@ def describe_fit(result: Mapping[str, Any]) -> str:
         lines += [
             f"  {parameter:<22} {estimate['mean']:>9.4g} +/- {estimate['sd']:.2g}"
             for parameter, estimate in entry["parameters"].items()
+            if estimate["sd"] > 1e-12
         ]
     origin = "the reference dye" if analysis["calibrated"] else "the data (no reference dye)"
     lines.append(
         f"\nThe evidence allows for errors of {analysis['discrepancy']:.2%}, sized from {origin}."
     )
     lines += [f"Warning: {warning}" for warning in result["warnings"]]
+    if several := result.get("more_than_one_exponential"):
+        side = "for" if several["log_bayes_factor"] > 0 else "against"
+        factor = describe_bayes_factor(abs(several["log_bayes_factor"]))
+        lines.append(
+            f"Evidence {side} more than one exponential: {factor} ({several['jeffreys']})."
+        )
     if "plot" in result:
         lines.append(f"Plot: {result['plot']}")
     return "\n".join([*lines, _conclusion(result)])
@@ -103,4 +110,4 @@ def _conclusion(result: Mapping[str, Any]) -> str:
     if result["log_bayes_factor"] is None:
         return "One model was fitted, so there is no verdict."
     factor = describe_bayes_factor(result["log_bayes_factor"])
-    return f"No verdict: {result['leader']} leads by a Bayes factor of {factor} ({result['jeffreys']})."
+    return f"No verdict: {result['leader']} leads by a factor of {factor} ({result['jeffreys']})."
