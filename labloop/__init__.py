@@ -23,6 +23,7 @@ _HOMES = {
     "labloop.loop.status": ("status",),
     "labloop.loop.journal": ("Journal",),
     "labloop.views.fits": ("fit",),
+    "labloop.views.console": ("watch",),
     "labloop.views.report": ("report",),
     "labloop.views.export": ("export",),
 }

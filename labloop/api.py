@@ -13,6 +13,8 @@ from labloop.loop.launch import carry_on, start
 from labloop.loop.listeners import Hook
 from labloop.loop.presence import find_live
 from labloop.loop.status import status
+from labloop.views.alerts import alerts
+from labloop.views.logfile import log_file
 
 OnEvent = Callable[[Event], None] | None
 
@@ -74,7 +76,7 @@ def _steer(folder: Path | str, command: str) -> dict[str, Any]:
 
 
 def _hooks(on_event: OnEvent) -> list[Hook]:
-    hooks: list[Hook] = []
+    hooks: list[Hook] = [log_file, alerts]
     if on_event:
         hooks.append(lambda folder: nullcontext(on_event))
     return hooks

@@ -20,6 +20,7 @@ from labloop.loop.journal import JournalError
 # Each module of labloop.cli, and the commands that it holds.
 COMMANDS = {
     "runs": ("init", "check", "run", "resume", "status", "pause", "stop", "simulate"),
+    "watch": ("watch",),
     "manual": ("suggest", "tell", "retract", "utility"),
     "rehearse": ("rehearse",),
     "fit": ("fit",),
