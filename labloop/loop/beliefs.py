@@ -20,6 +20,9 @@ from labloop.study.study import Question
 N_ERRORS = 2.0
 # Two runs further apart than this many errors have found different modes.
 _DISAGREEMENT = 5.0
+# Other assumptions and outsiders are tried for gross differences, which need fewer particles.
+ROUGH_SHARE = 0.4
+_FEWEST_PARTICLES = 300
 
 
 @dataclass(frozen=True)
@@ -70,10 +73,9 @@ class Beliefs:
         return self.lead_of(self.leader)
 
 
-def prior_beliefs(question: Question, rng: Generator) -> Beliefs:
+def n_particles(question: Question, share: float = 1.0) -> int:
     n = question.inference.particles
-    posteriors = [smc.from_prior(each, n, rng) for each in question.analysis.hypotheses]
-    return Beliefs(tuple(posteriors), question.prior)
+    return max(round(share * n), min(n, _FEWEST_PARTICLES))
 
 
 def update(
@@ -90,9 +92,11 @@ def update(
     return _stepped(beliefs, step)
 
 
-def refit(question: Question, data: Dataset, rng: Generator) -> Beliefs:
-    """Run a fresh SMC from the priors on all the data."""
-    return update(question, prior_beliefs(question, rng), (), data, rng)
+def refit(question: Question, data: Dataset, rng: Generator, share: float = 1.0) -> Beliefs:
+    """Run a fresh SMC from the priors on all the data, with a share of the usual particles."""
+    n = n_particles(question, share)
+    priors = tuple(smc.from_prior(each, n, rng) for each in question.analysis.hypotheses)
+    return update(question, Beliefs(priors, question.prior), (), data, rng)
 
 
 def reanalyse(
@@ -103,10 +107,14 @@ def reanalyse(
     rng: Generator,
 ) -> Beliefs:
     """Return the beliefs under other assumptions about the same hypotheses."""
+    n = n_particles(question, ROUGH_SHARE)
 
     def step(index: int, posterior: Posterior) -> Posterior:
         hypothesis = question.analysis.hypotheses[index]
-        return smc.reanalyse(posterior, hypothesis, variants[index], data, rng)
+        thinned = replace(
+            posterior, particles=posterior.draws(n, rng), log_weights=np.full(n, -math.log(n))
+        )
+        return smc.reanalyse(thinned, hypothesis, variants[index], data, rng)
 
     return _stepped(beliefs, step)
 
@@ -122,7 +130,10 @@ def _pool(running: Posterior, fresh: Posterior) -> Posterior:
     error = math.hypot(running.log_evidence_error, fresh.log_evidence_error)
     if not higher.log_evidence - lower.log_evidence <= _DISAGREEMENT * error:
         # A sampler that misses a mode reports too little evidence, never too much.
-        return higher
+        n = len(running.particles)
+        rows = np.arange(n) * len(higher.particles) // n
+        log_weights = higher.log_weights[rows] - smc.normalised(higher.log_weights[rows])[1]
+        return replace(higher, particles=higher.particles[rows], log_weights=log_weights)
     log_evidence, variance = combine(
         (running.log_evidence, running.log_evidence_error**2),
         (fresh.log_evidence, fresh.log_evidence_error**2),

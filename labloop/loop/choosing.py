@@ -84,8 +84,8 @@ def is_near(space: Space, setting: Setting, others: Sequence[Setting]) -> bool:
     return bool((np.linalg.norm(points[1:] - points[0], axis=1) < _FILLED_GAP).any())
 
 
-def _ruled(space: Space, rule: Constraint) -> Space:
-    return replace(space, constraints=(*space.constraints, rule))
+def _ruled(space: Space, rule: str, allows: Callable[[Setting], bool]) -> Space:
+    return replace(space, constraints=(*space.constraints, Constraint(rule, allows)))
 
 
 class Chooser:
@@ -109,7 +109,8 @@ class Chooser:
 
     def _within_budget(self) -> Proposal:
         question, judge, previous = self.question, self.judge, self.record.previous
-        if previous and self.record.repeats % question.replicates:
+        owed = self.record.repeats % question.replicates
+        if previous and owed and not self.record.is_resting(previous):
             return self._affordable(self._measure("replicate", "a replicate", previous))
         if self._opening is not None:
             return self._open(self._opening)
@@ -159,14 +160,19 @@ class Chooser:
 
     @cached_property
     def space(self) -> Space:
-        space, barred = self.question.space, self.record.barred
-        if not barred:
+        """The study's space, less the settings that are giving suspect data."""
+        space, record = self.question.space, self.record
+        if not record.spoilt:
             return space
-        rule = Constraint(
-            "a setting that keeps giving suspect data is not tried again",
-            lambda setting: channel_of(setting) not in barred,
-        )
-        return _ruled(space, rule)
+        if space.once:
+            rule = "each setting may be used once, even if its data were suspect"
+            return _ruled(space, rule, lambda setting: channel_of(setting) not in record.spoilt)
+        rested = _ruled(space, "resting", lambda setting: not record.is_resting(setting))
+        try:
+            random_setting(rested, self.rng("resting"))
+        except SpaceExhausted:
+            return space
+        return rested
 
     @cached_property
     def search(self) -> design.Search:
@@ -206,9 +212,9 @@ class Chooser:
         decision = decide(self.search)
         if self._fits_budget(decision.setting):
             return decision
-        rule = Constraint("it must fit in the time that is left", self._fits_budget)
+        space = _ruled(self.space, "it must fit in the time that is left", self._fits_budget)
         try:
-            return decide(replace(self.search, space=_ruled(self.space, rule)))
+            return decide(replace(self.search, space=space))
         except SpaceExhausted:
             raise SpaceExhausted(_OUT_OF_TIME) from None
 
@@ -253,14 +259,9 @@ class Chooser:
         return next(uncovered, None)
 
     def _open(self, opening: Setting) -> Proposal:
-        reason = "the analysis needs this measurement first"
         if opening.keys() != self.space.variables.keys():
-            if self.plan:
-                return self._planned()
             return self._scored("opening", self._search(fixed=opening))
-        if channel_of(opening) in self.record.barred:
-            raise SpaceExhausted(f"{reason}, but it keeps giving suspect data: {dict(opening)}")
-        return self._measure("opening", reason, opening)
+        return self._measure("opening", "the analysis needs this measurement first", opening)
 
     @property
     def _checks_left(self) -> int:

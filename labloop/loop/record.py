@@ -1,6 +1,5 @@
 """The measurements of a campaign, with running totals so that no cycle has to walk them all."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from labloop.design.ranking import channel_of
@@ -9,8 +8,10 @@ from labloop.models.measurement import Dataset, Measurement, Setting
 
 # Measurements marked with these words never happened, as far as decisions and the budget go.
 VOID = ("interrupted", "retracted")
-# A setting that spoils this many measurements in a row is not tried again.
+# A setting that spoils this many measurements in a row is rested for some cycles. The cause may
+# pass, as room light does.
 _SPOILT_LIMIT = 2
+_REST_CYCLES = 10
 
 
 def is_void(measurement: Measurement) -> bool:
@@ -40,9 +41,9 @@ class Record:
         self.seconds = 0.0
         self.all_seconds = 0.0
         self.repeats = 0
-        self.barred: set[Key] = set()
         self._covered = {channel_of(setting) for setting in self.taken}
-        self._spoilt: Counter[Key] = Counter()
+        # How often in a row each setting gave suspect data, and the cycle of the last time.
+        self.spoilt: dict[Key, tuple[int, int]] = {}
         for measurement in told:
             self.add(measurement)
 
@@ -55,11 +56,9 @@ class Record:
         self.seconds += measurement.seconds
         key = channel_of(measurement.setting)
         if measurement.suspect:
-            self._spoilt[key] += 1
-            if self._spoilt[key] >= _SPOILT_LIMIT:
-                self.barred.add(key)
+            self.spoilt[key] = self.spoilt.get(key, (0, 0))[0] + 1, self.cycle
             return
-        self._spoilt.pop(key, None)
+        self.spoilt.pop(key, None)
         self._covered.add(key)
         self.repeats = self.repeats + 1 if measurement.setting == self.previous else 1
         self.data.append(measurement)
@@ -68,6 +67,11 @@ class Record:
     @property
     def previous(self) -> Setting | None:
         return self.taken[-1] if self.taken else None
+
+    def is_resting(self, setting: Setting) -> bool:
+        """Whether a setting has lately given nothing but suspect data."""
+        count, cycle = self.spoilt.get(channel_of(setting), (0, 0))
+        return count >= _SPOILT_LIMIT and self.cycle < cycle + _REST_CYCLES
 
     def covers(self, partial: Setting) -> bool:
         """Whether there is usable data at a setting with these values, of any exposure."""

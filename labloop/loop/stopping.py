@@ -221,7 +221,7 @@ class Judge:
             return stop
         name = self.question.names[self.beliefs.leader]
         if not self._leader_fits():
-            self._remember(withheld=f"{name} fails the model check")
+            self._remember(withheld=f"{name} fails the model check", examined_at=self._effort)
             return None
         if not self.is_decisive:
             return None

@@ -6,7 +6,15 @@ from dataclasses import dataclass, field
 from numpy.random import Generator
 
 from labloop.inference.smc import ImpossibleData, infer
-from labloop.loop.beliefs import N_ERRORS, Beliefs, pooled, reanalyse, refit
+from labloop.loop.beliefs import (
+    N_ERRORS,
+    ROUGH_SHARE,
+    Beliefs,
+    n_particles,
+    pooled,
+    reanalyse,
+    refit,
+)
 from labloop.loop.wording import describe_bayes_factor
 from labloop.models.measurement import Dataset
 from labloop.study.options import JEFFREYS
@@ -19,6 +27,7 @@ CHALLENGE_FACTOR = JEFFREYS["substantial"]
 OUTSIDER_DOUBT_FACTOR = 10.0
 OUTSIDER_REFUTES_FACTOR = 1000.0
 _CHECK_DRAWS = 400
+_FRESH_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -66,7 +75,7 @@ def check_fit(
 def examine(question: Question, beliefs: Beliefs, data: Dataset, rng: Generator) -> Finding:
     """Put a decisive leader to a fresh SMC, to flexible outsiders and to each challenge."""
     leader, needed = beliefs.leader, math.log(question.stop.decisive)
-    fresh = refit(question, data, rng)
+    fresh = refit(question, data, rng, _FRESH_SHARE)
     beliefs = pooled(beliefs, fresh)
     log_factors = {"fresh SMC": fresh.lead_of(leader).log_factor}
 
@@ -81,7 +90,7 @@ def examine(question: Question, beliefs: Beliefs, data: Dataset, rng: Generator)
     own = beliefs.posteriors[leader]
     for outsider in question.analysis.outsiders:
         try:
-            rival = infer(outsider, data, question.inference.particles, rng)
+            rival = infer(outsider, data, n_particles(question, ROUGH_SHARE), rng)
         except ImpossibleData:
             continue
         deficit = rival.log_evidence - own.log_evidence

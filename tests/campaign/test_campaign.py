@@ -71,13 +71,17 @@ def test_an_interrupted_exposure_changes_no_decision():
     assert decided(calm.ask()) == decided(disturbed.ask())
 
 
-def test_suspect_data_cost_budget_teach_nothing_and_bar_their_setting():
+def test_suspect_data_cost_budget_teach_nothing_and_rest_their_setting():
     campaign = labloop.Campaign(build())
     assert campaign.ask().setting == {"x": 3}
     for _ in range(2):
         campaign.tell(suspect({"x": 3.0}, "room light"))
     assert (campaign.cycle, campaign.data, evidences(campaign)) == (2, (), [0, 0])
     assert campaign.ask().setting != {"x": 3}
+    for x in (0.0, 1.0, 2.0) * 2:
+        campaign.tell(suspect({"x": x}, "room light"))
+    # When nothing works the fault is not the settings', and the run is not over.
+    assert campaign.ask().setting == {"x": 3}
 
 
 def test_a_retraction_leaves_the_evidence_of_the_other_data():
