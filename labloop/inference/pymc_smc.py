@@ -15,7 +15,6 @@ from pymc.smc.kernels import MH
 
 from labloop.models.hypothesis import Hypothesis
 from labloop.models.measurement import Dataset, FloatArray
-from labloop.models.pymc_model import NUMPY_MODE
 
 # PyMC finds each step in β only to 1e-6, and a likelihood that spans more than a million nats
 # needs finer ones. So the way is split into legs, each raising β by at most this factor.
@@ -32,13 +31,15 @@ class _Densities:
         self._known: dict[bytes, list[float]] = {}
 
     def expect(self, points: FloatArray) -> None:
-        self._known = dict(zip(map(bytes, points), self._evaluate(points).T.tolist(), strict=True))
+        self._known = dict(
+            zip(map(np.ndarray.tobytes, points), self._evaluate(points).T.tolist(), strict=True)
+        )
 
     def prior(self, point: FloatArray) -> float:
-        return self._known[bytes(point)][0]
+        return self._known[point.tobytes()][0]
 
     def likelihood(self, point: FloatArray) -> float:
-        return self._known[bytes(point)][1]
+        return self._known[point.tobytes()][1]
 
 
 def _kernel(population: FloatArray, densities: _Densities) -> type:
@@ -110,7 +111,7 @@ def _sample(
                 progressbar=False,
                 compute_convergence_checks=False,
                 return_inferencedata=False,
-                compile_kwargs={"mode": NUMPY_MODE},
+                compile_kwargs={"mode": "FAST_COMPILE"},
                 correlation_threshold=_CORRELATION_THRESHOLD,
             )
     finally:

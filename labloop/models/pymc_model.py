@@ -27,7 +27,7 @@ from labloop.models.readings import Columns, columns_of
 from labloop.models.user_code import describe
 
 # Over whole populations NumPy's functions are fast enough, and a lab PC rarely has a C compiler.
-NUMPY_MODE = pytensor.compile.Mode("py", "fast_run").excluding(
+_NUMPY_MODE = pytensor.compile.Mode("py", "fast_run").excluding(
     "cxx_only", "BlasOpt", "fusion", "inplace", "local_usmm"
 )
 
@@ -96,7 +96,7 @@ def _over_population(
     typed = {old: old.type.filter_variable(new) for old, new in pieces.items()}
     inputs = {row: pt.matrix(), **{single: pt.tensor(shape=(None, 1)) for single in singles}}
     batched = vectorize_graph(clone_replace(outputs, typed), inputs)
-    return pm.compile(list(inputs.values()), batched, mode=NUMPY_MODE, on_unused_input="ignore")
+    return pm.compile(list(inputs.values()), batched, mode=_NUMPY_MODE, on_unused_input="ignore")
 
 
 class _Prior:
@@ -125,7 +125,7 @@ class _Prior:
         ]
         draw = _side_by_side(transformed)
         self._generators = list(collect_default_updates([draw]))
-        self._draw = pm.compile([], draw, mode=NUMPY_MODE)
+        self._draw = pm.compile([], draw, mode=_NUMPY_MODE)
         self._log_density = _over_population([model.varlogp], coordinates)
         self._constrain = _over_population(
             [_side_by_side(model.replace_rvs_by_values(free))], coordinates
@@ -154,7 +154,7 @@ class _Prior:
 
 
 def _shapes(tensors: Sequence[Any]) -> list[Any]:
-    return pm.compile([], [each.shape for each in tensors], mode=NUMPY_MODE)()
+    return pm.compile([], [each.shape for each in tensors], mode=_NUMPY_MODE)()
 
 
 def _reads(tensor: Any, others: Sequence[Any]) -> bool:
