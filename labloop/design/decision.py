@@ -228,8 +228,10 @@ def _with_step(
     # Early forecasts are vague and a short measurement sharpens them, so the total exposure at
     # most doubles in a step, unless too few steps are left for that.
     step_s = min(step_s, max(so_far_s, 4 * overhead_s, to_go_s * 0.5 ** (left - 1)))
-    step_s = min(step_s, seconds_left - overhead_s)
-    return with_exposure(search.space, setting, step_s, planner.taken)
+    shortest = {**setting, EXPOSURE: planner.least}
+    moves_s = search.seconds(planner.previous, shortest) - planner.least
+    most_s = (seconds_left - moves_s) / search.replicates
+    return with_exposure(search.space, setting, step_s, planner.taken, most_s)
 
 
 def horizon_value(

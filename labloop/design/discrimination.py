@@ -84,9 +84,7 @@ def discriminate(
         if effort.halves:
             error = max(error, _refit_error(outcomes, utility, weights, effort, seed))
         else:
-            # The fitted functions err about as much again as the average over them does.
-            folds = terms.reshape(2, -1).mean(axis=1)
-            error = max(error * np.sqrt(2), abs(folds[0] - folds[1]) / 2)
+            error = _rough_error(terms, utility, factors, weights)
     names = [panel.outlook.names[index] for index in rivals]
     pairs = {}
     if utility in ("kl", "hellinger2"):
@@ -165,6 +163,22 @@ def _variational_factors(outcomes: FloatArray, effort: Effort) -> tuple[FloatArr
     return factors, unseen
 
 
+def _rough_error(
+    terms: FloatArray, utility: str, factors: FloatArray, weights: FloatArray
+) -> float:
+    """Judge the error without refits.
+
+    The fitted functions err about as much again as the average over them, and by about a fifth
+    where they extrapolate, which is beyond half of what the draws resolve.
+    """
+    folds = terms.reshape(2, -1).mean(axis=1)
+    error = max(block_error(terms) * np.sqrt(2), abs(folds[0] - folds[1]) / 2)
+    if utility != "kl":
+        return error
+    beyond = (factors - resolution_nats(factors.shape[2]) / 2).clip(min=0)
+    return float(np.hypot(error, _terms(utility, beyond, weights).mean() / 5))
+
+
 def _refit_error(
     outcomes: FloatArray, utility: str, weights: FloatArray, effort: Effort, seed: int
 ) -> float:
@@ -200,10 +214,10 @@ def _monte_carlo_factors(
     for true, (predictive, rows) in enumerate(sources):
         makers = np.arange(n_outcomes) * len(rows) // n_outcomes
         outcomes = predictive.draw(np.random.default_rng(seed))[rows[makers]]
-        families = panel.families[rivals[true]][rows]
         for rival, source in enumerate(sources):
             own = makers if rival == true else None
-            weighing = weigh(outcomes, [source], own, families, gpu=criterion.gpu)
+            families = panel.families[rivals[rival]][source[1]]
+            weighing = weigh(outcomes, [source], families, own, gpu=criterion.gpu)
             log_densities[true, rival] = weighing.log_density
             sizes[true, rival] = weighing.effective_size
     # A bounded utility does not care how small a far rival's density is, but kl does.

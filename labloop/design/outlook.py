@@ -162,15 +162,25 @@ def noise_variance(predictive: Predictive) -> FloatArray:
 
 
 def _arrange(population: FloatArray, size: int) -> tuple[FloatArray, IndexArray]:
-    """Take `size` evenly spaced particles, and sort them by a hash of their values."""
+    """Take `size` evenly spaced particles, sort them by a hash of their values, and number them."""
     particles = np.array(population[np.arange(size) * len(population) // size], dtype=np.float64)
-    hashes = np.zeros(size, dtype=np.uint64)
-    for column in particles.T:
-        hashes = (hashes ^ column.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        hashes ^= hashes >> np.uint64(29)
-    order = np.argsort(hashes)
-    hashes = hashes[order]
-    return particles[order], np.cumsum(np.r_[False, hashes[1:] != hashes[:-1]])
+    _, families, sizes = np.unique(_hashes(particles), return_inverse=True, return_counts=True)
+    # So many copies are no accident of resampling: the prior itself has weight on that one point.
+    atoms = sizes[families] > max(size // 20, 1)
+    if atoms.any():
+        labelled = np.c_[particles, atoms * np.arange(1, size + 1)]
+        families = np.unique(_hashes(labelled), return_inverse=True)[1]
+    order = np.argsort(families)
+    return particles[order], families[order]
+
+
+def _hashes(rows: FloatArray) -> NDArray[np.uint64]:
+    hashes = np.zeros(len(rows), dtype=np.uint64)
+    for column in rows.T:
+        hashes ^= column.view(np.uint64)
+        for _ in range(2):
+            hashes = (hashes ^ (hashes >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return hashes
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,8 +54,8 @@ def array_module(gpu: bool) -> ModuleType:
 def weigh(
     outcomes: FloatArray,
     sources: Sequence[tuple[Predictive, IndexArray]],
+    families: IndexArray,
     makers: IndexArray | None = None,
-    families: IndexArray | None = None,
     quantities: FloatArray | None = None,
     gpu: bool = False,
 ) -> Weighing:
@@ -65,9 +65,10 @@ def weigh(
     ----------
     sources
         Predictives, each with the rows to use. Their particles are numbered in one sequence.
-    makers, families
-        The particle that made each outcome, and a sorted label that copies of a particle share.
-        A maker and its copies get no weight.
+    families
+        A sorted label for each particle, which its copies share.
+    makers
+        The particle that made each outcome. It and its copies get no weight.
     quantities
         Shape (n_particles, n_quantities), to be averaged.
     """
@@ -76,7 +77,10 @@ def weigh(
     n_particles = sum(len(rows) for _, rows in sources)
     summed = np.ones((n_particles, 1))
     summed = xp.asarray(summed if quantities is None else np.c_[summed, quantities])
-    left_out = _left_out(makers, families, len(outcomes))
+    left_out = np.zeros((2, len(outcomes)), dtype=np.intp)
+    if makers is not None:
+        left_out[:] = np.searchsorted(families, [families[makers], families[makers] + 1])
+    copies_each = (np.bincount(families) ** 2).sum() / n_particles
     n_weighed = n_particles - (left_out[1] - left_out[0])
 
     blocks = []
@@ -106,7 +110,7 @@ def weigh(
         log_density=peak + np.log(total / n_weighed),
         log_own=own,
         # An outcome that no particle can produce has only floored weights.
-        effective_size=np.where(total >= 1, total**2 / squares, 0.0),
+        effective_size=np.where(total >= 1, total**2 / squares / copies_each, 0.0),
         information=entropies / total + np.log(n_weighed / total),
         averages=(np.reshape(moments, (-1, len(total))) / total).T,
     )
@@ -121,14 +125,3 @@ def _density(predictive: Predictive, rows: IndexArray, xp: ModuleType) -> Any:
     centre, matrix = Normal(normal.mean[rows], variance[rows]).density_terms()
     on_device = xp.asarray(matrix)
     return lambda outcomes: xp.asarray(quadratic_terms(outcomes - centre)) @ on_device
-
-
-def _left_out(makers: IndexArray | None, families: IndexArray | None, n: int) -> IndexArray:
-    """Return the first particle left out for each outcome, and the one after the last."""
-    if makers is None or families is None:
-        return np.zeros((2, n), dtype=np.intp)
-    first = np.searchsorted(families, families[makers], side="left")
-    end = np.searchsorted(families, families[makers], side="right")
-    # So many copies are no accident of resampling: the hypothesis has no free parameter.
-    atom = end - first > max(1, len(families) // 20)
-    return np.where(atom, [makers, makers + 1], [first, end])

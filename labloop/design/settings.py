@@ -202,16 +202,20 @@ def without_exposure(space: Space) -> Space:
 
 
 def with_exposure(
-    space: Space, setting: Setting, wanted_s: float, taken: Sequence[Setting] = ()
+    space: Space,
+    setting: Setting,
+    wanted_s: float,
+    taken: Sequence[Setting] = (),
+    most_s: float = math.inf,
 ) -> Setting:
-    """Give an allowed setting the allowed exposure nearest to the one wanted."""
+    """Give an allowed setting the allowed exposure nearest to the one wanted, within `most_s`."""
     variable = space.variables[EXPOSURE]
     options = [*levels(variable, 256), setting[EXPOSURE]]
     if isinstance(variable, Range) and variable.step is None:
         # Two digits are plenty, and equal exposures are easier to compare.
-        options.append(min(max(float(f"{wanted_s:.2g}"), variable.low), variable.high))
-        wanted_s = float(options[-1])
-    options.sort(key=lambda exposure_s: abs(float(exposure_s) - wanted_s))
+        wanted_s = min(max(float(f"{min(wanted_s, most_s):.2g}"), variable.low), variable.high)
+        options.append(wanted_s)
+    options.sort(key=lambda each: (float(each) > most_s, abs(float(each) - wanted_s)))
     timed = ({**setting, EXPOSURE: exposure_s} for exposure_s in options)
     return next((option for option in timed if allowed(space, [option], taken)), setting)
 

@@ -39,7 +39,7 @@ def importance_sample(
         rows = rows[: panel.sizes[index]]
         sources.append((predictives[index], rows))
         drawn.append(outcomes[rows])
-        families.append(panel.families[index][rows] + sum(panel.sizes[:index]) + 8 * index)
+        families.append(panel.families[index][rows] + sum(map(len, panel.families[:index])))
         targets.append(target[rows])
     target = standardised(np.concatenate(targets))
     n_outcomes = min(n_outcomes, len(target))
@@ -47,8 +47,8 @@ def importance_sample(
     weighing = weigh(
         np.concatenate(drawn)[makers],
         sources,
-        makers,
         np.concatenate(families),
+        makers,
         np.c_[target, target**2],
         criterion.gpu,
     )
