@@ -22,8 +22,11 @@ def false_trips(brightness, n_seeds):
     return len(trips), peak_hz / 20e6
 
 
-def loss_when_stopped(brightness, seed, dose_s=20_000):
+def loss_when_stopped(brightness, seed):
     """Return the share of intensity lost, in a run that never repeats a setting."""
+    # The sample fades by 1/e in 20,000 s of exposure, whichever filter it is measured through.
+    trial = make_rig({"brightness": brightness}).twin(seed).acquire(at(emission_nm=470), Log())
+    dose_s = 20_000 * trial.details["transmission"]
     rig = make_rig({"brightness": brightness}, {"bleaching_dose_s": dose_s}, bins=4096)
     instrument = rig.twin(seed)
     try:

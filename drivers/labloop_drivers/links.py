@@ -11,6 +11,8 @@ from labloop.models.sections import Section
 
 MAX_LINE_BYTES = 4096
 MAX_REPLY_BYTES = 16 * 2**20
+# A serial line is idle after this long: three times the buffering delay of a USB adapter.
+_QUIET_S = 0.05
 
 
 class LinkOptions(Section):
@@ -82,7 +84,7 @@ class VisaLink:
     def _drain(self) -> None:
         with suppress(_Silence):
             for _ in range(MAX_LINE_BYTES):
-                self._read(1, None, self._options.timeout_s / 20)
+                self._read(1, None, min(_QUIET_S, self._options.timeout_s / 10))
             self.close()
             raise DeviceError(f"{self._options.resource} never stops sending")
 

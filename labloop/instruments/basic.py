@@ -63,7 +63,7 @@ class SimulatedInstrument(BasicInstrument):
         return measurement
 
     def remember(self, measurement: Measurement) -> None:
-        self._n_sound += measurement.suspect is None
+        self._n_sound += was_sound(measurement)
 
 
 class BasicRig:
@@ -102,6 +102,11 @@ class BasicRig:
                 'kind = "simulated", with a hypothesis as truth and its parameters'
             )
         return SimulatedInstrument(self.models[truth.hypothesis], truth, self.seconds, seed)
+
+
+def was_sound(measurement: Measurement) -> bool:
+    """Whether it was sound when taken, and so moved a simulation's noise on."""
+    return measurement.suspect is None or measurement.suspect.startswith("retracted")
 
 
 def reading(setting: Setting, values: Any, seconds: float, **details: Any) -> Measurement:

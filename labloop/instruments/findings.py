@@ -121,9 +121,12 @@ def _intensities(before: Sighting, now: Sighting) -> list[tuple[float, float]]:
     bright = np.zeros(len(now.counts), dtype=bool)
     bright[: len(coarse) * factor] = np.repeat(coarse > coarse.mean(), factor)
     excesses = [before.excess_hz(bright), now.excess_hz(bright)]
-    return max(
-        subtracted, excesses, key=lambda pair: pair[0][0] / math.hypot(pair[0][1], pair[1][1], 1e-9)
-    )
+    return max(subtracted, excesses, key=_precision)
+
+
+def _precision(intensities: list[tuple[float, float]]) -> float:
+    (earlier_hz, earlier_error_hz), (_, later_error_hz) = intensities
+    return earlier_hz / max(earlier_error_hz + later_error_hz, 1e-9)
 
 
 def _shape_changes(before: Sighting, now: Sighting) -> tuple[float, float, float]:

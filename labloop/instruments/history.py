@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from labloop.errors import InstrumentError
+from labloop.instruments.basic import was_sound
 from labloop.instruments.devices import TEMPERATURE, TimeAxis
 from labloop.instruments.findings import Finding, Sighting, compare, merge
 from labloop.instruments.guards import Guards
@@ -57,7 +58,7 @@ class History:
     def add(self, measurement: Measurement) -> None:
         details, setting = measurement.details, measurement.setting
         self.seconds += measurement.seconds
-        self.n_sound += measurement.suspect is None
+        self.n_sound += was_sound(measurement)
         if "gate_s" not in details:  # Entered by hand, or interrupted before its first slice.
             return
         self.doses_s[sample_of(setting)] += details["live_s"] * details["transmission"]

@@ -84,4 +84,11 @@ class SimulationSection(Section):
     raman: NonNegativeFloat = 0.02
     ordinary_faults: bool = False
     faults: Faults = Field(default_factory=Faults)
-    timeout_s: PositiveFloat = 0.5
+    timeout_s: PositiveFloat | None = None
+
+    @property
+    def reply_timeout_s(self) -> float:
+        """Short where replies will go missing; otherwise too long for a busy PC to reach."""
+        faults = self.faults
+        lossy = faults.link_errors or faults.fail_exchange or faults.dead_device
+        return self.timeout_s or (0.25 if lossy else 10.0)

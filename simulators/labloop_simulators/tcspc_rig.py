@@ -41,7 +41,7 @@ class TcspcSimulation:
     def __init__(self, section: SimulationSection, layout: Layout, context: RigContext) -> None:
         self._section, self._layout, self._context = section, layout, context
         self._place = f"{context.source}: {_PLACE}"
-        self.timeout_s = section.timeout_s
+        self.timeout_s = section.reply_timeout_s
         self.truth: Truth | None = None
         dead = section.faults.dead_device
         if dead and dead.role not in layout.devices:

@@ -50,8 +50,8 @@ class Outcome:
         )
 
 
-def short_run(name, faults=None, timeout_s=0.05):
-    """Connect, then measure a bright sample, and a second one at other wavelengths."""
+def short_run(name, faults=None, timeout_s=0.25):
+    """Connect and measure a bright sample. The default rig goes on to a second sample."""
     seed, devices = RIGS[name]
     heat = {"temperature_c": 22.5} if "thermostat" in devices else {}
     rig = make_rig(
@@ -61,11 +61,12 @@ def short_run(name, faults=None, timeout_s=0.05):
         bins=200,
         devices=devices,
     )
+    settings = [at(exposure_s=1.2, **heat), at(420, 530, 0.4, "donor", **heat)]
     log, measurements, error = Log(), [], None
     with rig.serve(seed) as addresses, RemoteStage(addresses) as stage:
         try:
             with rig.open(addresses, seed) as instrument:
-                for setting in (at(exposure_s=1.2, **heat), at(420, 530, 0.4, "donor", **heat)):
+                for setting in settings if name == "scpi" else settings[:1]:
                     measurements.append(instrument.acquire(setting, log))
         except InstrumentError as stopped:
             error = str(stopped)

@@ -43,7 +43,7 @@ def plugged(monkeypatch):
                 server = Server(bench, simulated, np.random.default_rng(seed))
                 stack.enter_context(server.running())
                 clock = stack.enter_context(RemoteStage(server.addresses))
-                wait_s = 0.05 if faults else 1.0
+                wait_s = 0.05 if faults else 10.0
                 options = driver.Options(
                     address=server.addresses[role], visa_library="@py", timeout_s=wait_s
                 )

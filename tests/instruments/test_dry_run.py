@@ -17,7 +17,6 @@ from labloop.instruments.protocol import OperatorNeeded
 from tests.instruments.rigs import VARIABLES, Log, at, dry_run, make_context, make_rig
 from tests.instruments.sweep import RIGS, same_data, short_run
 
-QUICK = {"timeout_s": 0.05}
 REAL = {
     "shutter": {"address": "ASRL4::INSTR"},
     "attenuator": {"usb_serial": "TP01"},
@@ -29,7 +28,7 @@ REAL = {
 
 @pytest.mark.parametrize("name", RIGS)
 def test_a_sample_of_failed_exchanges_changes_no_data_and_harms_nothing(name):
-    undisturbed = short_run(name, timeout_s=1.0)
+    undisturbed = short_run(name, timeout_s=10.0)
     rng = np.random.default_rng(len(name))
     for kind in LINK_FAULTS:
         exchange = int(rng.integers(1, undisturbed.safety.exchanges))
@@ -40,7 +39,7 @@ def test_a_sample_of_failed_exchanges_changes_no_data_and_harms_nothing(name):
 
 
 def test_a_long_exposure_survives_frequent_failures_with_its_whole_live_time():
-    with dry_run(make_rig({"timeout_s": 0.1}, {"link_errors": 0.02})) as (instrument, stage):
+    with dry_run(make_rig(None, {"link_errors": 0.02})) as (instrument, stage):
         log = Log()
         measurement = instrument.acquire(at(exposure_s=120), log)
         safety = stage.safety()
@@ -52,7 +51,7 @@ def test_a_long_exposure_survives_frequent_failures_with_its_whole_live_time():
 
 
 def test_a_restarted_simulator_gives_a_resumed_run_the_same_photons():
-    rig = make_rig({"ordinary_faults": True, "timeout_s": 2.0})
+    rig = make_rig({"ordinary_faults": True})
     with dry_run(rig, 3) as (instrument, _):
         first, second = (instrument.acquire(at(), Log()) for _ in range(2))
     with dry_run(rig, 3) as (instrument, _):
@@ -102,7 +101,7 @@ def test_a_surge_trips_the_shutter_within_one_look():
 
 @pytest.mark.parametrize("role", ["histogrammer", "emission", "attenuator"])
 def test_a_device_that_stays_dead_stops_the_run_safely(role):
-    rig = make_rig(QUICK, {"dead_device": {"role": role, "from_s": 15}}, guards={"attempts": 5})
+    rig = make_rig(None, {"dead_device": {"role": role, "from_s": 15}}, guards={"attempts": 5})
     with dry_run(rig) as (instrument, stage):
         with pytest.raises(InstrumentError, match=f"{role} failed 5 times") as stopped:
             for _ in range(2):
@@ -111,16 +110,14 @@ def test_a_device_that_stays_dead_stops_the_run_safely(role):
 
 
 def test_a_device_that_comes_back_is_waited_for():
-    rig = make_rig(QUICK, {"dead_device": {"role": "histogrammer", "from_s": 10, "until_s": 40}})
+    rig = make_rig(None, {"dead_device": {"role": "histogrammer", "from_s": 10, "until_s": 40}})
     with dry_run(rig) as (instrument, _):
         measurement = instrument.acquire(at(exposure_s=20), Log())
     assert measurement.suspect is None and measurement.seconds > 50
 
 
 def test_monochromators_block_the_light_when_the_shutter_dies_open():
-    rig = make_rig(
-        QUICK, {"dead_device": {"role": "shutter", "from_s": 10}}, guards={"attempts": 4}
-    )
+    rig = make_rig(None, {"dead_device": {"role": "shutter", "from_s": 10}}, guards={"attempts": 4})
     with (
         dry_run(rig) as (instrument, _),
         pytest.raises(InstrumentError, match="own shutter is closed"),
@@ -129,7 +126,7 @@ def test_monochromators_block_the_light_when_the_shutter_dies_open():
 
 
 def test_opening_closes_the_shutter_though_another_device_is_dead():
-    rig = make_rig(QUICK, {"dead_device": {"role": "histogrammer"}})
+    rig = make_rig(None, {"dead_device": {"role": "histogrammer"}})
     left_open = 0
     for seed in range(5):
         with rig.serve(seed) as addresses, RemoteStage(addresses) as stage:
@@ -193,7 +190,7 @@ def test_an_endless_reply_is_cut_off():
 def test_a_usb_adapter_is_found_again_under_a_new_name(monkeypatch):
     ports = []
     monkeypatch.setattr("serial.tools.list_ports.comports", lambda: ports)
-    link = VisaLink(LinkOptions(usb_serial="TP01", visa_library="@py", timeout_s=0.5), 9600)
+    link = VisaLink(LinkOptions(usb_serial="TP01", visa_library="@py", timeout_s=10), 9600)
     with pytest.raises(DeviceError, match="no USB serial port has the serial number 'TP01'"):
         link.reset()
     for _ in range(2):
@@ -233,3 +230,38 @@ def test_a_real_rig_lists_what_it_must_own():
 def test_a_bad_section_is_explained(section, message):
     with pytest.raises(InputError, match=message):
         make_rig(False, **section)
+
+
+def test_a_real_section_works_on_the_wall_clock_against_served_devices():
+    context = make_context(VARIABLES[:3], {})
+    models = {"histogrammer": {"model": "time_controller"}}
+    with make_rig(context=context, devices=models).serve(1) as addresses:
+        devices = {
+            role: {"address": addresses[role], "visa_library": "@py", "timeout_s": 10.0}
+            | models.get(role, {})
+            for role in REAL
+        }
+        with make_rig(False, context=context, devices=devices).open({}, 0) as instrument:
+            setting = {"excitation_nm": 433, "emission_nm": 475, "exposure_s": 0.2}
+            measurement = instrument.acquire(setting, Log())
+    assert measurement.suspect is None and measurement.seconds > 0.2
+    assert measurement.values.sum() == pytest.approx(0.2 * 1.03e5, rel=0.1)
+
+
+def test_every_unreachable_device_is_named_in_one_error(monkeypatch):
+    monkeypatch.setattr("labloop.instruments.clock.SystemClock.sleep", lambda self, seconds: None)
+    with socket.socket() as deaf:  # Bound, so that the port is ours, but not listening.
+        deaf.bind(("127.0.0.1", 0))
+        port = deaf.getsockname()[1]
+        devices = {
+            "shutter": {"address": f"ASRLsocket://127.0.0.1:{port}::INSTR"},
+            "attenuator": {"address": f"TCPIP0::127.0.0.1::{port}::SOCKET"},
+            "histogrammer": {"address": f"TCPIP1::127.0.0.1::{port}::SOCKET"},
+        }
+        devices = {role: table | {"visa_library": "@py"} for role, table in devices.items()}
+        rig = make_rig(False, context=make_context(("exposure_s",), {}), devices=devices)
+        with pytest.raises(InstrumentError) as stopped, rig.open({}, 0):
+            pass
+    lines = str(stopped.value).splitlines()
+    assert [line.split()[0] for line in lines] == list(devices) and "by hand" in lines[0]
+    assert all("cannot reach" in line and str(port) in line for line in lines)

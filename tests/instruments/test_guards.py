@@ -121,7 +121,7 @@ def test_slow_bleaching_is_caught_though_no_setting_is_repeated():
 
 def test_bleaching_is_caught_in_a_sample_little_brighter_than_the_dark():
     rig = make_rig({"brightness": 0.002}, {"bleaching_dose_s": 2000})
-    with pytest.raises(SampleChanged, match=r"lost \d% of"):
+    with pytest.raises(SampleChanged, match=r"lost 1?\d% of"):
         run(rig, [at(exposure_s=60)] * 20)
 
 

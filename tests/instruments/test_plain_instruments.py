@@ -3,6 +3,7 @@
 import socketserver
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,14 @@ def test_simulated_noise_carries_on_after_a_resume():
     with rig.open({}, 5) as resumed:
         resumed.remember(first)
         assert readings(resumed, 1)[0].values == second.values != first.values
+
+
+def test_a_retracted_readings_noise_is_not_drawn_again():
+    rig = rig_of(kind="simulated", truth="line", parameters={"b": 2.0})
+    first, second = readings(rig.twin(5), 2)
+    resumed = rig.twin(5)
+    resumed.remember(replace(first, suspect="retracted"))
+    assert readings(resumed, 1)[0].values == second.values
 
 
 def test_a_manual_study_can_be_rehearsed_but_not_run():
@@ -114,7 +123,7 @@ def source_meter(skip_readings=0, **section):
                 "read": "READ?",
                 "before": ["OUTP ON"],
                 "safe": ["OUTP OFF"],
-                "move_timeout_s": 0.5,
+                "move_timeout_s": 2.0,
                 "attempts": 2,
             }
             with rig_of(kind="visa", **table | section).open({}, 0) as instrument:
