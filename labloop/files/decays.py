@@ -139,7 +139,12 @@ def _calibrate(
             "Leave out the bin width, or correct it."
         )
     width = stated or bin_width_ns or (like.bin_width_ns if like else None)
-    if width is None and step and _NANOSECOND_STEPS[0] <= step < _NANOSECOND_STEPS[1]:
+    if (
+        width is None
+        and recording.may_be_ns
+        and step
+        and _NANOSECOND_STEPS[0] <= step < _NANOSECOND_STEPS[1]
+    ):
         width = step
         warnings.append(
             f"{source}: the time column has no unit, so it is in ns by convention, with bins of "

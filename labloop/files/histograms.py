@@ -25,6 +25,8 @@ class Recording:
         The spacing and first value of the file's own axis, or None if it has no axis.
     unit_ns
         The length of one unit of that axis, or None if the file does not say.
+    may_be_ns
+        False if the header mentions µs or ms, which times without a unit could then be in.
     increment
         What each photon added to its bin. Becker & Hickl cards can be set to add more than 1.
     """
@@ -36,6 +38,7 @@ class Recording:
     unit_ns: float | None = None
     period_ns: float | None = None
     live_s: float | None = None
+    may_be_ns: bool = True
     increment: int = 1
 
     @property

@@ -15,7 +15,8 @@ from labloop.models.measurement import FloatArray
 
 _PREFIX_NS = {"f": 1e-6, "p": 1e-3, "n": 1.0, "m": 1e6, "": 1e9}
 # Any other prefix here is micro, which arrives as U+FFFD from a file in a Windows code page.
-_UNIT = r"(?<![^\W\d_])([fpnmuμµ\ufffd]?)s(?:ec)?(?![^\W\d_])"
+_PREFIX = r"femto|pico|nano|micro|milli|[fpnmuμµ\ufffd]"
+_UNIT = rf"(?<![^\W\d_])({_PREFIX}|)s(?:ecs?|econds?)?(?![^\W\d_])"
 _VALUE = r"""[\s:=,;|"']+(\d+(?:[.,]\d+)?(?:e[+-]?\d+)?)"""
 # Rounded times stray by less than this share of a step, and a lost row by at least a half.
 _MAX_STRAY = 0.3
@@ -82,7 +83,9 @@ def _recording(table: Table, axis: int | None, column: int) -> Recording:
             unit_ns = _unit(stated[0])
         if unit_ns is None and step == 1:
             first = max(first - 1, 0)  # Channels are numbered from 1, or from 0.
-        recording = replace(recording, first=first, step=step, unit_ns=unit_ns)
+        named = {_prefix_ns(found[1]) for found in re.finditer(_UNIT, " ".join(table.preamble))}
+        slow = bool(named & {1e3, 1e6})
+        recording = replace(recording, first=first, step=step, unit_ns=unit_ns, may_be_ns=not slow)
     calibration = table.stated(rf"time calibration{_VALUE}\s*{_UNIT}")
     if calibration and recording.unit_ns is None:
         channel_ns = float(calibration[1].replace(",", ".")) * _prefix_ns(calibration[2])
@@ -102,7 +105,7 @@ def _unit(heading: str) -> float | None:
 
 
 def _prefix_ns(prefix: str) -> float:
-    return _PREFIX_NS.get(prefix.lower(), 1e3)
+    return 1e3 if prefix.lower() == "micro" else _PREFIX_NS.get(prefix[:1].lower(), 1e3)
 
 
 def _is_axis(table: Table, column: int) -> bool:

@@ -172,7 +172,7 @@ def _hypotheses(results: Results) -> Rows:
 def _evidence(results: Results) -> Rows:
     keys = ["log_evidence", "log_evidence_error", "probability"]
     yield ["measurements", "instrument_seconds", "hypothesis", *keys]
-    for event in results.journal.events(kinds=["update"]):
+    for event in results.updates:
         for name, belief in event.data["summary"]["hypotheses"].items():
             yield [
                 event.data["number"],

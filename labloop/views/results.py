@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from labloop.loop.journal import plain
+from labloop.loop.journal import Event, plain
 from labloop.loop.runs import Run, open_run
 from labloop.loop.status import status
 from labloop.models.measurement import Dataset, FloatArray, Setting
@@ -80,6 +80,11 @@ class Results:
         if "analysis" not in summary:
             summary["analysis"] = plain(self.study.analysis.notes(self.data))
         return summary
+
+    @cached_property
+    def updates(self) -> list[Event]:
+        """The beliefs as they were journalled after each measurement."""
+        return self.journal.events(kinds=["update"])
 
     @cached_property
     def ranked(self) -> list[str]:

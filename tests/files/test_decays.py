@@ -22,6 +22,7 @@ FORMATS = {
     "easytau": columns(np.float32(BINS * 0.025), COUNTS),
     "picoseconds": "Time [ps],Counts\n" + columns(BINS * 25, COUNTS, separator=","),
     "microseconds": "t (µs) ; counts\n" + columns(BINS * 25e-6, COUNTS, separator=";"),
+    "spelt out": "Time (microseconds),counts\n" + columns(BINS * 25e-6, COUNTS, separator=","),
     "units row": "Time\tSignal\ns\tcounts\n" + columns(BINS * 25e-12, COUNTS),
     "numpy": "# time_ns counts\n" + columns(BINS * 0.025, COUNTS, separator="  "),
     "decimal comma": columns(BINS * 0.025, COUNTS, separator=" ").replace(".", ","),
@@ -58,6 +59,11 @@ def test_a_bin_width_is_never_guessed(tmp_path, axis):
     path = write(tmp_path, columns(COUNTS) if axis is None else columns(axis, COUNTS))
     with pytest.raises(InputError, match="does not give its bin width"):
         read_decay(path)
+
+
+def test_unlabelled_times_are_not_nanoseconds_under_a_header_that_says_otherwise(tmp_path):
+    with pytest.raises(InputError, match="does not give its bin width"):
+        read_decay(write(tmp_path, "Range: 12.8 µs\n\n" + FORMATS["easytau"]))
 
 
 def test_unlabelled_nanoseconds_are_flagged_until_confirmed(tmp_path):

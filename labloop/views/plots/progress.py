@@ -19,9 +19,9 @@ _MAX_MARKERS = 60
 _DECISIVE_DECADES = math.log10(JEFFREYS["decisive"])
 
 
-def evidence_figure(results: Results, updates: Sequence[Event]) -> Figure:
+def evidence_figure(results: Results) -> Figure:
     """Draw the leader's Bayes factor over each of its closest rivals, on Jeffreys' scale."""
-    leader = results.summary["leader"]
+    leader, updates = results.summary["leader"], results.updates
     figure = style.new_figure(3.0)
     axes = figure.subplots()
     x = _time_axis(axes, updates)
@@ -70,8 +70,9 @@ def _jeffreys_scale(axes: Axes, lowest: float, highest: float) -> None:
             axes.axhspan(*span, color=style.GREY, alpha=0.06, lw=0)
 
 
-def target_figure(results: Results, updates: Sequence[Event], label: str) -> Figure:
+def target_figure(results: Results, label: str) -> Figure:
     """Draw a target's estimate, and its sd against the one wanted."""
+    updates = results.updates
     estimates = [
         next(each for each in event.data["summary"]["targets"] if each["label"] == label)
         for event in updates

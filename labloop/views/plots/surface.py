@@ -152,7 +152,14 @@ def _draw_map(
     if taken:
         points, sizes = _sizes(taken, names)
         axes.scatter(
-            *points.T, s=sizes, color=_CHOSEN, edgecolors="white", lw=0.8, clip_on=False, zorder=5
+            points[:, 0],
+            points[:, 1],
+            s=sizes,
+            color=_CHOSEN,
+            edgecolors="white",
+            lw=0.8,
+            clip_on=False,
+            zorder=5,
         )
         entries.append((chosen_marker(), _CHOSEN_LABEL))
     for axis, name, variable, span in zip(

@@ -30,11 +30,11 @@ def evidence(results: Results) -> Blocks:
     beliefs = results.summary["hypotheses"]
     if len(beliefs) < 2:
         return
-    if updates := results.journal.events(kinds=["update"]):
+    if results.updates:
         caption = "Evidence as the run went on. Bands are two standard errors of the computation."
         if results.journal.last("retraction"):
             caption += " A vertical step is a retraction."
-        yield Picture("evidence", caption, evidence_figure(results, updates))
+        yield Picture("evidence", caption, evidence_figure(results))
     raw = any("raw_log_evidence" in belief for belief in beliefs.values())
     priors = dict(zip(results.study.names, results.study.prior, strict=True))
     yield Table(
@@ -53,10 +53,10 @@ def evidence(results: Results) -> Blocks:
 
 
 def targets(results: Results) -> Blocks:
-    estimates, updates = results.summary["targets"], results.journal.events(kinds=["update"])
-    for index, target in enumerate(estimates if updates else (), 1):
+    estimates = results.summary["targets"]
+    for index, target in enumerate(estimates if results.updates else (), 1):
         caption = f"The estimate of {target['label']} as the run went on."
-        yield Picture(f"target-{index}", caption, target_figure(results, updates, target["label"]))
+        yield Picture(f"target-{index}", caption, target_figure(results, target["label"]))
     if estimates:
         yield Table(
             ["Target", "Mean ± sd", "Wanted sd", "Reached"],

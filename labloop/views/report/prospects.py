@@ -23,8 +23,9 @@ from labloop.views.report.blocks import (
 )
 from labloop.views.results import Results
 
-# A report is written as every run ends, so a large surface is scored as quickly as a search does.
-_SURFACE_POINTS = 100
+# A report is written as every run ends, so the surface is scored as quickly as a search does it,
+# and with more than four hypotheses at fewer points.
+_MOST_POINTS, _FEWEST_POINTS = 100, 32
 _LISTED = 5
 _UTILITY_LABELS = {
     "kl": "Expected ln Bayes factor (nats)",
@@ -84,7 +85,10 @@ class Prospects:
 
     @cached_property
     def surface(self) -> list[design.Scored]:
-        grid = design.grid_settings(self.chooser.space, _SURFACE_POINTS, self.fixed)
+        n_points = min(
+            _MOST_POINTS, max(_FEWEST_POINTS, 4 * _MOST_POINTS // len(self.results.ranked))
+        )
+        grid = design.grid_settings(self.chooser.space, n_points, self.fixed)
         return self._scored(grid, "map")
 
     def _scored(self, settings: list[Setting], purpose: str) -> list[design.Scored]:
