@@ -29,8 +29,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--jobs", type=int)
+    parser.add_argument("--runs", type=int, default=100)
     options = parser.parse_args()
-    runs, rows = 6 if options.quick else 100, []
+    runs, rows = 6 if options.quick else options.runs, []
     for truth, instrument, target in (
         ("10 sin(xi)", {"mean": "10 * sin(xi)", "sd": 0.5}, "at least 90%"),
         ("listed, from the priors", {}, "at most 2%"),

@@ -16,7 +16,7 @@ def main():
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
-    study, runs = example("polynomial"), 20 if options.quick else 500
+    study, runs = example("polynomial"), 30 if options.quick else 500
     result = labloop.rehearse(study, runs, ["adaptive"], truths="priors", jobs=options.jobs)
     ours = result["policies"]["adaptive"]
 

@@ -119,14 +119,13 @@ class Chooser:
         if (judge.is_decisive or self._last_chance_for_checks()) and self._check is not None:
             return self._checking("before a verdict")
 
-        decision = None if self.plan else self._search()
         horizon = None
         if not is_refining(question, judge.memory):
-            horizon = self._horizon(decision)
+            horizon = self._horizon()
             judge.note_horizon(horizon)
         proposal = self._giving_up(horizon) if horizon and question.goal is None else None
         if proposal is None:
-            proposal = self._planned() if decision is None else self._scored("utility", decision)
+            proposal = self._planned() if self.plan else self._scored("utility", self._decision)
         return replace(proposal, horizon=horizon.value if horizon else None)
 
     def _giving_up(self, horizon: design.Estimate) -> Proposal | None:
@@ -194,6 +193,10 @@ class Chooser:
     def _measurements_left(self) -> int:
         return self.question.stop.max_measurements - self.record.cycle
 
+    @cached_property
+    def _decision(self) -> design.Decision:
+        return self._search()
+
     def _search(self, fixed: Setting | None = None) -> design.Decision:
         seconds_left = self._seconds_left
         if not is_refining(self.question, self.judge.memory):
@@ -238,8 +241,10 @@ class Chooser:
         pursued = estimates[0]
         return math.log(pursued.distance) if pursued.wanted_sd and pursued.distance > 1 else None
 
-    def _horizon(self, decision: design.Decision | None) -> design.Estimate:
+    def _horizon(self) -> design.Estimate:
         stop = self.question.stop
+        # The search's plan often settles the test, but after a low cycle it will seldom be used.
+        decision = None if self.plan or self.judge.memory.low_cycles else self._decision
         return design.horizon_value(
             self.outlook,
             self.search,
