@@ -101,6 +101,12 @@ class Campaign:
             self._proposal = replace(proposal, decide_seconds=time.perf_counter() - start)
         return self._proposal
 
+    def reconsider(self) -> None:
+        """Forget a decision to stop, since the rules or the budget have changed."""
+        if self._proposal and self._proposal.setting is None:
+            self._proposal = None
+            self._memory = replace(self._memory, low_cycles=0)
+
     def conclude(self) -> dict[str, Any]:
         """Apply the verdict's checks to the data so far, and return the final summary."""
         judge = self.chooser().judge
@@ -190,6 +196,7 @@ class Campaign:
         return {
             **describe_beliefs(self.question, self.beliefs, self._memory),
             "instrument_seconds": self._record.all_seconds,
+            "spent": {"measurements": self._record.cycle, "seconds": self._record.seconds},
         }
 
     def summary(self, final: bool = False) -> dict[str, Any]:

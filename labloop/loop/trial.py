@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from labloop.errors import InstrumentError
 from labloop.instruments.basic import Unobserved
 from labloop.instruments.protocol import (
     Instrument,
@@ -64,6 +65,8 @@ def play(trial: Trial) -> dict[str, Any]:
             stop_reason, verdict = proposal.stop_reason, proposal.verdict
         except SampleChanged:
             stop_reason, verdict = "sample_changed", None
+        except InstrumentError:
+            stop_reason, verdict = "fault", None
         standing = campaign.standing()
     targets = [
         {**target, "truth": _true_value(study, trial.truth, target["label"])}

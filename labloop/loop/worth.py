@@ -17,6 +17,8 @@ from labloop.study.variables import parse_setting
 
 # Priors have heavy tails, and a figure that is reported needs the draws to see them.
 _PRIOR_DRAWS = 8000
+# A smaller population's own error would show in a divergence.
+_POSTERIOR_PARTICLES = 4000
 
 
 def utility(
@@ -37,11 +39,23 @@ def utility(
         return _value(source, at or {}, utility, estimator)
     if isinstance(source, Study) or not is_run(source):
         return _value(
-            Campaign(as_study(source, overrides), seed or 0), at or {}, utility, estimator
+            Campaign(_finer(as_study(source, overrides)), seed or 0), at or {}, utility, estimator
         )
     refuse_study_options(source, seed=seed, set=overrides)
     with open_run(source) as run:
         return _value(run.campaign, at or {}, utility, estimator)
+
+
+def _finer(study: Study) -> Study:
+    """Return the study with enough particles for a reported comparison, where they are cheap."""
+    if (
+        study.photons
+        or study.deciding.targeted
+        or study.inference.particles >= _POSTERIOR_PARTICLES
+    ):
+        return study
+    finer = study.inference.model_copy(update={"particles": _POSTERIOR_PARTICLES})
+    return replace(study, inference=finer)
 
 
 def _value(

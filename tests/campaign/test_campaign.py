@@ -60,6 +60,14 @@ def test_a_restored_campaign_decides_as_an_undisturbed_one():
         assert all(archive[name].dtype != object for name in archive)
 
 
+def test_a_larger_budget_reopens_a_run_that_had_spent_its_own():
+    spent, proposals = drive(build(stop={"max_measurements": 1}))
+    assert proposals[-1].stop_reason == "budget"
+    campaign = labloop.Campaign.restore(build(), 0, spent.measurements, spent.snapshot())
+    campaign.reconsider()
+    assert campaign.ask().setting is not None
+
+
 def test_an_interrupted_exposure_changes_no_decision():
     study = build(design={"x": {"min": 0, "max": 3, "step": 0.25}})
     calm, disturbed = labloop.Campaign(study), labloop.Campaign(study)
