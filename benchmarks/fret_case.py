@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtr
 
+from labloop.inference.smc import infer
 from labloop.models.measurement import Measurement
 from labloop.models.photons import PhotonCounter
 from labloop.models.priors import parse_priors
 from labloop.photophysics import distances
 from labloop.photophysics.fret import Fret
-from labloop.photophysics.hypothesis import PhotonHypothesis
+from labloop.photophysics.hypothesis import PhotonHypothesis, Population
 from labloop.photophysics.noise import PhotonNoise, Sample
 from labloop.photophysics.optics import Channel
 from labloop.photophysics.response import Response
@@ -60,3 +61,25 @@ def reference_columns(name):
 
 def reference_data():
     return [Measurement({"channel": k}, v) for k, v in reference_columns("fret_counts.csv").items()]
+
+
+def curve_misfits():
+    """Return Pearson's total chi-squared at 1e8 photons against each reference curve."""
+    stated = ({"mean_nm": 5.0, "variance": 0.64}, {"r1_nm": 3.0, "r2_nm": 6.5})
+    curves, misfits = reference_columns("fret_curves.csv"), {}
+    for hypothesis, values in zip(hypotheses(), stated, strict=True):
+        particle = hypothesis.priors.unconstrain(
+            {"donor_tau1_ns": 3, "acceptor_tau_ns": 3.1, **values}
+        )
+        basis = hypothesis.noise.samples["main"].response.rows(np.arange(N_BINS + 1), 0.0)[:, :-1]
+        for channel in CHANNELS:
+            curve = basis @ Population(hypothesis, particle).coordinates({"channel": channel})[0]
+            right = curves[name := f"{hypothesis.name}_{channel}"]
+            misfits[name] = 1e8 * ((curve / curve.sum() - right) ** 2 / right).sum()
+    return misfits
+
+
+def log_bayes_factor(seed, n_particles=1000):
+    data, rng = reference_data(), np.random.default_rng(seed)
+    gaussian, shell = (infer(each, data, n_particles, rng) for each in hypotheses())
+    return gaussian.log_evidence - shell.log_evidence

@@ -43,7 +43,8 @@ def distribution(p: Parameters) -> tuple[FloatArray, FloatArray]:
     return lifetimes_ns, lifetimes_ns * np.exp(-0.5 * _Z**2)
 
 
-_STRETCH_LIFETIMES = np.exp(np.arange(-24, 19) / 3)
+# Densest near tau, where the spread of lifetimes narrows to nothing as beta nears 1.
+_STRETCH_LIFETIMES = np.exp(0.6 * np.sinh(np.arange(-30, 29) / 9))
 _STRETCH_BETAS = np.linspace(0.25, 1, 151)
 
 

@@ -36,9 +36,11 @@ def _between(low: FloatArray, high: FloatArray, fractions: FloatArray) -> FloatA
     return low[:, None] + (high - low)[:, None] * fractions
 
 
-def _evenly(nodes_nm: FloatArray, heights: FloatArray, derived: dict[str, FloatArray]) -> Distances:
-    weights = heights / heights.sum(axis=1, keepdims=True)
-    return Distances(nodes_nm, weights, derived, weights / (nodes_nm[:, 1:2] - nodes_nm[:, :1]))
+def _on_grid(
+    nodes_nm: FloatArray, masses: FloatArray, derived: dict[str, FloatArray], steps_nm: FloatArray
+) -> Distances:
+    weights = masses / masses.sum(axis=1, keepdims=True)
+    return Distances(nodes_nm, weights, derived, weights / steps_nm)
 
 
 def single(p: Parameters) -> Distances:
@@ -52,7 +54,9 @@ def gaussian(p: Parameters) -> Distances:
     z = _between(
         np.maximum(-_GAUSSIAN_REACH, -centre / sd), np.full_like(sd, _GAUSSIAN_REACH), _EVEN
     )
-    return _evenly(centre[:, None] + sd[:, None] * z, np.exp(-0.5 * z * z), {"r0_nm": centre})
+    nodes_nm = centre[:, None] + sd[:, None] * z
+    steps_nm = nodes_nm[:, 1:2] - nodes_nm[:, :1]
+    return _on_grid(nodes_nm, np.exp(-0.5 * z * z), {"r0_nm": centre}, steps_nm)
 
 
 @cache
@@ -91,20 +95,23 @@ def two_state(p: Parameters) -> Distances:
     return Distances(np.column_stack([near, far]), np.column_stack([share, 1 - share]), derived)
 
 
-def _chain_log_density(extension: FloatArray, stiffness: FloatArray) -> FloatArray:
+def _chain_masses(logits: FloatArray, stiffness: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return extensions and their masses. Even steps in the logit resolve a stiff chain's peak."""
+    extension = 1 / (1 + np.exp(-logits))
     slack = 1 - extension**2
-    return 2 * np.log(extension) - 4.5 * np.log(slack) - 9 / (8 * stiffness[:, None] * slack)
+    log_mass = np.log(extension**3 * (1 - extension)) - 4.5 * np.log(slack)
+    log_mass = log_mass - 0.75 / (stiffness[:, None] * slack)
+    return extension, np.exp(log_mass - log_mass.max(axis=1, keepdims=True))
 
 
 @cache
 def _chain_shapes() -> tuple[FloatArray, ...]:
-    """Return sd/mean (rising), persistence/contour, mean/contour and the ends of the support."""
-    stiffness, x = np.geomspace(30, 0.01, 600), (np.arange(3000) + 0.5) / 3000
-    log_density = _chain_log_density(x, stiffness)
-    weights = np.exp(log_density - log_density.max(axis=1, keepdims=True))
+    """Return sd/mean (rising), persistence/contour, mean/contour and the support's ends in logits."""
+    stiffness, logits = np.geomspace(70, 0.007, 600), np.linspace(-8, 10, 1000)
+    x, weights = _chain_masses(logits, stiffness)
     weights /= weights.sum(axis=1, keepdims=True)
     mean, cumulative = weights @ x, np.cumsum(weights, axis=1)
-    low, high = (np.array([np.interp(q, c, x) for c in cumulative]) for q in (1e-4, 1 - 1e-7))
+    low, high = (np.array([np.interp(q, c, logits) for c in cumulative]) for q in (1e-8, 1 - 1e-8))
     return np.sqrt(weights @ x**2 - mean**2) / mean, stiffness, mean, low, high
 
 
@@ -113,15 +120,15 @@ def worm_like_chain(p: Parameters) -> Distances:
     spreads, *columns = _chain_shapes()
     spread = np.clip(p["sd_nm"] / p["mean_nm"], spreads[0], spreads[-1])
     stiffness, mean, low, high = (np.interp(spread, spreads, column) for column in columns)
-    extension, contour = _between(low, high, _EVEN), p["mean_nm"] / mean
-    log_density = _chain_log_density(extension, stiffness)
+    extension, masses = _chain_masses(_between(low, high, _EVEN), stiffness)
+    contour = p["mean_nm"] / mean
     derived = {
         "sd_nm": spread * p["mean_nm"],
         "contour_nm": contour,
         "persistence_nm": stiffness * contour,
     }
-    heights = np.exp(log_density - log_density.max(axis=1, keepdims=True))
-    return _evenly(contour[:, None] * extension, heights, derived)
+    nodes_nm = contour[:, None] * extension
+    return _on_grid(nodes_nm, masses, derived, np.gradient(nodes_nm, axis=1))
 
 
 def numbered(p: Parameters, pattern: str) -> FloatArray:

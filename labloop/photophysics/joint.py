@@ -50,14 +50,14 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
     shared = model.shared | {key: block for key, block in discrepancy.items() if block.any()}
     covariance = model.covariance()
     marginal = sum((block @ block.T for block in shared.values()), covariance)
-    weighted = np.linalg.solve(marginal, model.signal)
+    weighted, net = np.linalg.solve(marginal, model.signal), model.histogram.counts - model.offset
     factor = np.linalg.cholesky(covariance + np.outer(model.signal, model.signal))
     inverse = solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
     return Whitened(
         model,
-        weighted @ model.basis / (weighted @ model.signal),
+        weighted @ model.basis / max(weighted @ net, 0.1 * weighted @ model.signal),
         inverse @ model.basis,
-        inverse @ (model.histogram.counts - model.offset - model.signal),
+        inverse @ (net - model.signal),
         {key: inverse @ block for key, block in shared.items()},
         -float(np.log(np.diag(factor) * np.sqrt(2 * np.pi)).sum()),
         model.histogram.variance[:, None] * inverse.T,

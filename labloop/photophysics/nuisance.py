@@ -116,6 +116,9 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
     blocks = {"instrument": np.column_stack(shared), "bins": per_bin}
     if terms.irf_errors:
         blocks["irf"] = _irf_errors(histogram, index)
+        if response.pulse.measured:
+            # Where the IRF's noise lies within a merged bin is not modelled, so part is not shared.
+            own.extend(np.diag(0.2 * np.linalg.norm(blocks["irf"][:, -n_merged:], axis=1)))
     if terms.irf_errors and response.counter.period_ns is None:
         own.append(_earlier_pulses(histogram))
     density = np.abs(signal) / widths + 1e-300
@@ -150,9 +153,9 @@ def _irf_errors(histogram: Histogram, index: np.ndarray) -> FloatArray:
     return np.column_stack(
         [
             missed,
-            effects * np.sqrt(response.merge(pulse.variance, edges)),
             effects @ (pulse.floor_error * np.diff(edges)),
             effects @ (_IRF_TAIL_SD * tail[:, None] * _field(len(tail), *_AFTERPULSES)),
+            effects * np.sqrt(response.merge(pulse.variance, edges)),
         ]
     )
 

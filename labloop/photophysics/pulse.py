@@ -1,6 +1,6 @@
 """The instrument response function (IRF), cleaned for convolution, and the live channels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -71,3 +71,20 @@ def clean_pulse(counter: PhotonCounter) -> Pulse:
     shape[live] -= floor  # not clipped at zero, which would leave a false tail
     total = shape.sum()
     return Pulse(shape / total, np.abs(irf) / total**2, floor_error / total, onset, peak, sd_bins)
+
+
+def without_noise(pulse: Pulse, edges: np.ndarray) -> Pulse:
+    """Zero the stretches between `edges` in which a measured IRF is only its floor's noise.
+
+    Convolved, that noise would ripple through the faint ends of every prediction.
+    """
+    if not pulse.measured:
+        return pulse
+    light, variance = (np.add.reduceat(each, edges[:-1]) for each in (pulse.shape, pulse.variance))
+    # A faint but broad tail shows only when its neighbours are counted with it.
+    faint, nearby = light < 6 * np.sqrt(variance), np.ones(5)
+    broad = np.convolve(light * faint, nearby, "same") > 3 * np.sqrt(
+        np.convolve(variance * faint, nearby, "same")
+    )
+    shape = pulse.shape * np.repeat(~faint | broad, np.diff(edges))
+    return replace(pulse, shape=shape / shape.sum())

@@ -13,7 +13,7 @@ from scipy.interpolate import CubicSpline
 from labloop.models.measurement import FloatArray
 
 # At this spacing the interpolation error stays below the shot noise of 1e8 photons.
-LOG_STEP = 0.11
+LOG_STEP = 0.09
 
 
 @dataclass(frozen=True, eq=False)

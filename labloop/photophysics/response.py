@@ -10,14 +10,14 @@ from scipy.signal import lfilter
 
 from labloop.models.measurement import FloatArray
 from labloop.models.photons import PhotonCounter
-from labloop.photophysics.pulse import Pulse, clean_pulse
+from labloop.photophysics.pulse import Pulse, clean_pulse, without_noise
 from labloop.photophysics.rates import rate_grid, tabulate
 
 # A merged bin is this share of its distance from the pulse. It loses under 1 % of the information.
 _GROWTH = 0.09
-_RANK_TOLERANCE = 3e-7
-# Rates in the free multi-exponential: every fourth on the grid, a factor of 1.55 apart.
-_FREE_STRIDE = 4
+_RANK_TOLERANCE = 1e-7
+# Rates in the free multi-exponential: every fifth on the grid, a factor of 1.57 apart.
+_FREE_STRIDE = 5
 
 
 class Response:
@@ -37,9 +37,9 @@ class Response:
 
     def __init__(self, counter: PhotonCounter) -> None:
         self.counter = counter
-        self.pulse = clean_pulse(counter)
-        self.n_bins = len(self.pulse.shape)
-        self.edges = _merged_edges(self.pulse)
+        pulse = clean_pulse(counter)
+        self.n_bins, self.edges = len(pulse.shape), _merged_edges(pulse)
+        self.pulse = without_noise(pulse, self.edges)
         width_ns, span_ns = counter.bin_width_ns, self.n_bins * counter.bin_width_ns
 
         rates = rate_grid(max(0.1, self.pulse.sd_bins / 100) * width_ns, 10 * span_ns)

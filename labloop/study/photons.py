@@ -142,10 +142,12 @@ class PhotonStudy:
             dyes = self.dyes["donor"], self.dyes["acceptor"]
             channel = optics.SpectralOptics(*dyes)
             forster_nm = optics.forster_radius_nm(*dyes, self.fret.refractive_index)
-            if not forster_nm > 1:
+            donor_nm, acceptor_nm = (dye.wavelength_nm[dye.emission.argmax()] for dye in dyes)
+            if donor_nm > acceptor_nm or not forster_nm > 1:
                 raise InputError(
-                    f"{self.source}: fret: these spectra give a Förster radius of only "
-                    f"{forster_nm:.2g} nm; check that donor and acceptor are not exchanged"
+                    f"{self.source}: fret: the donor emits at {donor_nm:g} nm and the acceptor at "
+                    f"{acceptor_nm:g} nm, with a Förster radius of {forster_nm:.2g} nm; check "
+                    "that the two are not exchanged"
                 )
             n_lifetimes = self.fret.donor_lifetimes or _stated_lifetimes(self.fret) or 2
             pair = catalogue.Pair(forster_nm, n_lifetimes, self.fret.orientation == "static")

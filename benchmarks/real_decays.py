@@ -1,0 +1,82 @@
+"""`fit` on public decays, beside independent Poisson fits of the same files."""
+
+from typing import NamedTuple
+
+import labloop
+from benchmarks.fret_case import SHARED
+
+DECAYS = SHARED / "data" / "decays"
+# A component counts as major from this share of the photons.
+_MAJOR = 0.2
+
+
+class Case(NamedTuple):
+    decay: str
+    irf: str
+    n_lifetimes: int
+    lifetime_ns: float
+    options: dict = {}
+
+
+def _dye(file, column, lifetime_ns):
+    path = f"reference_dyes/tcspc_daten-{file}_fit.txt"
+    return Case(
+        path, path, 1, lifetime_ns, {"column": f"{column}_dec", "irf_column": f"{column}_irf"}
+    )
+
+
+_EASYTAU, _IBH = "easytau_fret/215-268 ", {"bin_width_ns": 0.0141}
+CASES = {
+    "Atto550": Case("horiba_atto550/Atto550_DNA.txt", "horiba_atto550/irf.txt", 3, 3.982),
+    "EasyTau donor": Case(f"{_EASYTAU}D0.dat", f"{_EASYTAU}D0 irf.dat", 3, 4.204),
+    "EasyTau pair": Case(f"{_EASYTAU}DA.dat", f"{_EASYTAU}DA irf.dat", 3, 3.460),
+    "IBH donor": Case("ibh_fret/Decay_577D.txt", "ibh_fret/Prompt.txt", 2, 4.241, _IBH),
+    "IBH pair": Case("ibh_fret/Decay_577D+577A+GTPgS.txt", "ibh_fret/Prompt.txt", 3, 4.046, _IBH),
+    "Rhodamine B, water": _dye(1, "h2o", 1.802),
+    "Rhodamine B, ethanol": _dye(1, "etoh", 3.334),
+    "Rhodamine B, 2-propanol": _dye(1, "iproh", 3.569),
+    "Rhodamine B, chloroform": _dye(1, "chcl3", 3.599),
+    "Cyanoanthracene, air": _dye(2, "air", 11.58),
+    "Cyanoanthracene, nitrogen": _dye(2, "n2", 16.85),
+    "Cyanoanthracene, oxygen": _dye(2, "o2", 11.53),
+}
+
+
+def measure(case):
+    """Return the longest major lifetime, and the log Bayes factor for more than one exponential."""
+    result = labloop.fit(DECAYS / case.decay, irf=DECAYS / case.irf, **case.options)
+    fitted = result["hypotheses"][f"{case.n_lifetimes}exp"]["parameters"]
+    major = [k for k in range(1, case.n_lifetimes + 1) if fitted[f"intensity{k}"]["mean"] > _MAJOR]
+    return fitted[f"tau{major[-1]}_ns"]["mean"], result["more_than_one_exponential"][
+        "log_bayes_factor"
+    ]
+
+
+def main():
+    print(
+        "| Decay | Exponentials | Lifetime, ns | Independent fit | Off by | ln BF, more than one |"
+    )
+    print("|---|---|---|---|---|---|")
+    for name, case in CASES.items():
+        lifetime_ns, gain = measure(case)
+        print(
+            f"| {name} | {case.n_lifetimes} | {lifetime_ns:.3f} | {case.lifetime_ns} "
+            f"| {lifetime_ns / case.lifetime_ns - 1:+.1%} | {gain:+.1f} |",
+            flush=True,
+        )
+    pair, donor = CASES["EasyTau pair"], CASES["EasyTau donor"]
+    result = labloop.fit(
+        DECAYS / pair.decay,
+        irf=DECAYS / pair.irf,
+        donor_only=DECAYS / donor.decay,
+        donor_irf=DECAYS / donor.irf,
+        forster_nm=5.2,
+    )
+    print(
+        f"\nEasyTau, Gaussian against shell: {result['leader']} leads by "
+        f"{result['log_bayes_factor']:.1f} nats; verdict {result['verdict']}."
+    )
+
+
+if __name__ == "__main__":
+    main()

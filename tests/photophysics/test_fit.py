@@ -1,0 +1,75 @@
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import labloop
+from benchmarks import real_decays
+from labloop.cli.app import app
+from tests.photophysics import plain
+from tests.photophysics.test_curves import needs_shared
+
+
+def save(path, curve, photons=2e6, seed=0):
+    counts = plain.histogram(curve, photons, np.random.default_rng(seed)).values
+    rows = (f"{k * 50 / 4096:.6f},{int(n)}" for k, n in enumerate(counts))
+    path.write_text("\n".join(["time (ns),counts", *rows]), encoding="utf-8")
+    return path
+
+
+@pytest.fixture
+def irf(tmp_path):
+    return save(tmp_path / "irf.csv", plain.counter().irf, 1e6, seed=9)
+
+
+def test_two_lifetimes_are_found_with_their_fractions_and_a_plot(tmp_path, irf):
+    curve = 0.3 * plain.exponential(1 / 0.8) + 0.7 * plain.exponential(1 / 4)
+    arguments = [save(tmp_path / "decay.csv", curve), "--irf", irf, "--models", "1exp, 2EXP"]
+    ran = CliRunner().invoke(app, ["fit", *map(str, arguments), "--plot", str(tmp_path), "--json"])
+    result = json.loads(ran.stdout)
+    assert (result["verdict"], result["stop_reason"]) == ("2exp", "decisive")
+    assert result["more_than_one_exponential"]["jeffreys"] == "decisive"
+    best = result["hypotheses"]["2exp"]
+    means = {name: entry["mean"] for name, entry in best["parameters"].items()}
+    wanted = {"tau1_ns": 0.8, "tau2_ns": 4, "intensity1": 0.3, "amplitude1": 0.682}
+    assert {name: means[name] for name in wanted} == pytest.approx(wanted, rel=0.03)
+    assert best["reduced_chi_squared"] < 1.25 < result["hypotheses"]["1exp"]["reduced_chi_squared"]
+    assert (tmp_path / "decay_fit.png").stat().st_size > 10_000
+
+
+def test_a_bad_file_in_a_batch_is_reported_and_the_rest_are_fitted(tmp_path, irf):
+    short = save(tmp_path / "short.csv", plain.exponential(1 / 0.04))
+    empty = save(tmp_path / "empty.csv", plain.exponential(1), photons=40)
+    bad, good = labloop.fit([empty, short], irf=irf, models=["1exp"])["fits"]
+    assert "empty.csv" in bad["error"]
+    assert any("too short for an IRF" in warning for warning in good["warnings"])
+
+
+def test_a_pair_gives_its_distance(tmp_path, irf):
+    donor = save(tmp_path / "donor.csv", plain.exponential(1 / 3))
+    pair = save(tmp_path / "pair.csv", plain.exponential((1 + (5 / 4.5) ** 6) / 3), seed=1)
+    options = {"irf": irf, "donor_only": donor, "donor_lifetimes": 1, "models": "single"}
+    with pytest.raises(labloop.InputError, match="--forster-nm"):
+        labloop.fit(pair, **options)
+    result = labloop.fit(pair, forster_nm=5, **options)
+    distance = result["hypotheses"]["single"]["parameters"]["mean_nm"]
+    assert distance["mean"] == pytest.approx(4.5, abs=0.1)
+    assert distance["sd"] > 0.15  # The Förster radius is only known to 5 %.
+
+
+@pytest.mark.parametrize(
+    ("models", "message"), [("2epx", "did you mean '2exp'"), ("shell", "--donor-only")]
+)
+def test_a_wrong_model_is_refused_with_the_mend(irf, models, message):
+    with pytest.raises(labloop.InputError, match=message):
+        labloop.fit(irf, irf=irf, models=models)
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["Atto550", "Rhodamine B, chloroform"])
+def test_real_decays(name):
+    case = real_decays.CASES[name]
+    lifetime_ns, gain = real_decays.measure(case)
+    assert lifetime_ns == pytest.approx(case.lifetime_ns, rel=0.05)
+    assert (gain > np.log(100)) == (case.n_lifetimes > 1)

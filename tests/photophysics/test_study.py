@@ -1,0 +1,128 @@
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import labloop
+from benchmarks.fret_case import SHARED
+from labloop.inference.smc import infer
+from labloop.instruments.protocol import Truth
+from labloop.photophysics.hypothesis import Population
+from tests.photophysics.test_curves import needs_shared
+
+FRET = Path(__file__).parents[2] / "config" / "fret.toml"
+
+
+class Quiet:
+    def __getattr__(self, name):
+        return lambda *arguments: None
+
+
+def study(**changes):
+    tables = tomllib.loads(FRET.read_text(encoding="utf-8")) | changes
+    return labloop.build_study(**{name: table for name, table in tables.items() if table})
+
+
+def at(excitation_nm, emission_nm, exposure_s, sample="pair"):
+    return dict(
+        excitation_nm=excitation_nm, emission_nm=emission_nm, exposure_s=exposure_s, sample=sample
+    )
+
+
+def test_a_fret_study_must_say_where_its_donor_decay_comes_from():
+    with pytest.raises(labloop.InputError, match=r"donor_only.*donor_tau2_ns, donor_amplitude1"):
+        study(samples=None)
+    fret = {"donor": "CFP", "acceptor": "YFP", "priors": {"donor_tau1_ns": 3.7}}
+    (opening,) = study(samples=None, fret=fret).analysis.opening
+    assert 420 <= opening["excitation_nm"] <= 445 and 465 <= opening["emission_nm"] <= 490
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"hypotheses": {"gaussian": {"distance": "gausian"}}}, "did you mean 'gaussian'"),
+        (
+            {"hypotheses": {"gaussian": {"distance": "shell", "priors": {"sdnm": 1}}}},
+            "did you mean 'sd_nm'",
+        ),
+        ({"fret": {"donor": "YFP", "acceptor": "CFP"}}, "exchanged"),
+        ({"analysis": {"scater": 0}}, "did you mean 'scatter'"),
+        ({"samples": {"a": {"role": "donor_only"}}}, "exactly one sample"),
+    ],
+)
+def test_mistakes_are_named(changes, message):
+    with pytest.raises(labloop.InputError, match=message):
+        study(**changes)
+
+
+@pytest.mark.parametrize("orientation", ["dynamic", "static"])
+@pytest.mark.parametrize("family", ["gaussian", "shell", "two_state", "worm_like_chain"])
+def test_the_fast_model_agrees_with_the_simulators_plain_physics(family, orientation):
+    tables = tomllib.loads(FRET.read_text(encoding="utf-8"))
+    simulation = tables["instrument"]["simulation"]
+    simulation |= {"truth": "gaussian", "ordinary_faults": False, "orientation": orientation}
+    tables["fret"]["orientation"] = orientation
+    tables["hypotheses"]["other"] = {"distance": family}
+    built = study(**tables, analysis={"discrepancy": 0, "nonlinearity": 0})
+    model = built.analysis.hypotheses[-1]
+    values = simulation["parameters"] | {"near_fraction": 0.3, "donor_only_fraction": 0.01}
+    values |= {"acceptor_gain": 1, "direct_excitation": 0.99, "gain_slope": 0, "direct_slope": 0}
+    particle = model.priors.unconstrain(values | {"reference_tau_ns": 4.0})
+    truth = Truth("other", {name: float(v[0]) for name, v in model.parameters(particle).items()})
+    twin = built.rig.twin(0, truth)
+    data = [twin.acquire(setting, Quiet()) for setting in (at(433, 475, 300), at(433, 530, 300))]
+    assert model.fit_p_value(particle, data, None) > 0.001
+    moved = model.priors.unconstrain(values | {"reference_tau_ns": 4.0, "mean_nm": 5.15})
+    right, wrong = model.likelihood(data)(np.vstack([particle, moved]))[0]
+    assert right > wrong + 10
+
+
+def test_the_forecast_predicts_the_likelihood_ratio_that_the_data_then_give():
+    built, rng = study(analysis={"discrepancy": 0.002}), np.random.default_rng(0)
+    twin, model = built.rig.twin(1), built.analysis.hypotheses[0]
+    data = [
+        twin.acquire(setting, Quiet()) for setting in (*built.analysis.opening, at(433, 530, 20))
+    ]
+    particles = infer(model, data, 400, rng).particles
+    planned = at(433, 535, 40)
+    means = built.analysis.forecast([particles, particles], data)([planned])[0].mean
+    before, after = model.likelihood(data, [*data, twin.acquire(planned, Quiet())])(particles)
+    # If the summary is sufficient, the gain is -|mean - outcome|² / 2 for some outcome.
+    design = np.column_stack([means, np.ones(len(means))])
+    linear = after - before + 0.5 * (means**2).sum(axis=1)
+    misfit = linear - design @ np.linalg.lstsq(design, linear)[0]
+    assert misfit.std() < 0.15 * (after - before).std()
+
+
+def test_warming_speeds_the_decay_by_arrhenius():
+    design = {"temperature_c": {"choices": [20, 40]}, "exposure_s": {"choices": [10]}}
+    instrument = {"kind": "tcspc", "repetition_mhz": 20, "bins": 1024}
+    instrument |= {"irf": {"centre_ns": 2, "sd_ns": 0.1}}
+    instrument["simulation"] = {"truth": "one", "parameters": {"tau1_ns": 3}}
+    built = labloop.build_study(
+        design=design, hypotheses={"one": {"decay": "1exp"}}, instrument=instrument
+    )
+    (model,) = built.analysis.hypotheses
+    warm_ns = 3 * np.exp(-20 / 8.314462618e-3 * (1 / 293.15 - 1 / 313.15))
+    population = Population(
+        model, model.priors.unconstrain({"tau1_ns": [3, warm_ns], "activation_kj_per_mol": [20, 0]})
+    )
+    warmed, plain = population.coordinates({"temperature_c": 40})
+    assert warmed == pytest.approx(plain)
+
+
+@needs_shared
+def test_the_loop_runs_on_a_measured_irf_and_measured_spectra():
+    tables = tomllib.loads(FRET.read_text(encoding="utf-8"))
+    spectra = SHARED / "data/spectra/spekcheck"
+    tables["fret"] |= {"donor": str(spectra / "CFP.csv"), "acceptor": str(spectra / "YFP.csv")}
+    irf = {"file": str(SHARED / "data/decays/horiba_atto550/irf.txt")}
+    tables["instrument"] |= {"irf": irf, "repetition_mhz": 10}
+    built = study(**tables)
+    campaign, twin = labloop.Campaign(built, seed=1), built.rig.twin(1)
+    while (proposal := campaign.ask()).setting and campaign.cycle < 5:
+        campaign.tell(twin.acquire(proposal.setting, Quiet()))
+    assert proposal.stop_reason is None
+    efficiency = campaign.standing()["hypotheses"]["gaussian"]["parameters"]["efficiency"]
+    assert efficiency["mean"] == pytest.approx(0.48, abs=0.05)
