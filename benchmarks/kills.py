@@ -63,18 +63,16 @@ def tripping(journal):
     with transaction(journal):
         seq = journal.last_seq()
         yield
-        sound = sum(not m.suspect for m in journal.measurements())
+        suspect = [bool(m.suspect) for m in journal.measurements()]
         told = [event.data.get("state", event.kind) for event in journal.events(seq)]
         if journal.last_seq() == seq and (partial := journal.partial()):
             told = [f"partial of {partial.details.get('live_s', 0):.1f} s"]
-        boundary = f"{told} with {sound} sound"
+        boundary = f"{told} with {suspect.count(False)} sound"
         # These begin every life, so one kill on each side is enough.
         if told in (["starting"], ["started"]):
             boundary = str(told)
-        elif told == ["measurement"] and journal.measurement(journal.count()).suspect:
-            boundary = "interrupted exposure"
-        elif told == ["update"] and journal.measurement(journal.count()).suspect:
-            boundary = "update after an interrupted exposure"
+        elif told in (["measurement"], ["update"]) and suspect[-1:] == [True]:
+            boundary = f"{told} of an interrupted exposure"
         trip(f"before {boundary}")
     trip(f"after {boundary}")
 

@@ -23,6 +23,7 @@ from labloop.cli.common import (
 from labloop.errors import LabloopError
 from labloop.loop.journal import Event
 from labloop.loop.wording import describe_decision, describe_ending, printable
+from labloop.views.logfile import is_routine, one_line
 
 Report = Annotated[bool, typer.Option(help="Write the HTML report when the run ends.")]
 
@@ -122,11 +123,10 @@ def simulate(
 
 
 def _log(event: Event) -> None:
-    routine = event.kind == "state" and event.data["state"] != "paused"
-    if not routine and event.kind != "ended":
+    if not is_routine(event) and event.kind != "ended":
         level = "" if event.level == "info" else f"{event.level}: "
         clock = time.strftime("%H:%M:%S", time.localtime(event.time))
-        typer.echo(printable(f"{clock} {level}{event.message}"))
+        typer.echo(one_line(f"{clock} {level}{event.message}"))
 
 
 def _follow(job: Callable[[], Mapping[str, Any]], as_json: bool) -> None:

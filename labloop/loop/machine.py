@@ -13,7 +13,6 @@ from labloop.loop.runs import Run, record_interrupted, versions
 from labloop.loop.states import State, end, ending, enter
 from labloop.loop.wording import describe_setting
 from labloop.models.measurement import Measurement
-from labloop.study.earlier import objection
 
 
 class Oversight(Protocol):
@@ -81,8 +80,7 @@ class Machine:
 
     def _acquire(self) -> State:
         setting = self._run.decide().data["setting"]
-        study = self._run.study
-        if reason := study.space.objection(setting):
+        if reason := self._run.study.space.objection(setting):
             raise InputError(f"refusing to measure at {describe_setting(setting)}: {reason}")
         require_room(self._journal.folder)
         # From here a crash leaves a record that the sample may have been lit.
@@ -90,12 +88,13 @@ class Machine:
         try:
             with self._oversight.driving():
                 measurement = self._instrument.acquire(setting, self)
-                suspect = measurement.suspect or objection(measurement, study.analysis)
+                suspect = measurement.suspect or self._run.campaign.objection(measurement)
                 self._run.record(replace(measurement, suspect=suspect))
         except OperatorNeeded as request:
             with self._journal.transaction():
                 self._close_exposure("the operator was needed")
-                self.incident("operator", f"{request} Then: labloop resume {self._journal.folder}")
+                advice = f"then run: labloop resume {self._journal.folder}"
+                self.incident("operator", f"Waiting for you: {request}, {advice}")
             return State.PAUSED
         except SampleChanged as change:
             with self._journal.transaction():

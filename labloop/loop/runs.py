@@ -135,6 +135,8 @@ class Run:
             latest = self.journal.last("ended")
         if latest and latest.kind in ("decision", "ended"):
             return latest
+        if latest and latest.kind == "amendment":
+            self.campaign.reconsider()
         proposal = self.campaign.ask()
         if proposal.setting is None:
             data = ending(

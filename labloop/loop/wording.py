@@ -67,7 +67,7 @@ def describe_evidence(summary: Mapping[str, Any]) -> str:
     elif len(summary["hypotheses"]) > 1:
         clauses.append(f"the data rule out every rival of {summary['leader']}")
     for target in summary.get("targets", ()):
-        clauses.append(f"{target['label']} = {_estimate(target)}")
+        clauses.append(f"{target['label']} = {describe_estimate(target)}")
     return "; ".join(clauses) or "beliefs are updated"
 
 
@@ -89,14 +89,16 @@ def describe_status(status: Mapping[str, Any]) -> str:
     lines = [line]
     width = max(map(len, status["hypotheses"]), default=0)
     for name, belief in status["hypotheses"].items():
-        evidence = _estimate({"mean": belief["log_evidence"], "sd": belief["log_evidence_error"]})
+        evidence = describe_estimate(
+            {"mean": belief["log_evidence"], "sd": belief["log_evidence_error"]}
+        )
         lines.append(
             f"  {name:<{width}}  probability {belief['probability']:.4f}  ln evidence {evidence}"
         )
     if leader := status.get("leader"):
         lines.append(f"Evidence: {describe_evidence(status)}.")
         lines += [
-            f"  {leader}: {name} = {_estimate(estimate)}"
+            f"  {leader}: {name} = {describe_estimate(estimate)}"
             for name, estimate in status["hypotheses"][leader].get("parameters", {}).items()
         ]
     if status["explanation"]:
@@ -106,7 +108,7 @@ def describe_status(status: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _estimate(estimate: Mapping[str, Any]) -> str:
+def describe_estimate(estimate: Mapping[str, Any]) -> str:
     """Write a mean to the precision of its error."""
     mean, sd = estimate["mean"], estimate["sd"]
     if mean is None:

@@ -171,6 +171,15 @@ def test_a_setting_outside_the_study_is_refused_whatever_its_source(folder):
         drive(folder, lambda run, measurement: pytest.fail("it measured"))
 
 
+def test_a_spent_budget_can_be_raised(folder):
+    drive(folder)
+    larger = ["stop.max_measurements=4"]
+    with JournalWriter(folder) as journal:
+        journal.amend(replace(journal.header, overrides=larger), larger)
+    drive(folder)
+    assert len(status(folder)["measurements"]) == 4
+
+
 def test_a_retraction_reopens_a_finished_run_and_keeps_the_values(folder):
     drive(folder)
     before = status(folder)

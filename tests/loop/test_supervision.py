@@ -35,6 +35,7 @@ def test_a_script_with_no_main_guard_runs_a_study(tmp_path):
         [sys.executable, "night.py"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert done.stdout == "budget\n"
+    assert "Decision 3" in (tmp_path / "run/run.log").read_text(encoding="utf-8")
     assert (tmp_path / "run/report.html").exists()
 
 

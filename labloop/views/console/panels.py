@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from labloop.loop.states import State
-from labloop.loop.wording import _estimate, describe_duration, describe_setting
+from labloop.loop.wording import describe_duration, describe_estimate, describe_setting
 from labloop.study.options import JEFFREYS
 from labloop.views.console.charts import MUTED, bar, chart
 from labloop.views.console.scene import Scene, Step
@@ -23,8 +23,8 @@ COLOURS = ("#56b4e9", "#e69f00", "#009e73", "#cc79a7", "#f0e442", "#d55e00", "#0
 LEVEL_COLOURS = {"info": "#3fb950", "warning": "#e3b341", "error": "#ff7b72"}
 NEUTRAL = "#adbac7"
 _BANDS = ("inconclusive", *JEFFREYS)
-# Each band of Jeffreys' scale is half a decade wide.
-_BAND_NATS = math.log(10) / 2
+# The edges of the bands, in nats. The chart's top is half a decade past "decisive".
+_EDGES = [math.log(factor) for factor in (1, *JEFFREYS.values(), 10**2.5)]
 
 
 def fitted(text: str, width: int, style: str = "") -> Text:
@@ -76,7 +76,7 @@ def _percent(probability: float) -> str:
 def _parameters(scene: Scene, width: int, height: int) -> list[Text]:
     leader = scene.summary["leader"]
     estimates = {
-        name: _estimate(estimate).replace("+/-", "±")
+        name: describe_estimate(estimate).replace("+/-", "±")
         for name, estimate in scene.summary["hypotheses"][leader]["parameters"].items()
     }
     if height < 2 or not estimates:
@@ -110,15 +110,21 @@ def evidence(scene: Scene, width: int, height: int) -> list[Text]:
     rows_a_band = max((height - 1) // len(_BANDS), 1)
     labels = {index * rows_a_band: word for index, word in enumerate(_BANDS)}
     steps, ends = _timeline(scene, width - len(_BANDS[0]) - 1)
-    colours, top = _colours(scene), _BAND_NATS * len(_BANDS)
-    columns = [(max(step.log_bayes_factor, 0.0) / top, colours[step.leader]) for step in steps]
+    colours = _colours(scene)
+    columns = [(_jeffreys_height(step.log_bayes_factor), colours[step.leader]) for step in steps]
     return chart(columns, rows_a_band * len(_BANDS), labels, ends)
+
+
+def _jeffreys_height(log_factor: float) -> float:
+    band = bisect_left(_EDGES, log_factor, 1, len(_BANDS)) - 1
+    within = (log_factor - _EDGES[band]) / (_EDGES[band + 1] - _EDGES[band])
+    return (band + within) / len(_BANDS)
 
 
 def precision(scene: Scene, width: int, height: int) -> list[Text]:
     """Chart, on a log scale, the sd of the target that is furthest from the one wanted."""
     target = scene.summary.get("target")
-    known = [sd for step in scene.steps if (sd := step.sd[target["label"]])] if target else []
+    known = [sd for step in scene.steps if (sd := step.sd.get(target["label"]))] if target else []
     if not target or not known:
         return []
     n_rows, wanted = max(height - 1, 2), target["wanted_sd"]
@@ -130,7 +136,7 @@ def precision(scene: Scene, width: int, height: int) -> list[Text]:
     steps, ends = _timeline(scene, width - max(map(len, labels.values())) - 1)
     columns = []
     for step in steps:
-        sd = step.sd[target["label"]] or max(known)
+        sd = step.sd.get(target["label"]) or max(known)
         colour = LEVEL_COLOURS["info"] if wanted and sd <= wanted else COLOURS[0]
         columns.append(((1 + math.log(sd / floor) / row_nats) / n_rows, colour))
     return chart(columns, n_rows, labels, ends)
