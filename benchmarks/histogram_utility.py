@@ -6,7 +6,6 @@ python -m benchmarks.histogram_utility [--quick]
 import argparse
 
 import numpy as np
-from scipy.special import logsumexp
 
 from benchmarks import fret_case
 from benchmarks.design_cases import print_table
@@ -19,9 +18,14 @@ from labloop.photophysics.forecast import PhotonForecaster
 from labloop.photophysics.hypothesis import Population
 
 TRUTH = {"donor_tau1_ns": 3.0, "acceptor_tau_ns": 3.1, "mean_nm": 5.0, "variance": 0.64}
-RATE_HZ = 1e4
+RATE_HZ = 2e4
 EARLIER_S = 3.0
-EXPOSURES_S = (3.0, 10.0, 30.0, 100.0)
+EXPOSURES_S = (2.0, 6.0, 15.0, 50.0)
+
+
+def rate_hz(channel):
+    """Count rates follow the channels' gains, as the forecast assumes."""
+    return RATE_HZ * sum(fret_case.CHANNELS[channel].photons())
 
 
 def shapes(hypothesis, particles, channel):
@@ -41,13 +45,14 @@ class Reference:
 
     def __init__(self, quick=False):
         rng = np.random.default_rng(0)
-        n_particles, self._n_outcomes = (4000, 200) if quick else (20_000, 800)
+        n_particles, self._n_outcomes = (4000, 200) if quick else (20_800, 800)
         self.hypotheses = gaussian, _ = fret_case.hypotheses()
         truth = gaussian.priors.unconstrain(TRUTH).reshape(1, -1)
         self.data = [
             Measurement(
                 {"channel": channel, "exposure_s": EARLIER_S},
-                rng.poisson(RATE_HZ * EARLIER_S * shapes(gaussian, truth, channel)[0]) * 1.0,
+                rng.poisson(rate_hz(channel) * EARLIER_S * shapes(gaussian, truth, channel)[0])
+                * 1.0,
                 details={"live_s": EARLIER_S},
             )
             for channel in fret_case.CHANNELS
@@ -70,24 +75,27 @@ class Reference:
         n, pairs = self._n_outcomes, list(zip(self.hypotheses, self.populations, strict=True))
         makers = np.vstack([shapes(each, particles[:n], channel) for each, particles in pairs])
         typical = makers.mean(axis=0)
-        for exposure_s in EXPOSURES_S:
-            photons = int(RATE_HZ * exposure_s)
-            # Departures from a typical curve keep single precision exact enough.
-            excess = (rng.multinomial(photons, makers) - photons * typical).astype(np.float32)
-            evidence, sizes = [], []
-            for index, (hypothesis, particles) in enumerate(pairs):
-                parts = []
-                for block in np.array_split(particles, len(particles) // 500):
-                    logs = np.log(shapes(hypothesis, block, channel) / typical)
-                    parts.append(excess @ logs.T.astype(np.float32) + photons * (logs @ typical))
-                likelihood = np.hstack(parts)
-                likelihood[index * n + np.arange(n), np.arange(n)] = -np.inf
-                evidence.append(logsumexp(likelihood, axis=1))
-                sizes.append(np.exp(2 * evidence[-1] - logsumexp(2 * likelihood, axis=1)))
-            factors = (evidence[0] - evidence[1]) * np.repeat([1, -1], n)
-            error = factors.std() / np.sqrt(2 * n)
-            size = np.median(np.minimum(*sizes))
-            yield {"channel": channel, "exposure_s": exposure_s}, factors.mean(), error, size
+        photons = rate_hz(channel) * np.array(EXPOSURES_S)[:, None, None]
+        # Departures from a typical curve keep single precision exact enough.
+        excess = np.array(
+            [rng.multinomial(int(each), makers) - each * typical for each in photons.flat],
+            dtype=np.float32,
+        )
+        # The log sums of the likelihoods and of their squares, under each hypothesis.
+        sums = np.full((2, 2, len(photons), 2 * n), -np.inf)
+        for index, (hypothesis, particles) in enumerate(pairs):
+            for block in np.array_split(particles[n:], len(particles) // 100):
+                logs = np.log(shapes(hypothesis, block, channel) / typical)
+                likelihood = excess @ logs.T.astype(np.float32) + photons * (logs @ typical)
+                peak = likelihood.max(axis=2)
+                weights = np.exp(np.maximum(likelihood - peak[..., None], -100))
+                for power, total in enumerate(sums[index], 1):
+                    np.logaddexp(total, power * peak + np.log((weights**power).sum(2)), out=total)
+        factors = (sums[0, 0] - sums[1, 0]) * np.repeat([1, -1], n)
+        sizes = np.exp(2 * sums[:, 0] - sums[:, 1]).min(axis=0)
+        for exposure_s, each, size in zip(EXPOSURES_S, factors, sizes, strict=True):
+            setting = {"channel": channel, "exposure_s": exposure_s}
+            yield setting, each.mean(), each.std() / np.sqrt(2 * n), np.median(size)
 
 
 def main():
@@ -104,7 +112,7 @@ def main():
         worst = np.abs(np.array(reported) / kl - 1).max()
         rows.append(
             (
-                f"{setting['channel']}, {RATE_HZ * setting['exposure_s']:,.0f} photons",
+                f"{setting['channel']}, {rate_hz(setting['channel']) * setting['exposure_s']:,.0f} photons",
                 f"{kl:.2f} ± {error:.2f} ({size:.0f})",
                 *(f"{np.mean(each):.2f} ± {np.std(each):.2f}" for each in (ranked, reported)),
                 f"{worst:.0%}",

@@ -10,7 +10,6 @@ import numpy as np
 
 from labloop.design.linearised import Scatter
 from labloop.design.outlook import RANKING_PARTICLES, Outlook, noise_variance
-from labloop.errors import InputError
 from labloop.models.measurement import FloatArray, Setting
 
 # Central differences span this share of each parameter's posterior standard deviation.
@@ -35,25 +34,29 @@ class Sensitivities:
         prior = hypothesis.sample_prior(RANKING_PARTICLES, np.random.default_rng(seed))
         information = np.linalg.pinv(np.atleast_2d(np.cov(prior.T)), hermitian=True)
         for measurement in outlook.data:
-            slopes = self._slopes([measurement.setting], measurement.details.get("sd"))
-            replicates = 1 if "live_s" in measurement.details else len(measurement.values)
-            information += slopes @ slopes.T * max(1, replicates // slopes.shape[1])
+            slopes, precision = self._slopes([measurement.setting])
+            if hypothesis.independent:
+                # Several readings at a setting are replicates, and may state their own errors.
+                shape = len(measurement.values) // len(precision), len(precision)
+                if (sd := measurement.details.get("sd")) is not None:
+                    precision = np.resize(np.square(sd, dtype=float) ** -1, shape)
+                precision = np.broadcast_to(precision, shape).sum(axis=0)
+            information += slopes * precision @ slopes.T
         self._spread = np.linalg.inv(np.linalg.cholesky(information)) * np.sqrt(len(information))
         self._target = None
         if utility == "variance_reduction":
-            if outlook.target is None:
-                raise InputError("variance_reduction needs a target; add a [target] table")
-            target = self._spread @ self._derivative(outlook.target(hypothesis, stencil))[:, 0]
+            target = self._spread @ self._derivative(outlook.target_of(self._leader, stencil))[:, 0]
             self._target = target / (np.sqrt(np.mean(target**2)) or 1.0)
 
     def scatter(self, settings: Sequence[Setting]) -> Scatter:
-        return Scatter(self._spread @ self._slopes(settings), self._target)
+        slopes, precision = self._slopes(settings)
+        return Scatter(self._spread @ slopes * np.sqrt(precision), self._target)
 
-    def _slopes(self, settings: Sequence[Setting], sd: float | None = None) -> FloatArray:
-        """Return shape (n_parameters, n_values), in units of the noise or of a stated error."""
+    def _slopes(self, settings: Sequence[Setting]) -> tuple[FloatArray, FloatArray]:
+        """Return derivatives of shape (n_parameters, n_values), and the noise's precision."""
         predictive = self._forecaster(settings)[self._leader]
-        noise = np.sqrt(noise_variance(predictive).mean(axis=0)) if sd is None else np.asarray(sd)
-        return np.nan_to_num(self._derivative(predictive.mean) / noise)
+        precision = np.nan_to_num(1 / noise_variance(predictive).mean(axis=0))
+        return self._derivative(predictive.mean), precision
 
     def _derivative(self, values: FloatArray) -> FloatArray:
         above, below = values.reshape(2, len(self._steps), -1)

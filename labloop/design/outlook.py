@@ -109,15 +109,9 @@ class Panel:
 
     @cached_property
     def targets(self) -> list[FloatArray]:
-        target = self.outlook.target
-        if target is None:
-            raise InputError("variance_reduction needs a target; add a [target] table")
-        hypotheses = self.outlook.analysis.hypotheses
         return [
-            target(hypothesis, particles) if size else np.zeros(len(particles))
-            for hypothesis, particles, size in zip(
-                hypotheses, self.particles, self.sizes, strict=True
-            )
+            self.outlook.target_of(index, particles) if size else np.zeros(len(particles))
+            for index, (particles, size) in enumerate(zip(self.particles, self.sizes, strict=True))
         ]
 
     def pool(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
@@ -211,6 +205,11 @@ class Outlook:
         """The probabilities, kept above zero so that the leader always has a rival."""
         weights = np.maximum(np.asarray(self.probabilities, dtype=float), 1e-100)
         return weights / weights.sum()
+
+    def target_of(self, index: int, particles: FloatArray) -> FloatArray:
+        if self.target is None:
+            raise InputError("variance_reduction needs a target; add a [target] table")
+        return self.target(self.analysis.hypotheses[index], particles)
 
     def panel(self, n_particles: int, *, mixture: bool = False) -> Panel:
         """Return up to that many particles of each hypothesis or, as a `mixture`, of them all."""

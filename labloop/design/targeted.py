@@ -56,7 +56,7 @@ def importance_sample(
     if not for_target:
         terms = _information(weighing, collapsed, len(target))
     elif target.any():
-        terms = 1 - _remaining_variance(weighing, collapsed, target[makers])
+        terms = _variance_reduction(weighing, collapsed, target[makers])
     else:
         terms = np.zeros(n_outcomes)
     value = max(float(terms.mean()), 0.0)
@@ -71,11 +71,19 @@ def importance_sample(
     )
 
 
-def _remaining_variance(weighing: Weighing, collapsed: np.ndarray, truth: FloatArray) -> FloatArray:
-    """Collapsed weights show no variance at all, so there the estimate's real miss is charged."""
+def _variance_reduction(weighing: Weighing, collapsed: np.ndarray, truth: FloatArray) -> FloatArray:
+    """Return terms whose mean is the share of the variance that the outcomes explain.
+
+    Collapsed weights show no variance at all, so there the estimate's real miss is charged.
+    Dividing by the total that the same outcomes show cancels most of their sampling noise.
+    """
     mean, mean_square = weighing.averages.T
     size = np.maximum(weighing.effective_size, FEWEST_EFFECTIVE)
-    return np.where(collapsed, (truth - mean) ** 2, (mean_square - mean**2) * size / (size - 1))
+    variance = (mean_square - mean**2) * size / (size - 1)
+    remaining = np.where(collapsed, (truth - mean) ** 2, variance)
+    total = np.where(collapsed, truth**2, mean_square)
+    share = remaining.sum() / total.sum()
+    return 1 - share - (remaining - share * total) / total.mean()
 
 
 def _information(weighing: Weighing, collapsed: np.ndarray, n_particles: int) -> FloatArray:
