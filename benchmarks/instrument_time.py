@@ -1,4 +1,4 @@
-"""Instrument time to a right verdict: the adaptive policy beside fixed plans, under one stopping rule.
+"""Instrument time to a right verdict: adaptive beside fixed plans, under one stopping rule.
 
 The rig is that of config/fret.toml with a sample ten times dimmer, so that exposure outweighs
 moves. Fixed plans cannot ask for more of a control, so every policy gets a long donor-only one.

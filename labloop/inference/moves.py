@@ -13,10 +13,11 @@ from labloop.models.measurement import FloatArray
 Path = Callable[[FloatArray], FloatArray]
 
 MAX_SWEEPS = 24
-# Before the last step a population need only keep up, since the evidence is bridged at the end.
-MAX_SWEEPS_ON_THE_WAY = 8
 # Moving stops once no direction keeps more than this correlation with where it started.
 _CORRELATION_GOAL = 0.3
+# Before the last step a population need only keep up, since the evidence is bridged at the end.
+# One that stays more correlated than this is stuck, and would lose a mode that no bridge can see.
+_CORRELATION_ON_THE_WAY, _SWEEPS_ON_THE_WAY = 0.5, 7
 # Above this acceptance, independent proposals mix faster than anything else.
 _GOOD_ACCEPTANCE = 0.35
 
@@ -64,17 +65,19 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> Cloud:
     whiten = mixtures[0].inverses[0].T
     start = _standardised(cloud, whiten)
     step_scale, independent = 2.38 / np.sqrt(2 * d), True
-    for sweep in range(MAX_SWEEPS if beta >= 1 else MAX_SWEEPS_ON_THE_WAY):
+    for sweep in range(MAX_SWEEPS):
         if independent:
             cloud, acceptance = _independent_sweep(cloud, path, beta, mixtures, rng)
             independent = acceptance > _GOOD_ACCEPTANCE
-            if sweep % 8 == 0 and not independent:
+            if sweep % 4 == 0 and not independent:
                 mixtures = _fit_halves(cloud.particles, affordable_components(n // 2, d), rng)
         else:
             cloud, acceptance = _difference_sweep(cloud, path, beta, step_scale, rng)
             step_scale *= np.exp(2 * (acceptance - 0.25))
             independent = True
-        if (start * _standardised(cloud, whiten)).mean(axis=0).max() < _CORRELATION_GOAL:
+        lenient = beta < 1 and sweep >= _SWEEPS_ON_THE_WAY
+        goal = _CORRELATION_ON_THE_WAY if lenient else _CORRELATION_GOAL
+        if (start * _standardised(cloud, whiten)).mean(axis=0).max() < goal:
             break
     return cloud
 

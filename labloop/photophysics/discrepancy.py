@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
-from scipy.optimize import minimize_scalar
+from scipy.linalg import solve_triangular
 
 from labloop.models.measurement import FloatArray
 from labloop.photophysics.histogram import free_components
@@ -21,6 +20,7 @@ UNCALIBRATED_FLOOR = 0.015
 # A log-uniform prior. Its steps are coarse, so that the size seldom changes during a run.
 SIZES = 0.0005 * 2 ** (np.arange(29) / 4)
 ROUGH_SIZES = np.array([0, 0.001, 0.002, 0.004, 0.008, 0.016, 0.032])
+_SCAN_POINTS = 400
 
 
 @dataclass(frozen=True)
@@ -56,29 +56,23 @@ def misfit_of_free_fit(model: LinearModel) -> FloatArray:
 def misfit_of_one_exponential(model: LinearModel) -> FloatArray:
     """Weigh each size by the misfit of the best single exponential."""
     response, counts = model.histogram.response, model.histogram.counts - model.offset
-    factor = cho_factor(model.marginal_covariance())
+    factor = np.linalg.cholesky(model.marginal_covariance())
+    white = solve_triangular(factor, np.column_stack([counts, model.basis]), lower=True)
 
-    def curve(log_rate: float) -> FloatArray:
-        one = Exponentials(np.exp([[log_rate]]), np.ones((1, 1, 1)))
-        return model.basis @ response.table.superpose(one)[0, 0]
-
-    def scaled(log_rate: float) -> FloatArray:
-        shape = curve(log_rate)
-        weighted = cho_solve(factor, shape)
-        return shape * (weighted @ counts) / (weighted @ shape)
-
-    def chi_squared(log_rate: float) -> float:
-        residual = counts - scaled(log_rate)
-        return float(residual @ cho_solve(factor, residual))
-
-    start = min(np.log(response.free_rates_per_ns), key=chi_squared)
-    best = minimize_scalar(
-        chi_squared, bounds=(start - 0.5, start + 0.5), options={"xatol": 1e-6}
-    ).x
-    fitted = scaled(best)
-    return _log_likelihoods(
-        model, np.column_stack([fitted, scaled(best + 0.01) - fitted]) * 10, fitted
-    )
+    # The minimum is as narrow as the lifetime is precise, so it is found by ever finer scans.
+    low, high = np.log(response.free_rates_per_ns[[0, -1]])
+    for _ in range(3):
+        log_rates, step = np.linspace(low, high, _SCAN_POINTS, retstep=True)
+        ones = Exponentials(np.exp(log_rates)[:, None], np.ones((1, _SCAN_POINTS, 1)))
+        coordinates = response.table.superpose(ones)[0]
+        curves = coordinates @ white[:, 1:].T
+        overlaps, norms = curves @ white[:, 0], np.einsum("nk,nk->n", curves, curves)
+        best = int((overlaps / np.sqrt(norms)).argmax())
+        low, high = log_rates[best] - step, log_rates[best] + step
+    photons = overlaps[best] / norms[best]
+    fitted = photons * model.basis @ coordinates[best]
+    slope = photons * model.basis @ np.gradient(coordinates, step, axis=0)[best]
+    return _log_likelihoods(model, np.column_stack([fitted, 0.1 * slope]), fitted)
 
 
 def _quantile(log_likelihoods: FloatArray, level: float) -> float:

@@ -106,7 +106,7 @@ def _chain_masses(logits: FloatArray, stiffness: FloatArray) -> tuple[FloatArray
 
 @cache
 def _chain_shapes() -> tuple[FloatArray, ...]:
-    """Return sd/mean (rising), persistence/contour, mean/contour and the support's ends in logits."""
+    """Return sd/mean (rising), persistence/contour, mean/contour and the ends as logits."""
     stiffness, logits = np.geomspace(70, 0.007, 600), np.linspace(-8, 10, 1000)
     x, weights = _chain_masses(logits, stiffness)
     weights /= weights.sum(axis=1, keepdims=True)

@@ -53,9 +53,8 @@ def fitted_decays(observed: Observed, departures: list[FloatArray]) -> list[Fitt
         shape = response.rows(raw_edges, histogram.shift_bins) @ (
             histogram.coordinates + np.append(change, 0)
         )
-        shape = np.maximum(shape + histogram.background, 1e-3) * np.maximum(
-            response.bin_sizes, 1e-3
-        )
+        level = max((merged / np.diff(edges)).min(), 1e-3)
+        shape = (np.maximum(shape, 0) + level) * np.maximum(response.bin_sizes, 1e-3)
         ratio = np.maximum(merged, 1e-3) / response.merge(shape, edges)
         expected = shape * np.interp(raw_edges[:-1] + 0.5, (edges[1:] + edges[:-1]) / 2, ratio)
         margin = 1.96 * np.sqrt(expected + (error * expected) ** 2)

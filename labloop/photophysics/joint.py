@@ -18,6 +18,7 @@ from labloop.photophysics.nuisance import LinearModel
 _NEGLIGIBLE_SDS = 1.0
 # A misfit large enough to need more than second order is smooth, so merged bins may be pooled.
 _POOLED_BINS = 6
+_LEAST_SCALE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +38,14 @@ class Whitened:
     log_normaliser: float
     to_counts: FloatArray  # a whitened residual -> the counts that the own terms leave unexplained
 
+    @property
+    def photons(self) -> float:
+        return float(np.abs(self.model.signal).sum())
+
     def departure(self, coordinates: FloatArray) -> FloatArray:
-        scale = coordinates @ self.gauge
-        inverse = np.divide(1, scale, out=np.full_like(scale, np.nan), where=scale > 0)
-        departure = coordinates * inverse[:, None]
+        # A decay nothing like the data may read as zero or less. It is then merely very unlikely.
+        least = _LEAST_SCALE * (coordinates @ self.model.basis.sum(axis=0)) / self.photons
+        departure = coordinates / np.maximum(coordinates @ self.gauge, least)[:, None]
         departure -= self.model.histogram.coordinates[:-1]
         return departure
 
@@ -102,7 +107,7 @@ class Joint:
         self.pull = self.root @ pull
         couplings = [self.root @ coupling for coupling in couplings]
         reach = [
-            coupling * part.model.histogram.response.reach * part.model.signal.sum()
+            coupling * part.model.histogram.response.reach * part.photons
             for coupling, part in zip(couplings, parts, strict=True)
         ]
         directions, sizes, _ = np.linalg.svd(

@@ -6,7 +6,6 @@ along them, and bins appear only when a histogram is prepared.
 
 import numpy as np
 from scipy.interpolate import CubicSpline
-from scipy.signal import lfilter
 
 from labloop.models.measurement import FloatArray
 from labloop.models.photons import PhotonCounter
@@ -117,16 +116,17 @@ def _convolved(pulse: Pulse, rates_per_bin: FloatArray, counter: PhotonCounter) 
         # Spreading the IRF evenly within bins, then binning again, adds a sixth of a bin² of
         # variance. This takes it back out, where the IRF is wide enough to allow that.
         irf = np.convolve(irf, [-1 / 12, 7 / 6, -1 / 12], mode="same")
-    irf = np.append(irf, 0.0)
-    curves = np.empty((len(rates_per_bin), n_bins))
-    for curve, rate in zip(curves, rates_per_bin, strict=True):
-        survival, loss = np.exp(-rate), -np.expm1(-rate)
-        same_bin = 1 - loss / rate
-        single = lfilter([same_bin, loss**2 / rate - same_bin * survival], [1, -survival], irf)
-        curve[:] = single[:-1]
-        if counter.period_ns is not None:
-            period = max(counter.period_ns / counter.bin_width_ns, n_bins)
-            delays = np.arange(n_bins) + period - n_bins
-            curve += single[-1] * np.exp(-rate * delays) / -np.expm1(-rate * period)
+    survival, loss = np.exp(-rates_per_bin), -np.expm1(-rates_per_bin)
+    carried = loss / rates_per_bin  # the share of a bin's excitation that outlasts the bin
+    excited = np.zeros((n_bins + 1, len(rates_per_bin)))  # at the start of each bin
+    for index, light in enumerate(irf):
+        excited[index + 1] = excited[index] * survival + light * carried
+    if counter.period_ns is not None:
+        period = max(counter.period_ns / counter.bin_width_ns, n_bins)
+        delays = np.arange(n_bins + 1)[:, None] + period - n_bins
+        excited += (
+            excited[-1] * np.exp(-rates_per_bin * delays) / -np.expm1(-rates_per_bin * period)
+        )
+    curves = (excited[:-1] * loss + np.outer(irf, 1 - carried)).T
     # Denormal numbers would slow every later product.
     return np.where(np.abs(curves) < 1e-100, 0.0, curves)

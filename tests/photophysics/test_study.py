@@ -25,9 +25,12 @@ def study(**changes):
 
 
 def at(excitation_nm, emission_nm, exposure_s, sample="pair"):
-    return dict(
-        excitation_nm=excitation_nm, emission_nm=emission_nm, exposure_s=exposure_s, sample=sample
-    )
+    return {
+        "excitation_nm": excitation_nm,
+        "emission_nm": emission_nm,
+        "exposure_s": exposure_s,
+        "sample": sample,
+    }
 
 
 def test_a_fret_study_must_say_where_its_donor_decay_comes_from():
