@@ -81,8 +81,8 @@ def _describe_profiles(result: Mapping[str, Any]) -> str:
     if not result["not_identified"]:
         return "\n".join([*lines, "The data identify every parameter."])
     lines.append(
-        f"The data do not identify {', '.join(result['not_identified'])}. Where they set no bound, "
-        "the prior does: justify that prior, or measure something that depends on the parameter."
+        f"The data do not identify {', '.join(result['not_identified'])}. There the priors decide: "
+        "justify them, or measure something that depends on each parameter in its own way."
     )
     return "\n".join(lines)
 
@@ -91,6 +91,8 @@ def _interval(found: Mapping[str, Any]) -> str:
     low, high = found["low"], found["high"]
     if found["identified"]:
         return f"{low:.4g} to {high:.4g}"
+    if low is not None and high is not None:
+        return f"not identified: no single best value from {low:.4g} to {high:.4g}"
     if low is None and high is None:
         return "not identified: no bound on either side"
     return f"not identified: only {f'above {low:.4g}' if high is None else f'below {high:.4g}'}"

@@ -19,6 +19,8 @@ from labloop.models.parametric import JointPrior
 THRESHOLD = 3.84
 # A walk ends this far up, unless the posterior reaches further.
 _HOPELESS = 20.0
+# A parabola stays under this rise over a sixth of its 95 % interval, so half means a flat floor.
+_EQUALLY_GOOD = 0.1
 _STARTS = 12
 _POOL = 96
 _MAX_REFINEMENTS = 12
@@ -30,12 +32,26 @@ _FAILED = 1e30
 
 @dataclass(frozen=True)
 class Profile:
-    """One parameter's profile. `low` or `high` is None where the data set no bound."""
+    """One parameter's profile.
+
+    Attributes
+    ----------
+    low, high
+        The 95 % interval; None where the data set no bound.
+    flat
+        Whether most of the interval fits equally well. Its ends may then be only where another
+        parameter, which makes up for this one, runs out of its prior's range.
+    """
 
     values: FloatArray
     rise: FloatArray  # in chi-squared, which is twice the fall in log likelihood
     low: float | None
     high: float | None
+    flat: bool
+
+    @property
+    def identified(self) -> bool:
+        return self.low is not None and self.high is not None and not self.flat
 
 
 @dataclass(frozen=True)
@@ -176,4 +192,6 @@ def _with_bounds(fitter: _Fitter, best: _Fit, walk: list[_Fit], column: int) -> 
     high = crossing(fits[last], fits[last + 1]) if bounded_above else None
     values, kept = np.unique([fit.held for fit in fits], return_index=True)
     rise = np.array([fit.misfit - best.misfit for fit in fits])[kept]
-    return Profile(values, np.maximum(rise, 0), low, high)
+    places = np.array([fit.point[column] for fit in fits])[kept]
+    flat = np.ptp(places[rise < _EQUALLY_GOOD]) > 0.5 * np.ptp(places[rise < 1.1 * THRESHOLD])
+    return Profile(values, np.maximum(rise, 0), low, high, bool(flat))

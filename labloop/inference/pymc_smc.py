@@ -44,6 +44,8 @@ class _Densities:
 
 def _kernel(population: FloatArray, densities: _Densities) -> type:
     class Kernel(MH):
+        proposal_dist: Any
+
         def initialize_population(self) -> dict[str, FloatArray]:
             self.prior_logp_func = densities.prior
             self.likelihood_logp_func = densities.likelihood

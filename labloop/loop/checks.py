@@ -161,7 +161,7 @@ def _described(found: Profile, best: float) -> dict[str, Any]:
         "best": float(best),
         "low": found.low,
         "high": found.high,
-        "identified": found.low is not None and found.high is not None,
+        "identified": found.identified,
         "values": found.values.tolist(),
         "delta_chi_squared": found.rise.tolist(),
     }

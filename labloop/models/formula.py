@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 from scipy import special
@@ -235,7 +236,9 @@ class _Reader:
         )
 
     def name(self, name: str) -> Formula:
-        name = "lambda" if name == _LAMBDA else name
+        # The parser respells look-alikes, such as the micro sign as a Greek mu.
+        spellings = (each for each in self.known if normalize("NFKC", each) == name)
+        name = "lambda" if name == _LAMBDA else next(spellings, name)
         if name in self.words:
             example = f"{name} == {next(iter(self.words[name]))!r}"
             raise self.refuse(f"{name} holds words, so it can only be compared, as in {example}")

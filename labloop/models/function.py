@@ -1,6 +1,7 @@
 """Predictions from a user's Python function of design variables and parameters."""
 
 import inspect
+import math
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -83,7 +84,7 @@ class FunctionModel:
             **{k: np.broadcast_to(v, shape).flatten() for k, v in arrays.items()}
         )
         parts = result if isinstance(result, list | tuple) or np.ndim(result) == 2 else [result]
-        table = np.array([np.broadcast_to(part, np.prod(shape)) for part in parts], dtype=float)
+        table = np.array([np.broadcast_to(part, math.prod(shape)) for part in parts], dtype=float)
         return table.reshape(self.n_values, *shape).swapaxes(0, 1)
 
     def one_by_one(self, columns: Columns, population: FloatArray) -> FloatArray:

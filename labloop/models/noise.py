@@ -41,6 +41,10 @@ class Noise(ABC):
     def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
         """Draw a reading for each element of the arguments, which all have one shape."""
 
+    def stated_scale(self, y: FloatArray, sd: FloatArray) -> FloatArray:
+        """Return the scale for readings whose errors are stated in their own unit."""
+        return sd
+
     def objection(self, y: FloatArray) -> str | None:
         """Say why no parameters could give these readings, or return None."""
         return None
@@ -125,6 +129,9 @@ class LogNormal(Noise):
     def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
         median, sigma = arguments
         return median * np.exp(sigma * rng.standard_normal(median.shape))
+
+    def stated_scale(self, y: FloatArray, sd: FloatArray) -> FloatArray:
+        return np.sqrt(np.log1p((sd / y) ** 2))
 
     def objection(self, y: FloatArray) -> str | None:
         return None if np.all(y > 0) else "log-normal noise gives only positive values"

@@ -117,7 +117,7 @@ class ParametricHypothesis:
     def _arguments_at(self, readings: Readings, tables: list[FloatArray]) -> list[FloatArray]:
         arguments = [readings.pick(table) for table in tables]
         if self.noise.has_scale and readings.stated_sd.any():
-            stated = readings.stated_sd[:, None]
+            stated = self.noise.stated_scale(readings.values, readings.stated_sd)[:, None]
             arguments[-1] = stated if stated.all() else np.where(stated > 0, stated, arguments[-1])
         return arguments
 

@@ -43,7 +43,7 @@ class Prediction:
 def prediction_from(noise: Noise, arguments: list[FloatArray]) -> Prediction:
     """Build a predictive from arguments of shape (n_particles, n_values)."""
     mean, variance = noise.moments(*arguments)
-    alive = np.isfinite(mean + variance).all(axis=1)
+    alive = np.asarray(np.isfinite(mean + variance).all(axis=1))
     if not alive.all():
         arguments = [each[alive] for each in arguments]
         mean, variance = (np.where(alive[:, None], each, np.nan) for each in (mean, variance))

@@ -143,9 +143,11 @@ def _try_out(priors: Priors, table: Mapping[str, str | float], place: str) -> No
                 raise InputError(f"{place}.{name}: {table[name]!r} is not always a number; mend it")
             continue
         arguments = [operand(values) for operand in formula.operands]
-        if any(np.isnan(a).any() for a in arguments) or not np.all(family.is_valid(*arguments)):
+        if not (
+            all(np.isfinite(a).all() for a in arguments) and np.all(family.is_valid(*arguments))
+        ):
             raise InputError(
                 f"{place}.{name}: {formula.operation}({', '.join(family.arguments)}) needs "
-                f"{family.rule}, which {table[name]!r} does not always meet"
+                f"finite numbers with {family.rule}, which {table[name]!r} does not always meet"
             )
         values[name] = family.constrain(family.sample(rng, _TRIAL_DRAWS, *arguments), *arguments)

@@ -76,27 +76,33 @@ def _side_by_side(tensors: Sequence[Any]) -> Any:
 
 
 def _over_population(
-    outputs: list[Any], parts: Mapping[Any, tuple[int, ...]], data: Sequence[Any] = ()
+    outputs: list[Any],
+    parts: Mapping[Any, tuple[int, ...]],
+    data: Sequence[Any] = (),
+    *,
+    separately: bool = True,
 ) -> Any:
     """Compile a function of a matrix whose rows hold the `parts`, and a column for each of `data`.
 
-    The graph is first rewritten for one particle and one setting. So it cannot make one
-    measurement depend on the others.
+    `separately`, the graph is rewritten for one setting and then vectorised, so that outputs have
+    the axes (setting, particle, value). Otherwise the containers hold all settings, as in PyMC.
     """
-    row, singles = pt.vector("row"), [pt.scalar() for _ in data]
-    pieces = {
-        each: single.astype(each.dtype)[(None,) * each.ndim]
-        for each, single in zip(data, singles, strict=True)
-    }
+    row, columns = pt.vector("row"), [pt.tensor(shape=(None, 1)) for _ in data]
+    batched: dict[Any, Any] = {row: pt.matrix()}
+    pieces = {}
+    for each, column in zip(data, columns, strict=True):
+        if separately:
+            batched[single := pt.scalar()] = column
+        held = single if separately else column[:, 0]
+        pieces[each] = pt.shape_padright(held, each.ndim - held.ndim).astype(each.dtype)
     start = 0
     for variable, shape in parts.items():
         size = int(np.prod(shape))
         pieces[variable] = row[start : start + size].reshape(shape) if shape else row[start]
         start += size
     typed = {old: old.type.filter_variable(new) for old, new in pieces.items()}
-    inputs = {row: pt.matrix(), **{single: pt.tensor(shape=(None, 1)) for single in singles}}
-    batched = vectorize_graph(clone_replace(outputs, typed), inputs)
-    return pm.compile(list(inputs.values()), batched, mode=_NUMPY_MODE, on_unused_input="ignore")
+    graph = vectorize_graph(clone_replace(outputs, typed), batched)
+    return pm.compile([batched[row], *columns], graph, mode=_NUMPY_MODE, on_unused_input="ignore")
 
 
 class _Prior:
@@ -167,7 +173,7 @@ class _Likelihood:
     def __init__(self, prior: _Prior, arguments: Sequence[Any], data: Mapping[str, Any]) -> None:
         self.variables = frozenset(data)
         self.outputs = [f"<argument {index}>" for index in range(len(arguments))]
-        self._prior, self._order = prior, list(data)
+        self._prior, self._arguments, self._data = prior, arguments, data
         flat = [_side_by_side([each]) for each in arguments]
         self._function = _over_population(flat, prior.shapes, list(data.values()))
 
@@ -177,11 +183,31 @@ class _Likelihood:
         population = self._prior.matrix(parameters)
 
         def at(columns: Columns) -> dict[str, FloatArray]:
-            tables = self._function(population, *(columns.values[n][:, 0] for n in self._order))
+            tables = self._function(population, *self._held(columns))
             shaped = (np.array(table, copy=None, ndmin=3).swapaxes(1, 2) for table in tables)
             return dict(zip(self.outputs, shaped, strict=True))
 
         return at
+
+    def _held(self, columns: Columns) -> list[FloatArray]:
+        for name, each in self._data.items():
+            if not each.dtype.startswith("float") and np.any(columns.values[name] % 1):
+                raise InputError(f'pm.Data("{name}") holds integers; start it with [0.0]')
+        return [columns.values[name][:, 0] for name in self._data]
+
+    def treats_rows_alone(self, parameters: Parameters, columns: Columns) -> bool:
+        """Whether settings give the same together as apart, unlike with x - x.mean()."""
+        if any(each.ndim == 0 for each in self._data.values()):
+            return True
+        flat = [each.ravel() for each in pt.broadcast_arrays(*map(pt.as_tensor, self._arguments))]
+        data = list(self._data.values())
+        together = _over_population(flat, self._prior.shapes, data, separately=False)
+        found = together(self._prior.matrix(parameters), *self._held(columns))
+        apart = np.broadcast_arrays(*self.bind(parameters, frozenset(), False)(columns).values())
+        return all(
+            np.allclose(a.reshape(-1, b[..., 0].size), b.reshape(-1, b.shape[2]).T, equal_nan=True)
+            for a, b in zip(found, apart, strict=True)
+        )
 
 
 def pymc_hypothesis(
@@ -205,12 +231,21 @@ def pymc_hypothesis(
         first, *rest = ((symbol(output),) for output in likelihood.outputs)
         equations = Equations(first, tuple(rest), mechanism=likelihood)
         draws = prior.constrain(prior.sample(2, np.random.default_rng(0)))
-        tables = equations.bind(draws)(columns_of(settings, list(data))[0])
+        columns, _ = columns_of(settings, list(data))
+        tables = equations.bind(draws)(columns)
+        independent = likelihood.treats_rows_alone(draws, columns)
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
     except Exception as error:
         raise InputError(
-            f"{place}: the model fails on a single setting ({describe(error):.300}); give every "
+            f"{place}: the model fails at new settings ({describe(error)}); give every "
             "parameter a proper prior, and take each shape from the pm.Data"
         ) from None
+    if not independent:
+        raise InputError(
+            f"{place}: a prediction depends on other rows of the pm.Data, as with x - x.mean(); "
+            "write such a term as a fixed number"
+        )
     n_values = max(table.shape[1] for table in tables)
     return ParametricHypothesis(name, prior, equations, noise, n_values, tuple(settings[0]))
 
@@ -237,8 +272,6 @@ def _design_data(model: Any, setting: Setting, place: str) -> dict[str, Any]:
     for name, each in data.items():
         if isinstance(setting[name], str):
             raise InputError(f"{place}: pm.Data holds numbers, so give design.{name} numbers")
-        if not each.dtype.startswith("float") and setting[name] != round(setting[name]):
-            raise InputError(f'{place}: pm.Data("{name}") holds integers; start it with [0.0]')
         if any(_reads(rv, [each]) for rv in model.free_RVs):
             raise InputError(f"{place}: a prior depends on {name}; priors come before any data")
     return data

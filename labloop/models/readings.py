@@ -68,7 +68,7 @@ class Readings:
         )
         counts = np.bincount(groups).astype(float)
         means = np.bincount(groups, self.values) / counts
-        scatter = np.bincount(groups, (self.values - means[groups]) ** 2)
+        scatter = np.bincount(groups, (self.values - means[groups]) ** 2).astype(float)
         rows, components = self.rows[first], self.components[first]
         return Readings(rows, components, means, self.stated_sd[first], counts, scatter)
 

@@ -39,10 +39,11 @@ def load_object(reference: str, locate: Callable[[str], Path], place: str) -> An
 
 def describe(error: Exception) -> str:
     """Say what went wrong in a user's code, and where, without a traceback."""
+    first_line = str(error).partition("\n")[0]
     frame = traceback.extract_tb(error.__traceback__)[-1]
     where = (
         ""
         if frame.filename.startswith("<")
         else f" ({Path(frame.filename).name}, line {frame.lineno})"
     )
-    return f"{type(error).__name__}: {error}{where}"
+    return f"{type(error).__name__}: {first_line}{where}"

@@ -228,7 +228,7 @@ class _Builder:
             offset = share * (variable.high - variable.low)
             return variable.low + offset - (offset % variable.step if variable.step else 0)
 
-        shares = [0.5, 0.2, 0.9]
+        shares = [0.513, 0.207, 0.891]
         return [
             {
                 name: value(each, shares[(row + i) % 3])

@@ -123,6 +123,7 @@ def integrate(
     starts: FloatArray,
     knots: FloatArray,
     slopes: FloatArray,
+    switches: np.ndarray,
     wanted: np.ndarray,
     times: FloatArray,
     bounds: np.ndarray,
@@ -137,20 +138,22 @@ def integrate(
     ----------
     r
         The registers, (n_registers, n_lanes). They begin with the states, their peaks, the
-        constants, the input curves' slopes and the step size.
+        constants, the input curves' slopes, the step size and the step's middle.
     starts
         The states, peaks and constants at the start: (n_conditions, n_particles, n_of_those).
     knots, slopes
         Times on which a step must end, from the start to infinity, and the slopes after each.
+    switches
+        Registers that hold further such times, which may differ between particles.
     times, bounds
         Condition i is wanted at the rising `times[bounds[i]:bounds[i + 1]]`.
     """
     n_conditions, n_particles, n_loaded = starts.shape
     n_lanes = r.shape[1]
     n_carried = len(results) - 2 * len(wanted) - 1
-    size = r[n_loaded + slopes.shape[1]]
+    size, middle = r[n_loaded + slopes.shape[1]], r[n_loaded + slopes.shape[1] + 1]
     now, accepted = np.zeros(n_lanes), np.zeros(n_lanes, np.bool_)
-    planned = np.zeros(n_lanes)
+    planned, stop = np.zeros(n_lanes), np.zeros(n_lanes)
     particle, segment, steps_left, next_time, last_time = np.zeros((5, n_lanes), np.intp)
     next_job = 0
     while True:
@@ -169,7 +172,12 @@ def integrate(
             n_busy += 1
             for curve in range(slopes.shape[1]):
                 r[n_loaded + curve, lane] = slopes[segment[lane], curve]
-            size[lane] = min(planned[lane], knots[segment[lane] + 1] - now[lane])
+            stop[lane] = knots[segment[lane] + 1]
+            for register in switches:
+                if now[lane] < r[register, lane] < stop[lane]:
+                    stop[lane] = r[register, lane]
+            size[lane] = min(planned[lane], stop[lane] - now[lane])
+            middle[lane] = now[lane] + size[lane] / 2
         if n_busy == 0:
             return
 
@@ -185,9 +193,9 @@ def integrate(
             if error <= 1:
                 accepted[lane] = True
                 end = now[lane] + size[lane]
-                if size[lane] >= knots[segment[lane] + 1] - now[lane]:
-                    segment[lane] += 1
-                    end, proposed = knots[segment[lane]], max(proposed, planned[lane])
+                if end >= stop[lane] or size[lane] < planned[lane]:
+                    end, proposed = stop[lane], max(proposed, planned[lane])
+                    segment[lane] += end == knots[segment[lane] + 1]
                 while next_time[lane] < last_time[lane] and times[next_time[lane]] <= end:
                     s = max(times[next_time[lane]] - now[lane], 0.0) / size[lane]
                     for index, state in enumerate(wanted):

@@ -18,12 +18,15 @@ _GRID_POINTS = 193
 _HALF_GRID_ERROR = 2e-3
 _SHARE_OF_PARTICLES = 0.99
 _MAX_BYTES = 128e6
+_ROUNDING = 1e-10
 
 
 def _grid(variable: Range | Choices) -> tuple[FloatArray, bool]:
     """Return times, and whether they are all that the variable allows."""
     if isinstance(variable, Choices):
         return np.unique(np.array(variable.values, dtype=float)), True
+    if variable.step and (variable.high - variable.low) / variable.step < 2 * _GRID_POINTS:
+        return np.arange(variable.low, variable.high + variable.step / 2, variable.step), True
     if variable.log:
         return np.geomspace(variable.low, variable.high, _GRID_POINTS), False
     return time_grid(variable.low, variable.high, _GRID_POINTS), False
@@ -49,9 +52,11 @@ class SolutionMemory:
         self._tables: dict[tuple[float | str, ...], tuple[FloatArray, np.ndarray]] = {}
 
     def __call__(self, conditions: Columns, rows: np.ndarray, times: FloatArray) -> FloatArray:
-        places = np.searchsorted(self._grid, times).clip(max=len(self._grid) - 1)
+        places = np.searchsorted(self._grid, times - _ROUNDING * np.abs(times))
+        places = places.clip(max=len(self._grid) - 1)
+        on_grid = np.isclose(self._grid[places], times, rtol=_ROUNDING, atol=0)
         inside = (times >= self._grid[0]) & (times <= self._grid[-1])
-        if not np.all(self._grid[places] == times if self._complete else inside):
+        if not np.all(on_grid if self._complete else inside):
             return self._solve(conditions, rows, times)
         parts = []
         for row, condition in enumerate(conditions.settings(conditions.values)):

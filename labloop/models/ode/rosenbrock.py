@@ -64,11 +64,13 @@ def record_step(
     states: Sequence[Term],
     peaks: Sequence[Term],
     step: Term,
+    instant: float,
     wanted: Sequence[int],
 ) -> list[Term]:
     """Return the new states and peaks, two interpolation terms a wanted state, and the error.
 
-    Only the first `len(peaks)` states are under error control.
+    Only the first `len(peaks)` states are under error control. A system that is all zeros has no
+    scale for its errors, so it may start moving with any step that is shorter than `instant`.
     """
     at_start = rates([Dual(state, {index: 1.0}) for index, state in enumerate(states)])
     per_step = tape.apply("/", 1.0, step)
@@ -94,7 +96,14 @@ def record_step(
     errors = stages.pop()
     interpolant = [combined([0.0] * len(states), weights) for weights in _INTERPOLANT]
     new_peaks, error = _relative_error(tape, point, peaks, errors)
+    at_rest = tape.apply("==", _largest(tape, peaks), 0.0)
+    waived = tape.apply("*", at_rest, tape.apply("<", step, instant))
+    error = tape.apply("-*", error, error, waived)
     return [*point, *new_peaks, *(terms[i] for i in wanted for terms in interpolant), error]
+
+
+def _largest(tape: Tape, terms: Sequence[Term]) -> Term:
+    return reduce(lambda a, b: tape.apply("max", a, b), terms)
 
 
 def _relative_error(
@@ -103,8 +112,7 @@ def _relative_error(
     """Return the new peaks, and the sum of the squared relative errors."""
     sizes = [tape.apply("abs", state) for state in point[: len(peaks)]]
     peaks = [tape.apply("max", *pair) for pair in zip(peaks, sizes, strict=True)]
-    largest = reduce(lambda a, b: tape.apply("max", a, b), peaks)
-    floor = tape.apply("+*", 1e-300, largest, _LARGEST_PEAK)
+    floor = tape.apply("+*", 1e-300, _largest(tape, peaks), _LARGEST_PEAK)
     total: Term = 0.0
     for size, peak, error in zip(sizes, peaks, errors, strict=False):
         scale = tape.apply("+*", tape.apply("+", size, floor), peak, _OWN_PEAK)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from labloop.models.formula import Formula, symbol
 from labloop.models.measurement import FloatArray
 from labloop.models.ode.memory import SolutionMemory
 from labloop.models.ode.rosenbrock import record_step
-from labloop.models.ode.tape import Dual, Program, Tape, Term
+from labloop.models.ode.tape import Dual, Program, Tape
 from labloop.models.readings import Columns, columns_of
 from labloop.models.space import Choices, Range
 
@@ -20,6 +21,23 @@ MAX_STATES = 100
 # Where rates read the time, the span takes at least this many steps, so that none strides over
 # a pulse that comes while the system is at rest.
 _FEWEST_STEPS = 200
+_ORDERINGS = ("<", "<=", ">", ">=")
+# The middle of the current step. Steps end where a test such as t > 5 changes, so testing this
+# time instead gives every stage of a step the same answer.
+_CLOCK = "<clock>"
+
+
+@dataclass(frozen=True)
+class _Split:
+    """Rates and definitions in terms of what moves, and of constants that NumPy works out once.
+
+    `switches` are the indices of the constants with which the time is compared.
+    """
+
+    constants: list[Formula]
+    definitions: dict[str, Formula]
+    rates: list[Formula]
+    switches: list[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +63,7 @@ class OdeSystem:
     start: float
     end: float
     tolerance: float
-    _programs: dict[tuple[str, ...], Program] = field(default_factory=dict)
+    _programs: dict[tuple[int, ...], Program] = field(default_factory=dict)
 
     @cached_property
     def _read(self) -> frozenset[str]:
@@ -67,16 +85,24 @@ class OdeSystem:
         return (*self.rates, *self.curves, *({self.time} & self._read))
 
     @cached_property
-    def _split(self) -> tuple[dict[str, Formula], dict[str, Formula], dict[str, Formula]]:
-        """Return constants, and the definitions and rates in terms of them and of what moves."""
+    def _split(self) -> _Split:
         moving = set(self._moving)
-        constants: dict[Formula, str] = {}
+        constants: dict[Formula, int] = {}
+        switches = set()
+
+        def constant(formula: Formula) -> Formula:
+            return symbol(f"<constant {constants.setdefault(formula, len(constants))}>")
 
         def hoisted(formula: Formula) -> Formula:
             if formula.operation == "number":
                 return formula
             if not formula.names & moving:
-                return symbol(constants.setdefault(formula, f"<constant {len(constants)}>"))
+                return constant(formula)
+            fixed = [each for each in formula.operands if not each.names & moving]
+            if formula.operation in _ORDERINGS and fixed and symbol(self.time) in formula.operands:
+                sides = [constant(s) if s in fixed else symbol(_CLOCK) for s in formula.operands]
+                switches.add(constants[fixed[0]])
+                return Formula(formula.operation, tuple(sides))
             return Formula(formula.operation, tuple(map(hoisted, formula.operands)), formula.value)
 
         definitions = {}
@@ -84,53 +110,45 @@ class OdeSystem:
             if formula.names & moving:
                 definitions[name] = hoisted(formula)
                 moving.add(name)
-        rates = {name: hoisted(formula) for name, formula in self.rates.items()}
-        return {name: formula for formula, name in constants.items()}, definitions, rates
+        rates = [hoisted(formula) for formula in self.rates.values()]
+        return _Split(list(constants), definitions, rates, sorted(switches))
 
     @cached_property
     def _segments(self) -> tuple[FloatArray, FloatArray]:
-        """Return the times at which an input bends or a rate switches, and the slopes after."""
-        knots = [self.start, *(t for times, _ in self.curves.values() for t in times)]
-        for formula in (*self.rates.values(), *self.definitions.values()):
-            for node in formula.walk():
-                if node.operation in ("<", "<=", ">", ">=") and node.names == {self.time}:
-                    knots += [float(side({})) for side in node.operands if not side.names]
-        times = np.unique([t for t in knots if t >= self.start])
+        """Return the times at which an input bends, and each input's slope after them."""
+        knots = [t for times, _ in self.curves.values() for t in times if t > self.start]
+        times = np.unique([self.start, *knots])
         slopes = np.zeros((len(times), len(self.curves)))
         for column, curve in enumerate(self.curves.values()):
             slopes[:-1, column] = np.diff(np.interp(times, *curve)) / np.diff(times)
         return np.append(times, np.inf), slopes
 
-    def _program(self, wanted: tuple[str, ...]) -> Program:
-        if wanted not in self._programs:
-            constants, definitions, rates = self._split
-            ends = np.cumsum([len(self._moving), len(rates), len(constants), len(self.curves)])
-            step = int(ends[-1])
-            states, peaks, given, slopes = (
-                p.tolist() for p in np.split(np.arange(step), ends[:-1])
-            )
-            tape = Tape(step + 1)
+    def _record(self, wanted: Sequence[int]) -> Program:
+        """Record one step, on registers in the order that `integrate` expects."""
+        split, registers = self._split, count()
+        states, peaks, constants, slopes = (
+            [next(registers) for _ in each]
+            for each in (self._moving, self.rates, split.constants, self.curves)
+        )
+        step, clock = next(registers), next(registers)
+        tape = Tape(next(registers))
+        given = {f"<constant {index}>": Dual(each) for index, each in enumerate(constants)}
 
-            def record_rates(point: Sequence[Dual]) -> list[Dual]:
-                scope = dict(
-                    zip([*self._moving, *constants], [*point, *map(Dual, given)], strict=True)
-                )
-                for name, formula in definitions.items():
-                    scope[name] = tape.record(formula, scope)
-                clocks: list[Term] = [*slopes, 1.0]
-                recorded = [tape.record(formula, scope) for formula in rates.values()]
-                return [*recorded, *map(Dual, clocks)][: len(point)]
+        def record_rates(point: Sequence[Dual]) -> list[Dual]:
+            scope = {**given, _CLOCK: Dual(clock), **dict(zip(self._moving, point, strict=True))}
+            for name, formula in split.definitions.items():
+                scope[name] = tape.record(formula, scope)
+            recorded = [tape.record(formula, scope) for formula in split.rates]
+            return [*recorded, *map(Dual, slopes), Dual(1.0)][: len(point)]
 
-            indices = [self._moving.index(name) for name in wanted]
-            results = record_step(tape, record_rates, states, peaks, step, indices)
-            self._programs[wanted] = tape.program(results)
-        return self._programs[wanted]
+        instant = 1e-10 * (self.end - self.start)
+        return tape.program(record_step(tape, record_rates, states, peaks, step, instant, wanted))
 
     def _starts(self, parameters: Parameters, conditions: Columns) -> FloatArray:
         """Return the states, peaks and constants: shape (n_conditions, n_particles, n_of_those)."""
         values: dict[str, Any] = {**parameters, **conditions.values, self.time: self.start}
         values |= {name: np.interp(self.start, *curve) for name, curve in self.curves.items()}
-        constants = self._split[0].values()
+        constants = self._split.constants
         needed, _ = definitions_behind([*self.initial.values(), *constants], self.definitions)
         for name, formula in needed.items():
             values[name] = formula(values)
@@ -155,7 +173,11 @@ class OdeSystem:
         # Importing numba takes half a second, which studies without an ODE are spared.
         from labloop.models.ode.integrator import integrate, lanes_for
 
-        program = self._program(wanted)
+        indices = tuple(self._moving.index(name) for name in wanted)
+        if indices not in self._programs:
+            self._programs[indices] = self._record(indices)
+        program = self._programs[indices]
+        first_constant = len(self._moving) + len(self.rates)
         starts = self._starts(parameters, conditions)
         order = np.lexsort((times, rows))
         span = self.end - self.start
@@ -166,7 +188,8 @@ class OdeSystem:
             program.results,
             starts,
             *self._segments,
-            np.array([self._moving.index(name) for name in wanted], dtype=np.intp),
+            first_constant + np.array(self._split.switches, dtype=np.intp),
+            np.array(indices, dtype=np.intp),
             times[order],
             np.searchsorted(rows[order], np.arange(conditions.n_settings + 1)),
             self.tolerance,

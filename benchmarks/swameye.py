@@ -1,0 +1,88 @@
+"""JAK-STAT on the measurements of Swameye et al.: fit, identifiability and the best next pair."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import labloop
+from benchmarks.design_cases import CONFIG, print_table
+from labloop.design import Criterion, Outlook, Search, choose_batch
+from labloop.inference.smc import infer
+from labloop.models.measurement import Measurement
+from labloop.models.workers import Workers
+
+TABLE = (
+    Path(__file__)
+    .parents[2]
+    .joinpath("shared/data/petab/Swameye_PNAS2003/swameye2003_measurements.tsv")
+)
+
+
+def write_study(folder):
+    """Write the example with the real table in the place of the simulated one."""
+    text = (CONFIG / "jakstat.toml").read_text(encoding="utf-8")
+    path = Path(folder) / "swameye.toml"
+    path.write_text(text.replace("jakstat_measurements.tsv", TABLE.as_posix()), encoding="utf-8")
+    return path
+
+
+def refitted_variance(hypothesis, target, data, settings, task):
+    """Return the target's variance from a fresh SMC on the data and one simulated outcome."""
+    seed, outcome = task
+    rng = np.random.default_rng([1, seed])
+    added = [Measurement(s, np.array([y])) for s, y in zip(settings, outcome, strict=True)]
+    posterior = infer(hypothesis, [*data, *added], 1000, rng)
+    return target(hypothesis, posterior.draws(1000, rng)).var()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--jobs", type=int)
+    options = parser.parse_args()
+    n_particles, n_outcomes = (1000, 3) if options.quick else (4000, 30)
+    if not TABLE.exists():
+        print(f"Skipped: the measurements are not at {TABLE}.\n")
+        return
+    with TemporaryDirectory() as folder:
+        path = write_study(folder)
+        study, profiles = labloop.load_study(path), labloop.profile(path)
+    (hypothesis,), (target,) = study.analysis.hypotheses, study.goal.quantities.values()
+
+    rng = np.random.default_rng(0)
+    posterior = infer(hypothesis, study.earlier, n_particles, rng)
+    draws = posterior.draws(n_particles, rng)
+    outlook = Outlook(study.analysis, [draws], np.ones(1), study.earlier, target)
+    pair = choose_batch(outlook, Search(study.space), Criterion("variance_reduction"), 2, rng)
+    outcomes = hypothesis.predict(rng.choice(draws, n_outcomes), pair.settings).draw(rng)
+    refit = partial(refitted_variance, hypothesis, target, study.earlier, pair.settings)
+    peak_times = target(hypothesis, draws)
+    variances = np.array(list(Workers(options.jobs).map(refit, enumerate(outcomes))))
+    reductions = 1 - variances / peak_times.var()
+
+    error = reductions.std(ddof=1) / np.sqrt(n_outcomes)
+    best = ", ".join(f"{k} = {v['best']:.3g}" for k, v in profiles["parameters"].items())
+    rows = [
+        (
+            f"Chi-squared on {profiles['n_values']} points",
+            f"{profiles['chi_squared']:.1f}",
+            "at most 40",
+        ),
+        ("Best fit", best, ""),
+        ("Not identified", ", ".join(profiles["not_identified"]), "k2"),
+        ("Lower bound on k2", f"{profiles['parameters']['k2']['low']:.2g}", ""),
+        ("Log evidence", f"{posterior.log_evidence:.2f} ± {posterior.log_evidence_error:.2f}", ""),
+        ("Time of the peak", f"{peak_times.mean():.2f} ± {peak_times.std():.2f} min", ""),
+        ("Best pair", ", ".join(f"{s['observable']} at {s['t']:g} min" for s in pair.settings), ""),
+        ("Predicted variance reduction", f"{pair.estimate.value:.3f}", ""),
+        (f"Mean of {n_outcomes} refits", f"{reductions.mean():.3f} ± {error:.3f}", ""),
+        ("Difference", f"{abs(pair.estimate.value - reductions.mean()):.3f}", "at most 0.1"),
+    ]
+    print_table(("Figure", "Measured", "Target"), rows)
+
+
+if __name__ == "__main__":
+    main()
