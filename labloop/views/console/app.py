@@ -114,7 +114,7 @@ class Console(App[LabloopError]):
 
     def _choose_panels(self) -> None:
         summary, photons = self.scene.summary, panels.counts_photons(self.scene)
-        rivals, targeted = len(summary["hypotheses"]) > 1, bool(summary.get("targets"))
+        rivals, targeted = len(summary["hypotheses"]) > 1, bool(summary["targets"])
         crowded = rivals and targeted and self.size.width < _WIDE
         wanted = {
             "evidence": rivals,

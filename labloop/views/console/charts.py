@@ -1,5 +1,6 @@
 """Bars and column charts in block characters."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
@@ -19,19 +20,23 @@ def bar(fraction: float, width: int, colour: str) -> Text:
 
 
 def chart(
-    columns: Sequence[Column], n_rows: int, labels: Mapping[int, str], ends: tuple[str, str]
+    columns: Sequence[Column],
+    n_rows: int,
+    labels: Mapping[int, str],
+    ends: tuple[str, str],
+    ruled: bool = True,
 ) -> list[Text]:
     """Draw `n_rows` rows and an axis below them.
 
-    `labels` names rows, counted from the bottom, and rules a line along the foot of each.
+    `labels` names rows, counted from the bottom. If `ruled`, a line marks the foot of each.
     """
     margin = max(map(len, labels.values()), default=0)
-    # Even the lowest column shows, so that it is not taken for missing data.
-    heights = [(max(round(8 * n_rows * min(h, 1.0)), 1), colour) for h, colour in columns]
+    # Rounded up: a column enters a row as soon as it passes its foot, and none looks missing.
+    heights = [(max(math.ceil(8 * n_rows * min(h, 1.0)), 1), colour) for h, colour in columns]
     lines = []
     for row in reversed(range(n_rows)):
         line = Text.assemble((f"{labels.get(row, ''):>{margin}} ", MUTED))
-        empty = ("_" if row in labels else " ", _TRACK)
+        empty = ("_" if ruled and row in labels else " ", _TRACK)
         cells = (
             (_EIGHTHS[min(height - 8 * row, 8)], colour) if height > 8 * row else empty
             for height, colour in heights

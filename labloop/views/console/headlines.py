@@ -6,12 +6,14 @@ from rich.text import Text
 
 from labloop.loop.states import State
 from labloop.loop.wording import describe_duration, describe_evidence, describe_setting
+from labloop.study.options import JEFFREYS
 from labloop.views.console.charts import MUTED, bar
 from labloop.views.console.health import Health
 from labloop.views.console.panels import COLOURS, LEVEL_COLOURS, fitted
 from labloop.views.console.scene import Scene
 from labloop.views.logfile import one_line
 
+_LABEL_WIDTH = 9
 _BACKGROUNDS = {"info": "#12361f", "warning": "#443405", "error": "#67110f"}
 
 
@@ -45,22 +47,29 @@ def finding(scene: Scene) -> Text:
     target = summary["target"]
     if target and target["wanted_sd"]:
         text.append(f" (goal ± {target['wanted_sd']:.2g})", "not bold")
-    if scene.state is not State.FINISHED and len(summary["hypotheses"]) > 1 and not target:
-        because = f": {one_line(summary['withheld'])}" if summary["withheld"] else ""
-        text.append(f". No verdict yet{because}.", "not bold")
+    if scene.state is not State.FINISHED and not target and _is_past_decisive(scene):
+        because = f", as {one_line(summary['withheld'])}" if summary["withheld"] else ""
+        text.append(f", but this is no verdict yet{because}", "not bold")
     return text
+
+
+def _is_past_decisive(scene: Scene) -> bool:
+    factor = min(scene.header.limits["decisive"] or math.inf, JEFFREYS["decisive"])
+    return scene.steps[-1].log_bayes_factor >= math.log(factor)
 
 
 def facts(scene: Scene, width: int) -> Text:
     gauge_width = min(max(width - 64, 8), 30)
     setting = describe_setting(scene.decision.get("setting", {}))
+    if len(setting) > width - _LABEL_WIDTH:
+        setting = setting.replace(" = ", "=")
     rows = {
-        "Setting": fitted(setting or "none chosen yet", width - 9),
+        "Setting": fitted(setting or "none chosen yet", width - _LABEL_WIDTH),
         "Progress": _progress(scene, gauge_width),
         "Utility": _utility(scene, gauge_width),
         "Budget": _budget(scene, gauge_width),
     }
-    lines = [Text.assemble((f"{label:<9}", MUTED), row) for label, row in rows.items()]
+    lines = [Text.assemble((f"{label:<{_LABEL_WIDTH}}", MUTED), row) for label, row in rows.items()]
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     return Text("\n").join(lines)
@@ -108,7 +117,7 @@ def _utility(scene: Scene, gauge_width: int) -> Text:
 
 def _budget(scene: Scene, gauge_width: int) -> Text:
     limits = scene.header.limits
-    spent = scene.summary.get("spent", {"measurements": 0, "seconds": 0.0})
+    spent = scene.summary["spent"]
     shares, clauses = [], []
     if hours := limits["max_hours"]:
         left_s = max(3600 * hours - spent["seconds"], 0.0)

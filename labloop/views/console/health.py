@@ -18,9 +18,9 @@ _LAUNCH_S = 30.0
 _ACTIVITIES = {
     State.STARTING: "Opening the rig",
     State.DECIDING: "Choosing a setting",
-    State.ACQUIRING: "Acquiring",
+    State.ACQUIRING: "Acquiring measurement {number}",
     State.UPDATING: "Updating beliefs",
-    State.PAUSED: "Paused",
+    State.PAUSED: "Waiting, with the shutter closed",
 }
 
 
@@ -65,7 +65,9 @@ def _ended(scene: Scene) -> Health:
     if scene.state is State.INTERRUPTED:
         return Health("INTERRUPTED", "warning", "The run was interrupted.", _resume(scene))
     if reason == "operator":
-        return Health("STOPPED", "info", "The operator stopped the run.", _resume(scene))
+        return Health(
+            "STOPPED", "info", "The operator stopped the run before a verdict.", _resume(scene)
+        )
     level = {"sample_changed": "error", "no_model_fits": "warning"}.get(reason, "info")
     outcome = "No verdict."
     if ending["verdict"]:
@@ -98,10 +100,8 @@ def _quiet(scene: Scene, now: float) -> Health | None:
 
 
 def _working(scene: Scene, now: float) -> Health:
-    activity = _ACTIVITIES[scene.state]
-    if scene.state is State.ACQUIRING:
-        activity += f" measurement {scene.decision['number']}"
-    sentence = f"{activity}, for {_seconds(now - scene.entered)}."
+    activity = _ACTIVITIES[scene.state].format(number=scene.decision.get("number"))
+    sentence = f"{activity} ({_seconds(now - scene.entered)})."
     trouble = scene.trouble.message if scene.trouble else ""
     if scene.command == "stop":
         return Health("STOPPING", "warning", "Closing the shutter and saving the counts.")
@@ -110,7 +110,7 @@ def _working(scene: Scene, now: float) -> Health:
     if scene.trouble and scene.trouble.level == "error":
         return Health("TROUBLE", "error", sentence, trouble)
     if scene.state is State.PAUSED:
-        return Health("PAUSED", "warning", sentence, "The shutter is closed until you resume.")
+        return Health("PAUSED", "warning", f"{sentence} Press r to resume.")
     if scene.command == "pause":
         return Health("PAUSING", "warning", sentence, "The run will pause after this measurement.")
     if scene.trouble:

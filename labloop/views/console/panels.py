@@ -53,7 +53,7 @@ def beliefs(scene: Scene, width: int, height: int) -> list[Text]:
         return _parameters(scene, width, height) if hypotheses else []
     ranked = sorted(hypotheses, key=lambda name: -hypotheses[name]["probability"])
     shown = ranked if len(ranked) <= height else ranked[: height - 1]
-    name_width = min(max(map(cell_len, shown)), width - 11)
+    name_width = min(max(cell_len(one_line(name)) for name in shown), width - 11)
     lines = []
     for name in shown:
         probability = hypotheses[name]["probability"]
@@ -161,18 +161,20 @@ def decay(scene: Scene, width: int, height: int) -> list[Text]:
     edges = [counts.size * i // n_columns for i in range(n_columns + 1)]
     means = [counts[start:stop].mean() for start, stop in zip(edges, edges[1:], strict=False)]
     decades = math.log10(max(*means, 10.0))
-    # A decade is a whole number of rows or the reverse, so that each label is exact.
-    rows_a_decade = n_rows // decades or 1 / math.ceil(decades / n_rows)
+    # Each decade names the row that it falls in.
     labels = {
-        int(power * rows_a_decade): f"1e{power}" if power > 2 else f"{10**power:>3}"
-        for power in range(math.ceil(n_rows / rows_a_decade))
-        if (power * rows_a_decade) % 1 == 0
+        min(int(n_rows * power / decades), n_rows - 1): f"1e{power}"
+        if power > 2
+        else f"{10**power:>3}"
+        for power in range(int(decades) + 1)
     }
     colour = LEVEL_COLOURS["warning"] if histogram.suspect else NEUTRAL
-    columns = [(math.log10(max(mean, 1.0)) * rows_a_decade / n_rows, colour) for mean in means]
-    note = "left out" if histogram.suspect else f"{counts.sum():,.0f} photons"
-    heading = fitted(f"{caption}: {note}", width)
-    return [heading, *chart(columns, n_rows, labels, ("0", f"bin {counts.size}"))]
+    columns = [(math.log10(max(mean, 1.0)) / decades, colour) for mean in means]
+    total = counts.sum()
+    photons = f"{total:,.0f}" if total < 1e6 else f"{total / 1e6:,.1f}M"
+    note = "left out" if histogram.suspect else f"{photons} photons"
+    plot = chart(columns, n_rows, labels, ("0", f"bin {counts.size}"), ruled=False)
+    return [fitted(f"{caption}: {note}", width), *plot]
 
 
 def readings(scene: Scene, width: int, height: int) -> list[Text]:

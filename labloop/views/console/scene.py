@@ -12,6 +12,7 @@ from labloop.loop.journal import Event, Journal
 from labloop.loop.states import State
 
 _READINGS_KEPT = 60
+_NOTHING_YET = {"hypotheses": {}, "targets": [], "spent": {"measurements": 0, "seconds": 0.0}}
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Scene:
         self.decision: Mapping[str, Any] = {}
         self.scored: Mapping[str, Any] = {}
         self.progress: Mapping[str, Any] = {}
-        self.summary: Mapping[str, Any] = {"hypotheses": {}}
+        self.summary: Mapping[str, Any] = _NOTHING_YET
         self.steps: list[Step] = []
         self.readings: deque[dict[str, Any]] = deque(maxlen=_READINGS_KEPT)
         self.trouble: Event | None = None

@@ -57,28 +57,38 @@ class EventLog(ScrollView, can_focus=True):
         self._entries: list[tuple[str, str]] = []
         self._rows: list[tuple[str, str]] = []
         self._width = 0
+        self._following = True
 
     def extend(self, events: Sequence[Event]) -> None:
         entries = [(event.level, log_line(event)[_DATE_WIDTH:]) for event in events]
         self._entries += entries
         if entries and self._width:
-            self._add_rows(entries, follow=self.is_vertical_scroll_end)
+            self._add_rows(entries)
+            self._follow()
 
     def on_resize(self) -> None:
         width = self.scrollable_content_region.width
         if width != self._width:
             self._width, self._rows = width, []
-            self._add_rows(self._entries, follow=True)
+            self._add_rows(self._entries)
+        self._follow()
 
-    def _add_rows(self, entries: Sequence[tuple[str, str]], follow: bool) -> None:
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._following = new_value >= self.max_scroll_y
+
+    def _follow(self) -> None:
+        """Keep the newest line in sight, unless the operator has scrolled back."""
+        if self._following:
+            self.scroll_end(animate=False, immediate=True)
+
+    def _add_rows(self, entries: Sequence[tuple[str, str]]) -> None:
         for level, line in entries:
             # textwrap counts characters, of which some fill two cells.
             width = max(self._width - cell_len(line) + len(line), self._width // 2, 24)
             rows = textwrap.wrap(line, width, subsequent_indent=" " * _PREFIX_WIDTH)
             self._rows += [(level, row) for row in rows]
         self.virtual_size = Size(self._width, len(self._rows))
-        if follow:
-            self.scroll_end(animate=False, immediate=True)
         self.refresh()
 
     def render_line(self, y: int) -> Strip:
