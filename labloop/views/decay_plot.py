@@ -104,9 +104,9 @@ def _draw_decay(
     names = [f"Decay\n{first.counts[first.window].sum():,.0f} photons", "IRF, scaled"]
     for order, (name, fit) in enumerate(fits.items()):
         fitted = (_mean_of(values, fit.window, step) for values in (fit.time_ns, fit.expected))
-        # Good fits coincide, so each is thicker than the one above it.
-        width = min(0.9 + 0.7 * order, 2.8)
-        handles += axes.plot(*fitted, color=colours[name], lw=width, zorder=4 - order / len(fits))
+        # Good fits coincide, so each has wider gaps than the one beneath it.
+        dashes = (3, 3 * order) if order else ()
+        handles += axes.plot(*fitted, color=colours[name], lw=1.3, dashes=dashes)
         names.append(f"{style.label(name, 20)}\nχ²/bin = {reduced_chi_squared(fit):.2f}")
     axes.set(xlim=(time_ns[0], time_ns[-1]), ylim=(floor, 2 * peak), ylabel="Counts per bin")
     style.logarithmic(axes.yaxis)
