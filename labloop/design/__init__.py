@@ -10,7 +10,8 @@ from labloop.design.criterion import (
     Estimate,
     Unpredictable,
 )
-from labloop.design.decision import Decision, decide, horizon_value, survey
+from labloop.design.decision import Decision, decide
+from labloop.design.horizon import horizon_value
 from labloop.design.outlook import Outlook
 from labloop.design.plans import Search
 from labloop.design.ranking import Scored
@@ -21,6 +22,7 @@ from labloop.design.settings import (
     random_setting,
     space_filling_setting,
 )
+from labloop.design.survey import survey
 
 __all__ = [
     "ESTIMATORS",

@@ -7,16 +7,21 @@ import numpy as np
 from numpy.random import Generator
 
 from labloop.design.criterion import Criterion, Estimate
+from labloop.design.decision import decide
 from labloop.design.discrimination import RANKING, STOPPING
 from labloop.design.outlook import IndexArray, Outlook
 from labloop.design.plans import Planner, Search
+from labloop.design.ranking import Ranking, shortlist_of
 from labloop.design.scoring import Scorer
 from labloop.design.settings import (
     SpaceExhausted,
+    allowed,
     candidates,
+    distinct,
     embed,
     restrict,
     spread_out,
+    with_exposure,
 )
 from labloop.errors import InputError
 from labloop.models.measurement import EXPOSURE, FloatArray, Setting
@@ -27,6 +32,8 @@ LARGEST_BATCH = 100
 _TABULATED, _UNTABULATED = 256, 16
 # The best pairs are each grown into a batch, and those are scored again in full.
 _SHORTLIST = 20
+# Large batches start from fewer pairs, so that about this many settings are added in all.
+_GROWN_SETTINGS = 100
 _FULL_PARTICLES = 4000
 
 # Rows of candidate numbers -> the value of each row as a set.
@@ -83,11 +90,11 @@ def choose_batch(
     if len(pool) > _TABULATED:
         pool = [pool[row] for row in sorted(spread_out(embed(space, pool), _TABULATED))]
     values_of = _linearised_values(scorer, pool)
-    n_grown = _SHORTLIST
+    n_grown = min(_SHORTLIST, max(_GROWN_SETTINGS // size, 1))
     if values_of is None:
         scorer = Scorer(outlook, criterion, rng)
         pool = _promising(Planner(scorer, replace(search, space=space), taken), pool, size, rng)
-        values_of, n_grown = _direct_values(scorer, pool), _SHORTLIST if size <= 2 else 2
+        values_of, n_grown = _direct_values(scorer, pool), 1
 
     previous = taken[-1] if taken else None
     charges_s = np.array([search.seconds(previous, setting) for setting in pool])
@@ -139,13 +146,20 @@ def _direct_values(scorer: Scorer, pool: Sequence[Setting]) -> SetValues:
 def _promising(
     planner: Planner, pool: Sequence[Setting], size: int, rng: Generator
 ) -> list[Setting]:
-    """Keep the settings that are best singly, and others spread over the space."""
-    n = max(_UNTABULATED, size if planner.search.space.once else 0)
+    """Keep what one decision would weigh, at its exposure, and others spread over the space."""
+    space, taken, scorer = planner.search.space, planner.taken, planner.scorer
+    n = max(_UNTABULATED, size if space.once else 0)
     if len(pool) <= n:
         return list(pool)
-    space = planner.search.space
-    pool = [pool[row] for row in spread_out(embed(space, pool), max(n, 4 * _UNTABULATED))]
-    amounts = [float(setting.get(EXPOSURE, 1)) for setting in pool]
-    rates = [planner.rate((s,), amount) for s, amount in zip(pool, amounts, strict=True)]
-    best = np.argsort(rates)[::-1][: n // 2].tolist()
-    return [pool[row] for row in sorted(list(dict.fromkeys([*best, *range(n)]))[:n])]
+    decision = decide(scorer.outlook, planner.search, scorer.criterion, rng, taken=taken)
+    ranking = Ranking([point.setting for point in decision.surface], decision.surface, "")
+    good = [*decision.plan, *shortlist_of(planner, ranking, _UNTABULATED // 2)]
+    if planner.timed:
+        exposure_s = float(decision.setting[EXPOSURE])
+        good, pool = (
+            [with_exposure(space, each, exposure_s, taken) for each in part]
+            for part in (good, pool)
+        )
+    good = [setting for setting in allowed(space, good, taken) if not space.objection(setting)]
+    others = spread_out(embed(space, pool), 2 * n, embed(space, good))
+    return distinct([*good, *(pool[row] for row in others)])[:n]

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from numpy.random import Generator
 from numpy.typing import NDArray
 
 from labloop.design.settings import Key, key_of
 from labloop.errors import InputError
 from labloop.models.hypothesis import Analysis, Forecaster, Predictive, Target
 from labloop.models.measurement import EXPOSURE, Dataset, FloatArray, Setting
+from labloop.models.noise import NORMAL, Normal
+from labloop.models.parametric import ParametricHypothesis
+from labloop.models.prediction import Prediction, prediction_from
 
 IndexArray = NDArray[np.intp]
 
@@ -24,48 +26,9 @@ _TABLE_VALUES = 4_000_000
 _FEWEST_PARTICLES = 8
 
 
-@dataclass(frozen=True)
-class Normal:
-    """Independent normal readings: a predictive whose columns can be taken apart."""
-
-    mean: FloatArray
-    variance: FloatArray
-
-    def draw(self, rng: Generator) -> FloatArray:
-        return self.mean + np.sqrt(self.variance) * rng.standard_normal(self.mean.shape)
-
-    def density_terms(self) -> tuple[FloatArray, FloatArray]:
-        """Return a centre c and a matrix B: the log density of y is [(y-c)^2, y-c, 1] @ B."""
-        centre = np.nan_to_num(self.mean).mean(axis=0)
-        mean = self.mean - centre
-        precision = np.broadcast_to(1 / self.variance, mean.shape)
-        constant = (np.log(precision / (2 * np.pi)) - precision * mean**2).sum(axis=1) / 2
-        return centre, np.vstack([-precision.T / 2, (precision * mean).T, constant])
-
-    def log_density(self, outcomes: FloatArray) -> FloatArray:
-        centre, matrix = self.density_terms()
-        return quadratic_terms(outcomes - centre) @ matrix
-
-
-def quadratic_terms(outcomes: FloatArray) -> FloatArray:
-    return np.hstack([outcomes**2, outcomes, np.ones((len(outcomes), 1))])
-
-
-def as_normal(predictive: Predictive) -> Normal | None:
-    """Return the predictive as a `Normal` if its density is one, which two probes show."""
-    if isinstance(predictive, Normal):
-        return predictive
-    mean = predictive.mean
-    variance = np.broadcast_to(predictive.variance, mean.shape)
-    usable = np.flatnonzero(np.isfinite(mean + variance).all(axis=1) & (variance > 0).all(axis=1))
-    if not len(usable):
-        return None
-    row = usable[0]
-    offsets = np.array([[0.37], [2.9]])
-    expected = -(offsets**2 + np.log(2 * np.pi * variance[row])).sum(axis=1) / 2
-    with np.errstate(all="ignore"):
-        found = predictive.log_density(mean[row] + offsets * np.sqrt(variance[row]))[:, row]
-    return Normal(mean, predictive.variance) if np.abs(found - expected).max() < 1e-3 else None
+def is_normal(predictive: Predictive) -> bool:
+    """Whether the mean and the variance say everything, which opens faster paths."""
+    return isinstance(predictive, Prediction) and isinstance(predictive.noise, Normal)
 
 
 @dataclass(frozen=True)
@@ -75,7 +38,10 @@ class Table:
     predictives: list[Predictive]
     positions: dict[Key, int]
     width: int
-    normal: bool
+
+    @property
+    def normal(self) -> bool:
+        return all(map(is_normal, self.predictives))
 
     def columns(self, settings: Sequence[Setting]) -> IndexArray:
         first = np.array([self.positions[key_of(setting)] for setting in settings]) * self.width
@@ -122,21 +88,19 @@ class Panel:
     def tabulate(self, settings: Sequence[Setting]) -> Table | None:
         """Forecast all these settings in one call, if their outcomes can be told apart again.
 
-        A timed acquisition's cannot: its outcome is a summary of all the settings together.
+        Histograms' cannot: their outcome is one summary of all the settings together.
         """
-        if EXPOSURE in settings[0]:
+        hypothesis = self.outlook.analysis.hypotheses[0]
+        if not isinstance(hypothesis, ParametricHypothesis) or EXPOSURE in settings[0]:
             return None
-        first = self._forecaster(settings[:1])
-        width = first[0].mean.shape[1]
-        if len(settings) * width * max(self.sizes) > _TABLE_VALUES:
+        if len(settings) * hypothesis.n_values * max(self.sizes) > _TABLE_VALUES:
             return None
         predictives = self._forecaster(settings)
-        means = self.pool([predictive.mean[:, 0] for predictive in predictives])
         # A particle that fails at one setting is lost to the whole table.
-        if predictives[0].mean.shape[1] != len(settings) * width or np.isnan(means).mean() > 0.1:
+        if np.isnan(self.pool([predictive.mean[:, 0] for predictive in predictives])).mean() > 0.1:
             return None
         positions = {key_of(setting): index for index, setting in enumerate(settings)}
-        self.table = Table(predictives, positions, width, all(map(as_normal, first)))
+        self.table = Table(predictives, positions, hypothesis.n_values)
         return self.table
 
     def forecast(self, settings: Sequence[Setting]) -> list[Predictive]:
@@ -145,7 +109,9 @@ class Panel:
             return self._forecaster(settings)
         columns = table.columns(settings)
         return [
-            Normal(whole.mean[:, columns], noise_variance(whole)[:, columns])
+            prediction_from(
+                NORMAL, [whole.mean[:, columns], noise_variance(whole)[:, columns] ** 0.5]
+            )
             for whole in table.predictives
         ]
 

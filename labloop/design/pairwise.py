@@ -1,13 +1,13 @@
 """Importance weights of every particle for every outcome, on the CPU or a GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from labloop.design.outlook import IndexArray, Normal, as_normal, quadratic_terms
+from labloop.design.outlook import IndexArray, is_normal, noise_variance
 from labloop.errors import InputError
 from labloop.models.hypothesis import Predictive
 from labloop.models.measurement import FloatArray
@@ -116,12 +116,17 @@ def weigh(
     )
 
 
-def _density(predictive: Predictive, rows: IndexArray, xp: ModuleType) -> Any:
+def _density(predictive: Predictive, rows: IndexArray, xp: ModuleType) -> Callable[[Any], Any]:
     """Return outcomes -> log densities on the device. Normal noise is one matrix product there."""
-    normal = as_normal(predictive)
-    if normal is None:
+    if not is_normal(predictive):
         return lambda outcomes: xp.asarray(predictive.log_density(outcomes)[:, rows])
-    variance = np.broadcast_to(normal.variance, normal.mean.shape)
-    centre, matrix = Normal(normal.mean[rows], variance[rows]).density_terms()
-    on_device = xp.asarray(matrix)
-    return lambda outcomes: xp.asarray(quadratic_terms(outcomes - centre)) @ on_device
+    centre = predictive.mean[rows[0]]
+    mean, precision = predictive.mean[rows] - centre, 1 / noise_variance(predictive)[rows]
+    constant = (np.log(precision / (2 * np.pi)) - precision * mean**2).sum(axis=1) / 2
+    matrix = xp.asarray(np.vstack([-precision.T / 2, (precision * mean).T, constant]))
+
+    def density(outcomes: FloatArray) -> Any:
+        offsets = outcomes - centre
+        return xp.asarray(np.column_stack([offsets**2, offsets, np.ones(len(offsets))])) @ matrix
+
+    return density

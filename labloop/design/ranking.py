@@ -35,6 +35,7 @@ class Scored:
     value: float
     error: float
     seconds: float
+    saturated: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def scored(planner: Planner, setting: Setting, amount: float) -> Scored:
     estimate = planner.estimate((setting,), amount)
     (setting,), _ = planner.expand((setting,), amount)
     seconds = planner.search.seconds(planner.previous, setting)
-    return Scored(setting, estimate.value, estimate.error, seconds)
+    return Scored(setting, estimate.value, estimate.error, seconds, estimate.saturated)
 
 
 def _rank_screened(
@@ -184,18 +185,18 @@ def _hopeless_words(planner: Planner, tried: Sequence[Setting], amount: float) -
     return {item for item, each in rates.items() if len(each) >= 4 and max(each) < best / 4}
 
 
-def shortlist_of(planner: Planner, ranking: Ranking) -> list[Setting]:
+def shortlist_of(planner: Planner, ranking: Ranking, n: int = _SHORTLIST) -> list[Setting]:
     """Choose settings to make plans from: the best, earlier ones, and good ones unlike those."""
     ranked, surface = ranking.settings, ranking.surface
-    if len(ranked) <= _SHORTLIST:
+    if len(ranked) <= n:
         return ranked
-    chosen = channels([ranked[0], *earlier_settings(planner)[: _SHORTLIST // 2 + 1]])
+    chosen = channels([ranked[0], *earlier_settings(planner)[: n // 2 + 1]])
     space = without_exposure(planner.search.space)
     points = embed(space, ranked)
     # A setting that shows something on its own is likelier to help than one that shows nothing.
     gains = np.array([point.value - planner.scorer.baseline for point in surface]).clip(min=0)
     appeal = np.sqrt(gains) + np.sqrt(np.median([point.error for point in surface]) + 1e-12)
-    while len(chosen) < _SHORTLIST:
+    for _ in range(n - len(chosen)):
         gaps = np.linalg.norm(points[:, None] - embed(space, chosen), axis=2).min(axis=1)
         chosen.append(ranked[int((np.minimum(gaps, 0.5) * appeal).argmax())])
     return channels(chosen)

@@ -1,7 +1,7 @@
 """The worth of given settings, by any criterion."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +23,7 @@ from labloop.design.targeted import binned, importance_sample
 from labloop.models.measurement import FloatArray, Setting
 
 # A screen of many settings uses fewer particles, to make about this many predictions.
-_SCREENED_VALUES = 50_000
+_SCREENED_VALUES = 25_000
 
 
 class Scorer:
@@ -55,10 +55,18 @@ class Scorer:
         return scatter_of(panel, panel.forecast(settings), self.criterion.utility)
 
     def estimate(self, settings: Sequence[Setting], repeats: int = 1) -> Estimate:
-        """Return the utility of measuring all the settings, each `repeats` times."""
+        """Return the utility of measuring all the settings, each `repeats` times.
+
+        Collapsed Monte Carlo weights raise `Collapsed` if that estimator was asked for by name.
+        """
         criterion = self.criterion
         if not criterion.targeted:
-            return discriminate(self.panel, settings, criterion, self.effort, self.seed, repeats)
+            try:
+                return self._discriminate(settings, criterion.method, repeats)
+            except Collapsed:
+                if criterion.estimator:
+                    raise
+                return self._discriminate(settings, "variational", repeats)
         settings = list(settings) * repeats
         if criterion.method == "monte_carlo":
             n_outcomes = self.effort.outcomes
@@ -67,13 +75,16 @@ class Scorer:
         # Sensitivities involve no sampling.
         return Estimate(value, 0.0 if criterion.method == "fisher" else error)
 
+    def _discriminate(self, settings: Sequence[Setting], method: str, repeats: int) -> Estimate:
+        criterion = replace(self.criterion, estimator=method)
+        return discriminate(self.panel, settings, criterion, self.effort, self.seed, repeats)
+
     def __call__(self, settings: Sequence[Setting], repeats: int = 1) -> Estimate:
         """As `estimate`, but a search goes on where an estimator refuses."""
         try:
             return self.estimate(settings, repeats)
         except Collapsed:
-            variational = Criterion(self.criterion.utility, "variational")
-            return discriminate(self.panel, settings, variational, self.effort, self.seed, repeats)
+            return self._discriminate(settings, "variational", repeats)
         except Unpredictable:
             return Estimate(0.0, 0.0)
 
@@ -84,7 +95,7 @@ class Scorer:
         """
         if not self.criterion.targeted:
             return None
-        n_particles = max(_SCREENED_VALUES // len(settings), RANKING_PARTICLES // 4)
+        n_particles = max(_SCREENED_VALUES // len(settings), RANKING_PARTICLES // 8)
         panel = self.outlook.panel(min(n_particles, RANKING_PARTICLES), mixture=True)
         if (table := panel.tabulate(settings)) is None:
             return None

@@ -6,8 +6,9 @@ import numpy as np
 
 from benchmarks.design_cases import analysis_from, prior_outlook
 from labloop.design import Outlook
-from labloop.design.outlook import Normal
 from labloop.models.hypothesis import Analysis
+from labloop.models.noise import NORMAL
+from labloop.models.prediction import prediction_from
 from labloop.models.space import Choices
 
 ANYWHERE = [{"x": 0.0}]
@@ -27,11 +28,15 @@ def formulas(variables=None, *, seed=0, n=1000, target=None, **hypotheses):
     return prior_outlook(analysis, n, rng(seed), target)
 
 
+def unit_normal(means):
+    return prediction_from(NORMAL, [means, np.ones_like(means)])
+
+
 def arrays(populations, means=lambda particles, settings: particles, weights=None, target=None):
     """Return an outlook whose outcomes are `means(particles, settings)` plus unit normal noise."""
 
     def forecast(populations, data):
-        return lambda settings: [Normal(means(p, settings), np.ones(1)) for p in populations]
+        return lambda settings: [unit_normal(means(p, settings)) for p in populations]
 
     hypotheses = tuple(SimpleNamespace(name=f"h{index}") for index in range(len(populations)))
     weights = np.ones(len(populations)) if weights is None else weights

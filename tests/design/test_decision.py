@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 from benchmarks.design_cases import example, posterior_outlook
-from labloop.design import Criterion, Search, SpaceExhausted, decide, horizon_value, survey
+from labloop.design import (
+    Collapsed,
+    Criterion,
+    Search,
+    SpaceExhausted,
+    choose_batch,
+    decide,
+    horizon_value,
+    survey,
+)
 from labloop.errors import InputError
 from labloop.models.space import Choices, Constraint, Range, Space
 from tests.design.cases import formulas, model, rng, timed
@@ -222,6 +231,22 @@ def test_an_earlier_setting_is_preferred_to_one_that_is_barely_better():
     search = Search(Space({"x": Range(0, 1), "exposure_s": EXPOSURES}), rig_seconds)
     earlier = [{"x": 0.47, "exposure_s": 30.0}]
     assert decide(timed(information), search, KL, rng(), taken=earlier).setting["x"] == 0.47
+
+
+def test_a_batch_of_acquisitions_takes_both_channels_at_a_sensible_exposure():
+    def information(settings):
+        a, b = exposure_at("a", settings), exposure_at("b", settings)
+        return a * b / (a + b + 1e-9) / 20
+
+    batch = choose_batch(timed(information), CHANNELS, KL, 2, rng())
+    assert {setting["channel"] for setting in batch.settings} == {"a", "b"}
+    assert all(10 < setting["exposure_s"] < 200 for setting in batch.settings)
+
+
+def test_a_survey_by_monte_carlo_refuses_rather_than_misleads():
+    narrow = formulas(STEPS, a=model("p", p="normal(0, 1)"), b=model("p", p="normal(0, 50)"))
+    with pytest.raises(Collapsed):
+        survey(narrow, Search(Space(STEPS)), Criterion("kl", "monte_carlo"), rng())
 
 
 def test_a_survey_lists_the_whole_surface_in_order():

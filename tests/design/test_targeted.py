@@ -8,13 +8,12 @@ import pytest
 
 from benchmarks.design_cases import BANANA, banana, lorentzian, posterior_outlook, prior_outlook
 from labloop.design import Criterion, Search, SpaceExhausted, choose_batch, decide, evaluate
-from labloop.design.outlook import Normal
 from labloop.design.pairwise import weigh
 from labloop.design.scoring import Scorer
 from labloop.errors import InputError
 from labloop.models.measurement import Measurement
 from labloop.models.space import Choices, Constraint, Range, Space
-from tests.design.cases import ANYWHERE, arrays, formulas, model, rng
+from tests.design.cases import ANYWHERE, arrays, formulas, model, rng, unit_normal
 
 REDUCTION, INFORMATION = Criterion("variance_reduction"), Criterion("parameter_information")
 LINEARISED = Criterion("variance_reduction", "linearised")
@@ -140,7 +139,7 @@ def test_pairwise_weights_stay_in_bounded_memory():
     means = rng().normal(size=(6000, 1))
     rows = np.arange(6000)
     tracemalloc.start()
-    weighing = weigh(means, [(Normal(means, np.ones(1)), rows)], rows, rows)
+    weighing = weigh(means, [(unit_normal(means), rows)], rows, rows)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 6000**2 * 8 / 20

@@ -1,0 +1,57 @@
+"""How long the next acquisition should be."""
+
+import math
+
+from labloop.design.lookahead import (
+    COMPARED_NATS,
+    as_gain,
+    most_amount,
+    step_overhead_s,
+)
+from labloop.design.plans import (
+    Plan,
+    Planner,
+)
+from labloop.design.settings import (
+    with_exposure,
+)
+from labloop.models.measurement import EXPOSURE, Setting
+
+# A decisive Bayes factor from even odds, for callers that do not say how much is missing.
+_DECISIVE_NATS = math.log(100)
+# Evidence wanders, so a run that is nearly decisive still aims for this much more.
+_LEAST_NATS = 1.0
+# Information levels off, so the way to a verdict is about this much longer than its start suggests.
+_SLOWING = 1.5
+# A step may be this share of the exposure so far, which keeps the number of cycles logarithmic.
+_STEP_SHARE = 0.2
+
+
+def with_step(
+    planner: Planner,
+    setting: Setting,
+    plan: Plan,
+    evidence_needed: float | None,
+    seconds_left: float,
+    left: int,
+) -> Setting:
+    """Give a plan's first setting its exposure, with `left` measurements in the budget.
+
+    If the plan needs to_go seconds to a verdict, steps of t seconds waste (to_go / t) * overhead on
+    cycles, and t / 2 past the verdict. The sum is least at t = sqrt(2 * overhead * to_go).
+    """
+    search, most_s = planner.search, most_amount(planner, plan, seconds_left, left)
+    needed = _DECISIVE_NATS if evidence_needed is None else max(evidence_needed, _LEAST_NATS)
+    compared_s = planner.amount_for(plan, as_gain(planner, COMPARED_NATS), most_s)
+    to_go_s = min(_SLOWING * compared_s * needed / COMPARED_NATS, most_s)
+    overhead_s = step_overhead_s(planner, plan)
+    so_far_s = sum(float(each.get(EXPOSURE, 0.0)) for each in planner.taken)
+    step_s = math.sqrt(2 * overhead_s * to_go_s)
+    step_s = max(step_s, min(_STEP_SHARE * so_far_s, to_go_s / len(plan)), to_go_s / left)
+    # Early forecasts are vague and a short measurement sharpens them, so the total exposure at
+    # most doubles in a step, unless too few steps are left for that.
+    step_s = min(step_s, max(so_far_s, 4 * overhead_s, to_go_s * 0.5 ** (left - 1)))
+    shortest = {**setting, EXPOSURE: planner.least}
+    moves_s = search.seconds(planner.previous, shortest) - planner.least
+    room_s = (seconds_left - moves_s) / search.replicates
+    return with_exposure(search.space, setting, step_s, planner.taken, room_s)
