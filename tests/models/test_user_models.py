@@ -1,13 +1,17 @@
 import math
 import os
+import re
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
+from typer.testing import CliRunner
 
 from benchmarks.model_evidence import EXACT, POLYNOMIAL_DATA, smc_evidence
+from labloop.cli.app import app
 from labloop.errors import InputError
 from labloop.models.space import Choices
 from labloop.models.workers import Workers
@@ -184,3 +188,13 @@ def test_a_pymc_model_that_would_give_a_wrong_evidence_is_refused(pm, mean, mess
         pm.Normal("y", mean(pm), 1, observed=0.0 * np.ones(2 if message == "other rows" else 1))
     with pytest.raises(InputError, match=f"hypotheses.h.pymc: .*{message}"):
         build(pymc=model)
+
+
+def test_the_how_to_leads_from_its_two_files_to_a_suggestion(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "own-model.md").read_text(encoding="utf-8")
+    for name, text in re.findall(r"```\w+ file=(\S+)\n(.*?)```", page, re.DOTALL):
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    results = [CliRunner().invoke(app, line) for line in re.findall(r"\$ labloop (.*)", page)]
+    assert [result.exit_code for result in results] == [0, 0, 0]
+    assert "Measure next: t = " in results[1].stdout
