@@ -27,6 +27,16 @@ _SLOWING = 1.5
 _STEP_SHARE = 0.2
 
 
+def _to_go_s(planner: Planner, plan: Plan, needed: float | None, most_s: float) -> float:
+    """Return the exposure that the plan needs to gain the nats that are still missing."""
+    needed = _DECISIVE_NATS if needed is None else needed
+    compared_s = planner.amount_for(plan, as_gain(planner, COMPARED_NATS), most_s)
+    if planner.scorer.criterion.targeted:
+        # That exposure doubles the precision, which must grow by a factor of exp(2 * needed).
+        return _SLOWING * compared_s * math.expm1(2 * min(max(needed, 0.05), _DECISIVE_NATS))
+    return _SLOWING * compared_s * max(needed, _LEAST_NATS) / COMPARED_NATS
+
+
 def with_step(
     planner: Planner,
     setting: Setting,
@@ -41,13 +51,14 @@ def with_step(
     cycles, and t / 2 past the verdict. The sum is least at t = sqrt(2 * overhead * to_go).
     """
     search, most_s = planner.search, most_amount(planner, plan, seconds_left, left)
-    needed = _DECISIVE_NATS if evidence_needed is None else max(evidence_needed, _LEAST_NATS)
-    compared_s = planner.amount_for(plan, as_gain(planner, COMPARED_NATS), most_s)
-    to_go_s = min(_SLOWING * compared_s * needed / COMPARED_NATS, most_s)
+    to_go_s = min(_to_go_s(planner, plan, evidence_needed, most_s), most_s)
     overhead_s = step_overhead_s(planner, plan)
     so_far_s = sum(float(each.get(EXPOSURE, 0.0)) for each in planner.taken)
     step_s = math.sqrt(2 * overhead_s * to_go_s)
     step_s = max(step_s, min(_STEP_SHARE * so_far_s, to_go_s / len(plan)), to_go_s / left)
+    if planner.scorer.criterion.targeted:
+        # Precision grows steadily, so no lucky early finish rewards short steps.
+        step_s = max(step_s, to_go_s / (len(plan) + 1))
     # Early forecasts are vague and a short measurement sharpens them, so the total exposure at
     # most doubles in a step, unless too few steps are left for that.
     step_s = min(step_s, max(so_far_s, 4 * overhead_s, to_go_s * 0.5 ** (left - 1)))

@@ -136,7 +136,7 @@ class Planner:
 
 def grown_plan(shortlist: Sequence[Setting], worth: Worth, largest: int) -> Plan:
     """Start from the best single setting, and add others while that pays."""
-    best = max(((setting,) for setting in shortlist), key=worth)
+    best: Plan = max(((setting,) for setting in shortlist), key=worth)
     while len(best) < min(largest, len(shortlist)):
         grown = max(((*best, other) for other in shortlist if other not in best), key=worth)
         if worth(grown) <= worth(best):

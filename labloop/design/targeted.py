@@ -61,14 +61,15 @@ def importance_sample(
         terms = np.zeros(n_outcomes)
     value = max(float(terms.mean()), 0.0)
     linear, linear_error = scatter_of(panel, predictives, criterion.utility).of_all()
+    saturated = bool(collapsed.mean() > _COLLAPSED_SHARE)
+    effective_size = float(np.median(weighing.effective_size))
+    if for_target and saturated and linear > value:
+        # The best straight line is a lower bound too, and needs no weights.
+        return Estimate(linear, linear_error, saturated, effective_sample_size=effective_size)
     # The particles' own sampling error shrinks with the variance that is left to be wrong about.
     share_left = min(1.0, (1 - value) / (1 - linear + 1e-12)) if for_target else 1.0
-    return Estimate(
-        value,
-        float(np.hypot(block_error(terms), linear_error * share_left)),
-        saturated=bool(collapsed.mean() > _COLLAPSED_SHARE),
-        effective_sample_size=float(np.median(weighing.effective_size)),
-    )
+    error = float(np.hypot(block_error(terms), linear_error * share_left))
+    return Estimate(value, error, saturated, effective_sample_size=effective_size)
 
 
 def _variance_reduction(weighing: Weighing, collapsed: np.ndarray, truth: FloatArray) -> FloatArray:

@@ -63,6 +63,32 @@ def test_collapsed_weights_do_not_flatter_a_precise_but_irrelevant_measurement()
     assert information.value == pytest.approx(np.log(1000), abs=0.01)
 
 
+def test_collapsed_weights_do_not_hide_a_plain_linear_gain():
+    particles = rng().normal(size=(1000, 6))
+    outlook = arrays([particles], lambda p, _: p * [1, *[100] * 5], target=lambda _, p: p[:, 0])
+    assert evaluate(outlook, ANYWHERE, REDUCTION, rng()).value == pytest.approx(0.5, abs=0.05)
+
+
+def test_exposures_reach_a_stated_precision_in_few_steps():
+    # Each second adds 1 to a precision of 10, and the goal is 1000.
+    search = Search(
+        Space({"exposure_s": Range(1, 600, log=True)}), lambda _, s: 5 + s["exposure_s"]
+    )
+    precision, taken = 10.0, []
+    while precision < 1000:
+        outlook = arrays(
+            [rng().normal(0, precision**-0.5, (1000, 1))],
+            lambda p, settings: p * sum(s["exposure_s"] for s in settings) ** 0.5,
+            target=lambda _, p: p[:, 0],
+        )
+        needed = np.log(1000 / precision) / 2
+        decision = decide(outlook, search, REDUCTION, rng(), taken=taken, evidence_needed=needed)
+        taken.append(decision.setting)
+        precision += decision.setting["exposure_s"]
+    assert len(taken) <= 9
+    assert precision < 1150
+
+
 def test_poisson_counts_match_the_conjugate_answer():
     outlook = formulas(n=2000, target="rate", a=model("rate", "poisson", rate="gamma(4, 2)"))
     assert evaluate(outlook, ANYWHERE, REDUCTION, rng()).value == pytest.approx(2 / 3, abs=0.03)
