@@ -72,22 +72,18 @@ def pymc_model(hypothesis, data):
     return model
 
 
-class TimedKernel(IMH):
-    """PyMC's default kernel, with a clock that starts once everything is compiled."""
-
-    started = 0.0
-
-    def setup_kernel(self):
-        super().setup_kernel()
-        TimedKernel.started = time.process_time()
-
-
 def run_pymc(model, seed, draws):
-    trace = pm.sample_smc(
-        draws, TimedKernel, model=model, chains=1, cores=1, random_seed=seed, progressbar=False,
-        compute_convergence_checks=False, return_inferencedata=False,
-    )  # fmt: skip
-    return trace.report.log_marginal_likelihood[0][-1], time.process_time() - TimedKernel.started
+    """Step `sample_smc`'s default kernel as it does, with compiling off the clock."""
+    kernel = IMH(draws=draws, model=model, random_seed=seed)
+    kernel._initialize_kernel()
+    start = time.process_time()
+    kernel.setup_kernel()
+    while kernel.beta < 1:
+        kernel.update_beta_and_weights()
+        kernel.resample()
+        kernel.tune()
+        kernel.mutate()
+    return kernel.log_marginal_likelihood, time.process_time() - start
 
 
 def run_labloop(hypothesis, data, seed):
