@@ -165,7 +165,8 @@ def _describe_surface(result: Mapping[str, Any]) -> str:
     surface = result["surface"]
     lines = [f"{result['utility_name']}, best first:"]
     lines += [
-        f"  {row['utility']:8.3f} +/- {row['error']:.3f}  {describe_setting(row['setting'])}"
+        f"{'>=' if row['saturated'] else '  '}{row['utility']:8.3f} +/- {row['error']:.3f}  "
+        f"{describe_setting(row['setting'])}"
         for row in surface[:_SURFACE_ROWS]
     ]
     if len(surface) > _SURFACE_ROWS:

@@ -79,7 +79,13 @@ def _value(
     if fixed.keys() != question.space.variables.keys():
         scores = design.survey(outlook, chooser.search, criterion, rng, fixed=fixed)
         surface = [
-            {"setting": s.setting, "utility": s.value, "error": s.error, "seconds": s.seconds}
+            {
+                "setting": s.setting,
+                "utility": s.value,
+                "error": s.error,
+                "saturated": s.saturated,
+                "seconds": s.seconds,
+            }
             for s in sorted(scores, key=lambda scored: -scored.value)
         ]
         return {**result, **surface[0], "surface": surface}
