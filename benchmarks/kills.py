@@ -22,15 +22,13 @@ import labloop
 from labloop.loop.examples import examples
 from labloop.loop.journal import JOURNAL, Journal
 
-# The FRET example through its real drivers, with as little computation as will do.
-CHEAP = (
+# As little computation as will do, and no ending but the budget.
+CHEAP = ("inference.particles=100", "stop.decisive=1e300", "stop.threshold=1.0001")
+CHEAP_FRET = (
     "instrument.bins=512",
     "plans={}",
-    "inference.particles=100",
     "design.excitation_nm={ choices = [433] }",
     "design.emission_nm={ choices = [475, 530] }",
-    "stop.decisive=1e300",
-    "stop.threshold=1.0001",
 )
 PATIENCE_S = 600
 
@@ -216,16 +214,24 @@ def kill_at_boundaries(scratch: Path, study: list[str], n_kills: int | None) -> 
     return tally
 
 
-def cheap_study(n_measurements: int, exposure_s: float, seed: int) -> list[str]:
-    exposure = f"design.exposure_s={{ choices = [{exposure_s}] }}"
-    overrides = (*CHEAP, exposure, f"stop.max_measurements={n_measurements}")
-    return [str(examples()["fret"]), f"--seed={seed}", *(f"--set={each}" for each in overrides)]
+def cheap_study(example: str, seed: int, n_measurements: int, exposure_s: float) -> list[str]:
+    overrides = [*CHEAP, f"stop.max_measurements={n_measurements}"]
+    if example == "fret":
+        overrides += [*CHEAP_FRET, f"design.exposure_s={{ choices = [{exposure_s}] }}"]
+    return [str(examples()[example]), f"--seed={seed}", *(f"--set={each}" for each in overrides)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="3 kills of each kind")
     parser.add_argument("--only", choices=["random", "boundaries"])
+    parser.add_argument("--kills", type=int, default=100, help="how many at random")
+    parser.add_argument(
+        "--example",
+        choices=["fret", "polynomial"],
+        default="fret",
+        help="fret goes through the real drivers; polynomial starts three times as fast",
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out", type=Path, help="keep the runs in this new folder")
     options = parser.parse_args()
@@ -233,11 +239,12 @@ def main() -> None:
     with TemporaryDirectory() as name:
         scratch = (options.out or Path(name)).absolute()
         if options.only != "boundaries":
-            study = cheap_study(4 if options.quick else 8, 60, options.seed)
-            n_kills = 3 if options.quick else 100
+            study = cheap_study(options.example, options.seed, 4 if options.quick else 8, 60)
+            n_kills = 3 if options.quick else options.kills
             tallies["Random instants"] = kill_at_random(scratch, study, n_kills, options.seed)
         if options.only != "random":
-            study, limit = cheap_study(1, 2, options.seed), 3 if options.quick else None
+            study = cheap_study(options.example, options.seed, 1, 2)
+            limit = 3 if options.quick else None
             tallies["Journal boundaries"] = kill_at_boundaries(scratch, study, limit)
     print("| Kills at | Kills | Runs | Interrupted exposures ", end="")
     print(

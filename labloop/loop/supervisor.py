@@ -114,8 +114,9 @@ class Supervisor:
             unreachable = "failure" in reports and "opened" not in reports
             if "driving" in reports and "closed" not in reports and not unreachable:
                 problem = make_safe(self._rig, self._addresses, self._journal.header.seed)
-        # After a failure, the run's ending names the device.
-        if problem and "failure" not in reports:
+        ending_anyway = self._asked_to_end or current_state(self._journal) is State.FINISHED
+        # Otherwise a failure becomes the run's ending, which names the device.
+        if problem and (ending_anyway or "failure" not in reports):
             message = f"The shutter may be open, since the rig could not be reopened: {problem}"
             self._incident("guard", message, "error")
         return worker, hung
