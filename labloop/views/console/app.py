@@ -19,7 +19,8 @@ from labloop.views.console.scene import Scene
 from labloop.views.console.widgets import EventLog, Label, Panel
 from labloop.views.logfile import is_routine, one_line
 
-REFRESH_S = 0.5
+# A full redraw costs about 30 ms, on a PC whose cores the run needs.
+REFRESH_S = 1.0
 REPLY_SHOWN_S = 6.0
 # From this many columns there is room for a fourth panel.
 _WIDE = 120
@@ -36,6 +37,7 @@ class Reply(Message):
 
 class Console(App[LabloopError]):
     ENABLE_COMMAND_PALETTE = False
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (30, "-tall")]
     BINDINGS = [
         Binding("p,P", "send('pause')"),
         Binding("r,R", "send('resume')"),
@@ -57,6 +59,8 @@ class Console(App[LabloopError]):
     Panel { width: 1fr; height: 100%; margin-left: 2; text-wrap: nowrap; }
     #beliefs, #evidence, #precision { width: 1.2fr; }
     #beliefs { margin-left: 0; }
+    #evidence { content-align-vertical: bottom; }
+    .-tall #banner, .-tall #finding, .-tall #facts, .-tall Horizontal { margin-bottom: 1; }
     EventLog {
         height: 2fr; overflow: hidden scroll; scrollbar-size-vertical: 1;
         scrollbar-color: #57606a; scrollbar-background: #0d1117;
@@ -107,7 +111,7 @@ class Console(App[LabloopError]):
         log = self.query_one(EventLog)
         log.extend([event for event in events if not is_routine(event)])
         tally = [f"{n} {level}{'s' * (n > 1)}" for level, n in sorted(self.scene.levels.items())]
-        if (title := f"Log: {', '.join(tally) or 'no warnings'}") != log.border_title:
+        if (title := f" Log: {', '.join(tally) or 'no warnings'} ") != log.border_title:
             log.border_title = title
         self._show_headlines()
         self._show_keys()

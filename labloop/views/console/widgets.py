@@ -37,7 +37,7 @@ class Label(Static):
 class Panel(Label):
     def __init__(self, title: str, drawing: Drawing, scene: Scene) -> None:
         super().__init__(id=drawing.__name__)
-        self.border_title = title
+        self.border_title = f" {title} "
         self._drawing, self._scene = drawing, scene
 
     def on_resize(self) -> None:
