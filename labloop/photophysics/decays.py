@@ -91,7 +91,7 @@ class Decay:
         intensities = photons / photons.sum(axis=1, keepdims=True)
         amplitudes = intensities / lifetimes_ns
         amplitude_mean_ns = 1 / amplitudes.sum(axis=1)
-        derived = {}
+        derived: dict[str, FloatArray] = {}
         if self.law is exponentials:
             derived |= {f"intensity{k}": share for k, share in enumerate(intensities.T, 1)}
             for k, amplitude in enumerate(amplitudes.T, 1):

@@ -39,7 +39,7 @@ def fitted_decays(observed: Observed, departures: list[FloatArray]) -> list[Fitt
         change = np.nanmean(departure, axis=0)
         merged = model.signal + model.offset + model.basis @ change
         # The instrument's terms are refitted without the discrepancy or the bins' own errors.
-        terms = [block for (name, _), block in model.shared.items() if name != "bins"]  # type: ignore[has-type, misc]
+        terms = [block for key, block in model.shared.items() if key != ("bins", id(response))]
         columns = np.column_stack([model.signal, model.own, *terms])
         noise = histogram.variance + (error * model.signal) ** 2
         weighted = columns / noise[:, None]

@@ -26,6 +26,7 @@ MAX_DIMENSIONS = 12
 _MIN_VARIANCE = 2e-3
 _SAMPLED_PARTICLES = 200
 _USUAL_EXPOSURE_S = 60.0
+_KEPT_PLANS = 16
 
 
 class PhotonForecaster:
@@ -48,6 +49,8 @@ class PhotonForecaster:
         sizes, axes = np.linalg.eigh(sample.T @ sample / len(sample))
         axes = axes[:, sizes > 1e-6]
         self._changes, self._directions = changes @ axes, joint.directions @ axes
+        # The search tries each of a few settings in several sets.
+        self._plans: dict[Hashable, tuple[Whitened, FloatArray] | None] = {}
 
     def __call__(self, settings: Sequence[Setting]) -> list[Predictive]:
         pooled: dict[Hashable, dict[str, float | str]] = {}
@@ -56,7 +59,11 @@ class PhotonForecaster:
             entry[EXPOSURE] = float(entry[EXPOSURE]) + float(
                 setting.get(EXPOSURE, _USUAL_EXPOSURE_S)
             )
-        planned = [plan for setting in pooled.values() if (plan := self._plan(setting))]
+        keys = [(key, setting[EXPOSURE]) for key, setting in pooled.items()]
+        for key, setting in zip(keys, pooled.values(), strict=True):
+            self._plans[key] = self._plans.pop(key) if key in self._plans else self._plan(setting)
+        planned = [plan for key in keys if (plan := self._plans[key])]
+        self._plans = dict(list(self._plans.items())[-_KEPT_PLANS:])
         means = self._summarise(planned) if planned else np.zeros((len(self._changes), 1))
         bounds = np.cumsum([population.n for population in self._populations])[:-1]
         return [prediction_from(Normal(), [m, np.ones_like(m)]) for m in np.split(means, bounds)]

@@ -68,7 +68,8 @@ class Fret:
         if role != "main":
             return [1.0]
         channel = self.optics(setting)
-        gain, direct = channel.acceptor_gain, channel.acceptor_absorption
+        gain: FloatArray | float = channel.acceptor_gain
+        direct: FloatArray | float = channel.acceptor_absorption
         if "acceptor_gain" in p:
             gain = gain * p["acceptor_gain"] * np.exp(p["gain_slope"] * channel.emission_offset)
             tilt = np.exp(p["direct_slope"] * channel.excitation_offset)

@@ -167,6 +167,7 @@ def _anchor(
         solution = np.linalg.solve(
             design.T @ weighted + np.eye(design.shape[1]), (counts - offset) @ weighted
         )
+        solution = np.asarray(solution, dtype=float)
         fitted = offset + design @ solution
         return (
             solution,

@@ -81,6 +81,10 @@ class _Compressed:
     counts: FloatArray
 
 
+def _squares(*vectors: FloatArray) -> float:
+    return sum(float(vector @ vector) for vector in vectors)
+
+
 class Joint:
     """The marginal likelihood of whitened histograms that share some terms."""
 
@@ -116,9 +120,9 @@ class Joint:
         self.directions = directions[:, sizes > _NEGLIGIBLE_SDS]
         self._pull = self.pull @ self.directions
         self._compressed = [self._compress(*pair) for pair in zip(parts, couplings, strict=True)]
-        self._constant = sum(part.residual @ part.residual for part in parts)
-        self._constant -= sum(each.residual[0] @ each.residual[0] for each in self._compressed)
-        self._constant -= self.pull @ self.pull - self._pull @ self._pull
+        inside = [each.residual[0] for each in self._compressed]
+        self._constant = _squares(*(part.residual for part in parts)) - _squares(*inside)
+        self._constant -= _squares(self.pull) - _squares(self._pull)
         self.log_normaliser = sum(p.log_normaliser for p in parts) - np.log(np.diag(factor)).sum()
         self.n_bins = sum(len(part.residual) for part in parts)
 

@@ -114,7 +114,7 @@ class PhotonNoise:
 
 def colour_gap_nm(first: Setting, second: Setting) -> float:
     gaps = [float(first.get(k, 0)) - float(second.get(k, 0)) for k in (EXCITATION, EMISSION)]
-    return float(np.hypot(*gaps))
+    return float(np.linalg.norm(gaps))
 
 
 # Hypotheses, successive cycles and the search all ask for the same groups and datasets.

@@ -45,7 +45,7 @@ class Response:
         curves = _convolved(self.pulse, rates * width_ns, counter)
         # Weighting as shot noise does keeps the faint tail as exact as the peak.
         weights = 1 / np.sqrt(np.abs(curves).mean(axis=0) + 1e-3 / self.n_bins)
-        left, sizes, _ = np.linalg.svd(np.linalg.qr((curves * weights).T, mode="r").T)
+        left, sizes, _ = np.linalg.svd(curves * weights, full_matrices=False)
         rank = int((sizes > _RANK_TOLERANCE * sizes[0]).sum())
         coordinates = left[:, :rank] * sizes[:rank]
         basis = (left[:, :rank] / sizes[:rank]).T @ curves
