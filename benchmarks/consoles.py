@@ -96,11 +96,15 @@ def spread(values: list[float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    n_pairs, n_measurements = (1, 40) if parser.parse_args().quick else (5, 100)
+    n_pairs, n_measurements = (1, 60) if parser.parse_args().quick else (5, 100)
     os.environ.pop("LABLOOP_ALERTS", None)
     with TemporaryDirectory() as scratch:
+        # pip compiles what it installs, so no timed process should have to.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = str(Path(scratch, "bytecode"))
         begun = Path(scratch, "begun")
         labloop.run(examples()["polynomial"], begun, seed=1, overrides=ENDLESS, report=False)
+        timed_run(begun, Path(scratch, "warm-up"), 2, 0)
         times: dict[int, list[list[float]]] = {0: [], N_CONSOLES: []}
         for pair in range(n_pairs):
             # The order alternates, so that a drift in the machine's speed favours neither.

@@ -82,9 +82,9 @@ def _parameters(scene: Scene, width: int, height: int) -> list[Text]:
     if height < 2 or not estimates:
         return []
     shown = list(estimates.items())[: height - 1]
-    heading = f"If {leader}" + (
-        f" ({len(shown)} of {len(estimates)})" * (len(shown) < len(estimates))
-    )
+    heading = f"If {leader}"
+    if len(shown) < len(estimates):
+        heading += f" ({len(shown)} of {len(estimates)})"
     lines = [fitted(heading, width, MUTED)]
     for name, value in shown:
         lines.append(Text.assemble(_name(name, width - len(value) - 1), " ", value))
