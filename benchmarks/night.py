@@ -5,6 +5,7 @@ The stopping rules are put out of reach, so that only the budget ends it.
 
 import argparse
 import time
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -26,6 +27,8 @@ def overrides(hours: float) -> list[str]:
         "stop.decisive=1e300",
         "stop.threshold=1.0001",
         f"design.exposure_s={{ choices = [{EXPOSURE_S}] }}",
+        # Narrow enough that a whole night's evidence stays short of that factor.
+        "instrument.simulation.parameters.sd_nm=0.5",
         "instrument.simulation.faults.link_errors=0.01",
         # Each lost reply costs this much real time.
         "instrument.simulation.timeout_s=0.2",
@@ -47,6 +50,11 @@ def early_and_late(series: list[float]) -> tuple[float, float]:
     """Return the medians of the second tenth, which is past the controls, and of the last."""
     tenth = max(len(series) // 10, 3)
     return median(series[tenth : 2 * tenth]), median(series[-tenth:])
+
+
+def by_fifths(series: tuple[float, ...]) -> str:
+    edges = [round(len(series) * fifth / 5) for fifth in range(6)]
+    return ", ".join(f"{median(series[a:b]):.0f}" for a, b in pairwise(edges) if b > a)
 
 
 def main() -> None:
@@ -78,7 +86,7 @@ def main() -> None:
     measurements = result["measurements"]
     sound = [entry for entry in measurements if not entry["suspect"]]
     cycle_s = early_and_late([m["decide_seconds"] + m["update_seconds"] for m in sound])
-    memory_mb, descriptors = (early_and_late(list(each)) for each in zip(*footprints, strict=True))
+    memory_mb, descriptors = zip(*footprints, strict=True)
     rows = [
         ("Ending", result["stop_reason"], "budget"),
         ("Instrument hours", f"{result['instrument_seconds'] / 3600:.2f}", f"{hours:g}"),
@@ -89,8 +97,8 @@ def main() -> None:
         ),
         ("Recoveries", incidents.count("recovery"), ""),
         ("Restarts of the worker", incidents.count("restart"), ""),
-        ("Memory, early and late", "{:.0f} MB, {:.0f} MB".format(*memory_mb), "flat"),
-        ("Descriptors, early and late", "{:.0f}, {:.0f}".format(*descriptors), "flat"),
+        ("Memory in MB, by fifths of the night", by_fifths(memory_mb), "flat"),
+        ("Descriptors, by fifths", by_fifths(descriptors), "flat"),
         ("Cycle, early and late", "{:.2f} s, {:.2f} s".format(*cycle_s), ""),
         ("Late cycle over early", f"{cycle_s[1] / cycle_s[0]:.2f}", "at most 2"),
         ("Wall time", f"{minutes:.1f} min", ""),
