@@ -123,16 +123,14 @@ def function_model(
             f"{place}: the function gives different results for the same arguments; return the "
             "noise-free prediction, and state the noise under `noise`"
         )
+    started = time.perf_counter()
     try:
-        together = model.all_at_once(columns, trial)
+        together = model.all_at_once(columns, population)
     except Exception:
         return replace(model, seconds_each=seconds_each)
-    if not np.allclose(together, expected, rtol=1e-12, atol=0, equal_nan=True):
-        return replace(model, seconds_each=seconds_each)
-    model = replace(model, takes_arrays=True)
-    started = time.perf_counter()
-    model.evaluate(columns, population)
-    seconds_each = (time.perf_counter() - started) / (len(population) * columns.n_settings)
+    array_seconds = (time.perf_counter() - started) / (len(population) * columns.n_settings)
+    if np.allclose(together, model.one_by_one(columns, population), 1e-12, 0, equal_nan=True):
+        return replace(model, takes_arrays=True, seconds_each=array_seconds)
     return replace(model, seconds_each=seconds_each)
 
 
