@@ -165,8 +165,9 @@ def test_no_light_is_spent_when_the_disk_is_nearly_full(folder, monkeypatch):
 
 
 def test_a_setting_outside_the_study_is_refused_whatever_its_source(folder):
-    with JournalWriter(folder) as journal:
-        journal.append("decision", "", {"number": 1, "setting": {"x": 99}})
+    with open_run(folder, write=True) as run:
+        run.update()
+        run.writer.append("decision", "", {"number": 1, "setting": {"x": 99}})
     with pytest.raises(InputError, match="refusing to measure at x = 99"):
         drive(folder, lambda run, measurement: pytest.fail("it measured"))
 
