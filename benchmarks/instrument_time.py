@@ -1,6 +1,6 @@
 """Instrument time to a right verdict: adaptive beside fixed plans, under one stopping rule.
 
-The rig is that of config/fret.toml with a sample ten times dimmer, so that exposure outweighs
+The rig is that of config/fret.toml with a sample thirty times dimmer, so that exposure outweighs
 moves. Fixed plans cannot ask for more of a control, so every policy gets a long donor-only one.
 A wrong or undecided run counts as the whole budget.
 """
@@ -12,7 +12,7 @@ from statistics import median
 import labloop
 from benchmarks.fret_verdicts import STUDY, truth
 
-EXPOSURE_S = 300
+EXPOSURE_S = 200
 TRUTHS = [
     *(truth("gaussian", *moments) for moments in ((5.0, 1.1), (4.6, 0.9), (5.4, 1.3), (5.2, 1.0))),
     *(truth("shell", *moments) for moments in ((5.0, 1.1), (4.5, 0.9), (5.5, 1.3), (4.8, 1.0))),
@@ -33,10 +33,10 @@ PLANS = {
     "fixed_mix": (plan((433, 475), (430, 520), (433, 530), weights=[30, 20, 50]), None),
 }
 OVERRIDES = [
-    "instrument.simulation.brightness=0.1",
+    "instrument.simulation.brightness=0.03",
     f"samples.donor.exposure_s={EXPOSURE_S}",
-    "stop.max_hours=2",
-    "stop.max_measurements=40",
+    "stop.max_hours=2.5",
+    "stop.max_measurements=50",
     *(f"plans.{name}={table}" for name, (table, _) in PLANS.items()),
 ]
 

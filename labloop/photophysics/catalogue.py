@@ -24,6 +24,7 @@ MAX_LIFETIMES = 4
 DECAY_MODELS = (*(f"{n}exp" for n in range(1, MAX_LIFETIMES + 1)), "stretched", "distribution")
 DISTANCE_MODELS = tuple(distances.FAMILIES)
 _PRIOR_WIDENING = 2.0
+_LEAST_POSSIBLE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,14 @@ class Catalogue:
         ]
         ordered = tuple(names for names in labelled if len(names) > 1 and not stated.keys() & names)
         priors = parse_priors(defaults | stated, model.place if model.priors else self.place)
-        return PhotonHypothesis(model.name, priors, kinetics, self.noise, ordered)
+        widest = distances.widest_spread(model.kind)
+        built = PhotonHypothesis(model.name, priors, kinetics, self.noise, ordered, 1.0, widest)
+        if built.possible_share < _LEAST_POSSIBLE_SHARE:
+            raise InputError(
+                f"{model.place}: a {model.kind}'s sd_nm is at most {widest:.3f} of its mean_nm, "
+                "which these priors hardly allow; lower the sd"
+            )
+        return built
 
     @property
     def _any_lifetime(self) -> str:

@@ -74,10 +74,10 @@ def shell(p: Parameters) -> Distances:
     if "r1_nm" in p:
         inner, outer, derived = p["r1_nm"], p["r2_nm"], {}
     else:
-        spread = np.minimum(p["sd_nm"] / p["mean_nm"], spreads[-1])
+        spread = p["sd_nm"] / p["mean_nm"]
         outer = p["mean_nm"] / np.interp(spread, spreads, means)
         inner = outer * np.interp(spread, spreads, ratios)
-        derived = {"sd_nm": spread * p["mean_nm"], "r1_nm": inner, "r2_nm": outer}
+        derived = {"r1_nm": inner, "r2_nm": outer}
     nodes = _between(inner, outer, (_LEGENDRE + 1) / 2)
     density = nodes * nodes * (3 / (outer**3 - inner**3))[:, None]
     return Distances(
@@ -118,12 +118,11 @@ def _chain_shapes() -> tuple[FloatArray, ...]:
 def worm_like_chain(p: Parameters) -> Distances:
     """The end-to-end distance of a semiflexible chain, in Thirumalai and Ha's mean-field form."""
     spreads, *columns = _chain_shapes()
-    spread = np.clip(p["sd_nm"] / p["mean_nm"], spreads[0], spreads[-1])
+    spread = p["sd_nm"] / p["mean_nm"]
     stiffness, mean, low, high = (np.interp(spread, spreads, column) for column in columns)
     extension, masses = _chain_masses(_between(low, high, _EVEN), stiffness)
     contour = p["mean_nm"] / mean
     derived = {
-        "sd_nm": spread * p["mean_nm"],
         "contour_nm": contour,
         "persistence_nm": stiffness * contour,
     }
@@ -153,3 +152,9 @@ def free_distances(p: Parameters) -> Distances:
 FAMILIES: dict[str, Callable[[Parameters], Distances]] = {
     family.__name__: family for family in (single, gaussian, shell, two_state, worm_like_chain)
 }
+
+
+def widest_spread(kind: str) -> float | None:
+    """Return the largest sd/mean that a family can have, if there is one."""
+    shapes = {"shell": _shell_shapes, "worm_like_chain": _chain_shapes}.get(kind)
+    return float(shapes()[0][-1]) if shapes else None

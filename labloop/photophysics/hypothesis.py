@@ -36,6 +36,8 @@ class PhotonHypothesis:
         Sets of parameters with one prior each, kept rising so that labels cannot switch.
     widening
         The factor by which every prior is stretched about its centre.
+    widest_spread
+        The largest sd/mean that the distance family can have. The prior is cut there.
     """
 
     name: str
@@ -44,6 +46,7 @@ class PhotonHypothesis:
     noise: PhotonNoise
     ordered: tuple[tuple[str, ...], ...] = ()
     widening: float = 1.0
+    widest_spread: float | None = None
     independent = False
 
     @cached_property
@@ -57,7 +60,26 @@ class PhotonHypothesis:
             centre[columns] = centre[columns].mean()
         return centre
 
+    @cached_property
+    def possible_share(self) -> float:
+        """The share of the prior that is left by the cut at `widest_spread`."""
+        if self.widest_spread is None:
+            return 1.0
+        return float(self._possible(self._sample_uncut(20_000, np.random.default_rng(0))).mean())
+
+    def _possible(self, particles: FloatArray) -> np.ndarray:
+        if self.widest_spread is None:
+            return np.ones(len(particles), dtype=bool)
+        values = self.priors.constrain(particles)
+        return values["sd_nm"] <= self.widest_spread * values["mean_nm"]
+
     def sample_prior(self, n_particles: int, rng: Generator) -> FloatArray:
+        particles = self._sample_uncut(n_particles, rng)
+        while (again := ~self._possible(particles)).any():
+            particles[again] = self._sample_uncut(int(again.sum()), rng)
+        return particles
+
+    def _sample_uncut(self, n_particles: int, rng: Generator) -> FloatArray:
         particles = self.priors.sample(n_particles, rng)
         for columns in self._ordered_columns:
             particles[:, columns] = np.sort(particles[:, columns], axis=1)
@@ -65,7 +87,8 @@ class PhotonHypothesis:
 
     def log_prior(self, particles: FloatArray) -> FloatArray:
         density = self.priors.log_density(self._stretched(particles, 1 / self.widening))
-        density = density - particles.shape[1] * log(self.widening)
+        density = density - particles.shape[1] * log(self.widening) - log(self.possible_share)
+        density[~self._possible(particles)] = -np.inf
         for columns in self._ordered_columns:
             rising = (np.diff(particles[:, columns], axis=1) > 0).all(axis=1)
             density = np.where(rising, density + lgamma(len(columns) + 1), -np.inf)

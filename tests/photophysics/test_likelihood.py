@@ -6,7 +6,7 @@ from scipy.special import logsumexp
 
 from benchmarks import fret_case
 from labloop.inference.smc import infer
-from labloop.photophysics.catalogue import Catalogue, Model
+from labloop.photophysics.catalogue import Catalogue, Model, Pair
 from labloop.photophysics.noise import PhotonNoise, Sample
 from labloop.photophysics.response import Response
 from labloop.photophysics.terms import Terms
@@ -130,8 +130,10 @@ def test_a_flat_component_cannot_hide_a_wrong_decay():
 
 
 @pytest.mark.parametrize("widening", [1.0, 2.0])
-def test_ordered_priors_are_normalised(widening):
-    model = replace(decay_model("3exp"), widening=widening)
+@pytest.mark.parametrize(("kind", "pair"), [("3exp", None), ("shell", Pair(4.9, 1))])
+def test_ordered_and_cut_priors_are_normalised(widening, kind, pair):
+    catalogue = Catalogue(decay_model("1exp").noise, pair)
+    model = replace(catalogue.hypothesis(Model(kind, kind)), widening=widening)
     wider, rng = replace(model, widening=1.3 * widening), np.random.default_rng(0)
     draws = wider.sample_prior(20_000, rng)
     assert np.exp(model.log_prior(draws) - wider.log_prior(draws)).mean() == pytest.approx(

@@ -50,6 +50,7 @@ def test_a_fret_study_must_say_where_its_donor_decay_comes_from():
             "did you mean 'sd_nm'",
         ),
         ({"fret": {"donor": "YFP", "acceptor": "CFP"}}, "exchanged"),
+        ({"hypotheses": {"gaussian": {"distance": "shell", "priors": {"sd_nm": 4}}}}, "0.258"),
         ({"analysis": {"scater": 0}}, "did you mean 'scatter'"),
         ({"samples": {"a": {"role": "donor_only"}}}, "exactly one sample"),
     ],
