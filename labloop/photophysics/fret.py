@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-import numba
 import numpy as np
 from scipy.linalg import eigh_tridiagonal, hessenberg
 
@@ -52,8 +51,10 @@ class Fret:
         direct = Exponentials(acceptor_rate, np.ones((1, *acceptor_rate.shape)))
         if role == "acceptor_only":
             return [direct]
+        from labloop.photophysics.kernels import transfer_photons
+
         transfer, weights = self._transfer(p)
-        rates, photons = _transfer_kernel(
+        rates, photons = transfer_photons(
             speedup / lifetimes_ns,
             amplitudes,
             mean_ns[:, 0],
@@ -99,41 +100,3 @@ class Fret:
 def _donor(p: Parameters) -> tuple[FloatArray, FloatArray, FloatArray]:
     lifetimes_ns, amplitudes = numbered(p, "donor_tau{}_ns"), fractions(p, "donor_amplitude{}")
     return lifetimes_ns, amplitudes, (lifetimes_ns * amplitudes).sum(axis=1, keepdims=True)
-
-
-@numba.njit(cache=True, error_model="numpy")
-def _transfer_kernel(
-    donor_rates: FloatArray,
-    amplitudes: FloatArray,
-    mean_ns: FloatArray,
-    transfer: FloatArray,
-    weights: FloatArray,
-    unpaired: FloatArray,
-    acceptor_rate: FloatArray,
-) -> tuple[FloatArray, FloatArray]:
-    """Return rates, and their photons in the donor's curve and in the sensitised acceptor's."""
-    (n, n_components), n_nodes = donor_rates.shape, transfer.shape[1]
-    rates = np.empty((n, n_components * (n_nodes + 1) + 1))
-    photons = np.zeros((2, n, rates.shape[1]))
-    for i in range(n):
-        k_a, radiative, column, at_acceptor_rate = acceptor_rate[i], 1 / mean_ns[i], 0, 0.0
-        for c in range(n_components):
-            k_d, paired = donor_rates[i, c], amplitudes[i, c] * (1 - unpaired[i])
-            for j in range(n_nodes):
-                k_t = transfer[i, j] * radiative
-                k = k_d + k_t
-                # Where the rates coincide, a difference over this tiny gap is the exact limit.
-                if abs(k - k_a) < 1e-6 * k_a:
-                    k = k_a * (1 + 1e-6)
-                share = paired * weights[i, j] / (k * (k - k_a))
-                rates[i, column] = k
-                photons[0, i, column] = share * (k - k_a) * radiative
-                photons[1, i, column] = -share * k_t * k_a
-                at_acceptor_rate += share * k_t * k
-                column += 1
-            rates[i, column] = k_d
-            photons[0, i, column] = amplitudes[i, c] * unpaired[i] * radiative / k_d
-            column += 1
-        rates[i, column] = k_a
-        photons[1, i, column] = at_acceptor_rate
-    return rates, photons

@@ -6,7 +6,6 @@ log rate. So each grid rate is convolved once, and any other rate is a cubic spl
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from scipy.interpolate import CubicSpline
 
@@ -33,9 +32,11 @@ class RateTable:
 
     def superpose(self, exponentials: Exponentials) -> FloatArray:
         """Return the summed curves (s, n, n_columns). Rates beyond the grid sit at its ends."""
+        from labloop.photophysics.kernels import superpose
+
         positions = (np.log(exponentials.rates_per_ns) - self.first_log_rate) / LOG_STEP
         photons = np.ascontiguousarray(exponentials.photons)
-        return _superpose(np.ascontiguousarray(positions), photons, self.coefficients)
+        return superpose(np.ascontiguousarray(positions), photons, self.coefficients)
 
 
 def rate_grid(shortest_ns: float, longest_ns: float) -> FloatArray:
@@ -50,36 +51,3 @@ def tabulate(rates_per_ns: FloatArray, curves: FloatArray) -> RateTable:
     return RateTable(
         float(np.log(rates_per_ns[0])), np.ascontiguousarray(spline(knots) - spline(knots, 2) / 6)
     )
-
-
-@numba.njit(cache=True, fastmath={"contract"})
-def _superpose(positions: FloatArray, photons: FloatArray, coefficients: FloatArray) -> FloatArray:
-    (n_curves, n, m), (n_rows, n_columns) = photons.shape, coefficients.shape
-    curves = np.zeros((n_curves, n, n_columns))
-    amplitudes = np.zeros((n_curves, n_rows))
-    for i in range(n):
-        first, last = n_rows, 0
-        for j in range(m):
-            position = positions[i, j]
-            if np.isnan(position):
-                curves[:, i] = np.nan
-                continue
-            position = min(max(position, 0.0), n_rows - 3 - 1e-9)
-            row = int(position)
-            first, last = min(first, row), max(last, row + 4)
-            t = position - row
-            w0, w3 = (1 - t) * (1 - t) * (1 - t) * (1 / 6), t * t * t * (1 / 6)
-            w1 = 2 / 3 - t * t + 3 * w3
-            w2 = 1 - w0 - w1 - w3
-            for c in range(n_curves):
-                # Unsigned indices spare the test for wrap-around, and let the loops vectorise.
-                for offset, weight in enumerate((w0, w1, w2, w3)):
-                    amplitudes[c, np.uint64(row + offset)] += weight * photons[c, i, j]
-        for c in range(n_curves):
-            for row in range(first, last):
-                amplitude = amplitudes[c, np.uint64(row)]
-                if amplitude != 0:
-                    amplitudes[c, np.uint64(row)] = 0
-                    for k in range(n_columns):
-                        curves[c, i, k] += amplitude * coefficients[np.uint64(row), k]
-    return curves
