@@ -266,9 +266,12 @@ class JournalWriter(Journal):
             self._db.execute("PRAGMA synchronous = FULL")
 
     def close(self) -> None:
-        # The last to leave folds the log in, so that the one file is the whole run and opens
-        # from read-only storage. While others are connected this fails, harmlessly.
         with suppress(sqlite3.Error):
+            # Fold the log in, so that the one file is the whole run. Only a reader that is in
+            # mid-query can hold this up.
+            self._db.execute("PRAGMA busy_timeout = 1000")
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            # So that it opens from read-only storage. It fails while others are connected.
             self._db.execute("PRAGMA busy_timeout = 0")
             self._db.execute("PRAGMA journal_mode = DELETE")
         super().close()

@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -67,6 +68,17 @@ def test_a_reader_frozen_in_mid_query_does_not_block_the_writer(tmp_path):
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM events").fetchall()
         assert journal.append("incident", "", {}).seq == 1
+
+
+def test_the_one_file_is_whole_even_if_a_console_outstays_the_writer(tmp_path):
+    folder = bare_journal(tmp_path / "run")
+    with Journal(folder) as console:
+        with JournalWriter(folder) as journal:
+            journal.append("incident", "", {})
+            assert console.last_seq() == 1
+        shutil.copy(folder / JOURNAL, tmp_path)
+    with Journal(tmp_path) as copy:
+        assert copy.last_seq() == 1
 
 
 def test_a_full_disk_leaves_the_journal_intact(tmp_path):
