@@ -7,6 +7,8 @@ from labloop.instruments.devices import DeviceError
 from labloop_drivers.links import LinkOptions
 from labloop_drivers.wire import WireDevice, confirm, flag, number, own_answer
 
+# Some units write the status byte in hexadecimal.
+_FAILED = ("20", "32")
 _ALREADY_THERE = 7
 _LASTING_ERRORS = {3: "the wavelength is not allowed", 6: "an accessory is missing", 8: "no home"}
 
@@ -70,14 +72,15 @@ class Cornerstone(WireDevice):
         self._write(statement)
         answer = self._line()
         status = self._line()
-        if statement not in ("STB?", "ERROR?"):
+        # These two are how an error is read, so their own status may still show it.
+        if statement not in ("STB?", "ERROR?") or status not in _FAILED:
             self._check(statement, status)
         return answer
 
     def _check(self, statement: str, status: str) -> None:
         if status in ("0", "00"):
             return
-        if status not in ("20", "32"):
+        if status not in _FAILED:
             raise DeviceError(f"{statement!r} was answered {status[:80]!r}")
         code = int(number(self._query("ERROR?"), "ERROR?"))
         if code in _LASTING_ERRORS:

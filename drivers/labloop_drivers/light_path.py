@@ -26,7 +26,7 @@ class Tripped(Exception):
     """The count rate passed the hard limit. The shutter has been closed."""
 
     def __init__(self, rate_hz: float, limit_hz: float) -> None:
-        message = f"the count rate of {rate_hz:.3g}/s tripped the limit of {limit_hz:.3g}/s"
+        message = f"the count rate of {rate_hz:,.0f}/s tripped the limit of {limit_hz:,.0f}/s"
         self.finding = Finding("count_rate", message)
 
 

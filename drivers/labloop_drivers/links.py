@@ -95,7 +95,7 @@ class VisaLink:
                 resource.close()
 
     def write(self, text: str) -> None:
-        self._sent = text.strip()
+        self._sent = "; ".join(text.strip().splitlines())
         with self._translated():
             self._resource.write_raw(text.encode("ascii"))
 

@@ -219,7 +219,7 @@ class Spectrometer:
                 finding = self._inspect(dark)
                 excess_hz = dark.rate_hz - _PROBE_SIGMAS * rate_error_hz(dark.rate_hz, dark.gate_s)
                 if not finding and excess_hz > self._guards.max_dark_hz:
-                    message = f"{dark.rate_hz:.3g} counts/s with the shutter closed: room light?"
+                    message = f"room light gives {dark.rate_hz:,.0f} counts/s with the shutter shut"
                     finding = Finding("room_light", message)
             except Tripped as trip:
                 finding = trip.finding
@@ -250,7 +250,7 @@ class Spectrometer:
             if most_hz > limit_hz:
                 usable = [t for t in usable if t < current]
                 if not usable:
-                    message = f"{probe.rate_hz:.3g} counts/s even at full attenuation"
+                    message = f"{probe.rate_hz:,.0f} counts/s even at full attenuation"
                     return current, probe, Finding("count_rate", message)
                 current = usable[-1]
                 continue

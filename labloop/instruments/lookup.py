@@ -15,7 +15,7 @@ _installed = cache(entry_points)
 
 def load_plug_in(group: str, name: Any, place: str) -> Any:
     """Load the entry point called `name`; `place` starts the message if there is none."""
-    installed = _installed(group=group)
+    installed: Any = _installed(group=group)
     if not isinstance(name, str) or name not in installed.names:
         advice = did_you_mean(str(name), sorted(installed.names))
         raise InputError(f"{place}: {name!r} is not installed; {advice}")
