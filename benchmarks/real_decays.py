@@ -57,7 +57,7 @@ def main():
         "| Decay | Exponentials | Lifetime, ns | Independent fit | Off by | ln BF, more than one |"
     )
     print("|---|---|---|---|---|---|")
-    for name, case in CASES.items():
+    for name, case in cases:
         lifetime_ns, gain = measure(case)
         print(
             f"| {name} | {case.n_lifetimes} | {lifetime_ns:.3f} | {case.lifetime_ns} "

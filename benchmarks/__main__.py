@@ -1,0 +1,30 @@
+"""Reproduce every figure in docs/figures, one benchmark after another, each in its own process."""
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+
+
+def main():
+    scripts = [
+        path for path in sorted(FOLDER.glob("[a-z]*.py")) if b"\ndef main(" in path.read_bytes()
+    ]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="small samples")
+    flags = ["--quick"] * parser.parse_args().quick
+    failed = []
+    for script in scripts:
+        print(f"\n## {script.stem}\n", flush=True)
+        command = [sys.executable, "-m", f"benchmarks.{script.stem}", *flags]
+        if subprocess.run(
+            command, cwd=FOLDER.parent, env=os.environ | {"OMP_NUM_THREADS": "1"}
+        ).returncode:
+            failed.append(script.stem)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
+
+
+main()
