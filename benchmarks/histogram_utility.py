@@ -110,9 +110,10 @@ def main():
             ranked.append(Scorer(outlook, Criterion("kl"), rng)([setting]).value)
             reported.append(evaluate(outlook, [setting], Criterion("kl"), rng).value)
         worst = np.abs(np.array(reported) / kl - 1).max()
+        photons = rate_hz(setting["channel"]) * setting["exposure_s"]
         rows.append(
             (
-                f"{setting['channel']}, {rate_hz(setting['channel']) * setting['exposure_s']:,.0f} photons",
+                f"{setting['channel']}, {photons:,.0f} photons",
                 f"{kl:.2f} ± {error:.2f} ({size:.0f})",
                 *(f"{np.mean(each):.2f} ± {np.std(each):.2f}" for each in (ranked, reported)),
                 f"{worst:.0%}",

@@ -38,6 +38,8 @@ from labloop.models.measurement import Setting
 
 # The measurements that a look-ahead spans when the caller names no limit.
 _USUAL_MEASUREMENTS = 100
+# After a screen, the figure for the log must not cost more than the search did.
+_QUICK = replace(RANKING, outcomes=64)
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ def decide(
         setting = with_step(planner, setting, plan, evidence_needed, seconds_left, left)
 
     # Fresh random numbers, or the winner's luck would be reported as its worth.
-    effort = replace(RANKING, outcomes=64) if criterion.targeted else RANKING
+    effort = _QUICK if criterion.targeted and not planner.timed else RANKING
     estimate = Scorer(outlook, criterion, rng, effort)([setting], search.replicates)
     settings, repeats = planner.expand(plan, amount)
     alone = settings == (setting,) and repeats == search.replicates

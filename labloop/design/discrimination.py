@@ -20,6 +20,8 @@ from labloop.models.measurement import FloatArray, Setting
 
 # Draws are cut into this many runs, which share no particles, to measure errors.
 BLOCKS = 16
+# From this many draws, refits on quarters are as good as on halves, and cheaper.
+_QUARTERED_DRAWS = 6000
 # kl is a lower bound if this share of outcomes is beyond what draws resolve, or this share is
 # beyond what is extrapolated.
 _UNRESOLVED_SHARE, _CLIPPED_SHARE = 0.10, 0.01
@@ -39,8 +41,8 @@ class Effort:
         The fewest outcomes for each hypothesis; a small population gives several a particle.
     centres
         Kernels for a single reading; longer outcomes get twice as many.
-    halves
-        Refits on half of the particles, whose scatter is the error.
+    refits
+        Fits to a part of the particles, whose scatter is the error.
     outcomes
         The most outcomes that Monte Carlo weighs.
     negligible
@@ -49,14 +51,14 @@ class Effort:
 
     draws: int
     centres: int
-    halves: int
+    refits: int
     outcomes: int
     negligible: float
 
 
-RANKING = Effort(draws=800, centres=12, halves=0, outcomes=256, negligible=1e-3)
-STOPPING = Effort(draws=2000, centres=16, halves=6, outcomes=0, negligible=1e-3)
-REPORTING = Effort(draws=4000, centres=20, halves=8, outcomes=4000, negligible=0.0)
+RANKING = Effort(draws=800, centres=12, refits=0, outcomes=256, negligible=1e-3)
+STOPPING = Effort(draws=2000, centres=16, refits=6, outcomes=0, negligible=1e-3)
+REPORTING = Effort(draws=4000, centres=20, refits=8, outcomes=4000, negligible=0.0)
 
 
 def discriminate(
@@ -81,7 +83,7 @@ def discriminate(
     terms = _terms(utility, factors, weights)
     value, error = float(terms.mean()), block_error(terms)
     if criterion.method == "variational":
-        if effort.halves:
+        if effort.refits:
             error = max(error, _refit_error(outcomes, utility, weights, effort, seed))
         else:
             error = _rough_error(terms, utility, factors, weights)
@@ -182,15 +184,16 @@ def _rough_error(
 def _refit_error(
     outcomes: FloatArray, utility: str, weights: FloatArray, effort: Effort, seed: int
 ) -> float:
-    """Half the gap between estimates from two halves of the particles is one draw of the error."""
+    """Return the scatter of refits on parts of the particles, scaled to the whole."""
     rng = np.random.default_rng(seed)
     blocks = np.arange(outcomes.shape[2]).reshape(BLOCKS, -1)
+    n_parts = 2 if blocks.size < _QUARTERED_DRAWS else 4
     values = [
-        _terms(utility, _variational_factors(outcomes[..., half], effort)[0], weights).mean()
-        for _ in range(effort.halves // 2)
-        for half in rng.permutation(blocks).reshape(2, -1)
+        _terms(utility, _variational_factors(outcomes[..., part], effort)[0], weights).mean()
+        for _ in range(-(-effort.refits // n_parts))
+        for part in rng.permutation(blocks).reshape(n_parts, -1)
     ]
-    return float(np.std(values, ddof=1))
+    return float(np.std(values, ddof=1) / np.sqrt(n_parts - 1))
 
 
 def _monte_carlo_factors(

@@ -63,7 +63,7 @@ def importance_sample(
     linear, linear_error = scatter_of(panel, predictives, criterion.utility).of_all()
     saturated = bool(collapsed.mean() > _COLLAPSED_SHARE)
     effective_size = float(np.median(weighing.effective_size))
-    if for_target and saturated and linear > value:
+    if for_target and collapsed.any() and linear > value:
         # The best straight line is a lower bound too, and needs no weights.
         return Estimate(linear, linear_error, saturated, effective_sample_size=effective_size)
     # The particles' own sampling error shrinks with the variance that is left to be wrong about.
