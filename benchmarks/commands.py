@@ -1,7 +1,7 @@
 """Every command and its Python twin, on a small and a large input.
 
 A command's time is its whole process. The twin is timed in one warm process, so the difference is
-start-up. `pause`, `stop` and `simulate` act on a live run, and do no work that grows with the input.
+start-up. `pause`, `stop` and `simulate` act on a live run, and their work does not grow.
 """
 
 import argparse

@@ -53,7 +53,7 @@ def main():
     searches = [seconds for seconds in decides if seconds > 0.2]
     print(
         f"\nMedian decide {median(decides):.2f} s ({median(searches):.2f} s for those over 0.2 s), "
-        f"median update {median(cycle['update_seconds'] for cycle in cycles):.2f} s; target 1 s each."
+        f"median update {median(cycle['update_seconds'] for cycle in cycles):.2f} s."
     )
 
 

@@ -1,5 +1,6 @@
 """`fit` on public decays, beside independent Poisson fits of the same files."""
 
+import argparse
 from typing import NamedTuple
 
 import labloop
@@ -53,6 +54,9 @@ def measure(case):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    cases = list(CASES.items())[:: 6 if parser.parse_args().quick else 1]
     print(
         "| Decay | Exponentials | Lifetime, ns | Independent fit | Off by | ln BF, more than one |"
     )
