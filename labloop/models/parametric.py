@@ -17,9 +17,9 @@ from labloop.models.prediction import Prediction, prediction_from
 from labloop.models.readings import Columns, Readings, columns_of, readings_of
 from labloop.models.sections import did_you_mean
 
-# Readings times particles in one block of work: 2 MB an array, which stays in cache.
-_BLOCK_ELEMENTS = 2**18
-_SMALLEST_BLOCK = 64
+# Readings times particles in one block of work: 0.5 MB an array, which stays in cache.
+_BLOCK_ELEMENTS = 2**16
+_SMALLEST_BLOCK = 32
 # Replicated datasets behind a simulated p-value. The model check's limit, 0.001, is ten of them.
 _REPLICATES = 10_000
 

@@ -1,7 +1,7 @@
 """Measurements as flat arrays, so that a likelihood needs no loop over them."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,11 +14,18 @@ class Columns:
 
     n_settings: int
     values: dict[str, np.ndarray]
+    _subsets: dict[tuple[str, ...], tuple["Columns", np.ndarray]] = field(default_factory=dict)
 
     def settings(self, names: Collection[str]) -> list[dict[str, float | str]]:
         """Return the rows, with the named variables only."""
         rows = range(self.n_settings)
         return [{name: self.values[name].item(row) for name in names} for row in rows]
+
+    def distinct(self, names: tuple[str, ...]) -> tuple["Columns", np.ndarray]:
+        """Return `columns_of` these rows. It is kept, since a likelihood asks on every call."""
+        if names not in self._subsets:
+            self._subsets[names] = columns_of(self.settings(names), names)
+        return self._subsets[names]
 
 
 def columns_of(settings: Iterable[Setting], names: Sequence[str]) -> tuple[Columns, np.ndarray]:

@@ -14,7 +14,7 @@ from labloop.models.measurement import FloatArray
 from labloop.models.ode.memory import SolutionMemory
 from labloop.models.ode.rosenbrock import record_step
 from labloop.models.ode.tape import Dual, Program, Tape
-from labloop.models.readings import Columns, columns_of
+from labloop.models.readings import Columns
 from labloop.models.space import Choices, Range
 
 MAX_STATES = 100
@@ -213,9 +213,7 @@ class OdeSystem:
 
         def at(columns: Columns) -> dict[str, FloatArray]:
             times = columns.values[self.time].ravel()
-            solution = solver(
-                *columns_of(columns.settings(self.conditions), self.conditions), times
-            )
+            solution = solver(*columns.distinct(self.conditions), times)
             outputs = dict(zip(states, solution[:, :, None], strict=True))
             for name, curve in self.curves.items():
                 outputs[name] = np.interp(columns.values[self.time], *curve)
