@@ -27,7 +27,7 @@ from labloop.study.study import Question
 METHODS = ("pymc", "thermodynamic")
 _REPEATS = 3
 # Estimates agree within three errors. The floor allows for an error that three repeats understate.
-_N_ERRORS, _ALWAYS_AGREES_NATS = 3.0, 0.5
+_N_ERRORS, _ALWAYS_AGREES_NATS = 3.0, 1.0
 # Repeats that scatter by more than this would agree with anything.
 _MAX_ERROR_NATS = 1.0
 

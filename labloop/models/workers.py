@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from labloop.errors import InputError
@@ -35,7 +35,7 @@ class Workers:
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Yield the function's result for each item, in the items' order."""
-        from joblib import Parallel, delayed
+        from joblib import Parallel, delayed, wrap_non_picklable_objects
 
         if self.dask and not _busy:
             client = _client(self.dask)
@@ -44,7 +44,9 @@ class Workers:
         if self.count == 1:
             return map(function, items)
         parallel = Parallel(self.count, backend="loky", return_as="generator")
-        return parallel(delayed(_as_worker)(function, item) for item in items)
+        # Wrapped, a task goes through plain cloudpickle. Loky's own variant fails on PyMC models.
+        tasks = (wrap_non_picklable_objects(partial(_as_worker, function, item)) for item in items)
+        return parallel(delayed(task)() for task in tasks)
 
 
 def _as_worker(function: Callable[[Item], Result], item: Item) -> Result:

@@ -131,6 +131,8 @@ def test_a_pymc_model_has_the_exact_evidence(pm):
     first, again = (hypothesis.sample_prior(3, np.random.default_rng(1)) for _ in range(2))
     assert np.array_equal(first, again)
     assert list(hypothesis.parameters(first)) == ["s2", "b_0", "b_1", "b_2", "sd"]
+    (in_a_worker,) = Workers(2).map(hypothesis.log_prior, [first])
+    assert np.array_equal(in_a_worker, hypothesis.log_prior(first))
 
 
 @pytest.mark.parametrize(
