@@ -74,7 +74,7 @@ def compare_models(path: FilePath, options: FitOptions) -> Comparison:
     )
     noise = PhotonNoise(samples)
     for measurement, decay in zip(data, decays.values(), strict=True):
-        if decay.counts.sum() < MIN_PHOTONS or not noise.observe([measurement]).groups:
+        if decay.counts.sum() < MIN_PHOTONS or not noise.observe([measurement]).prepared:
             raise InputError(
                 f"{decay.source}: too few counts after the pulse to fit; check the column, and "
                 f"record at least {MIN_PHOTONS} photons"

@@ -32,7 +32,7 @@ def fitted_decays(observed: Observed, departures: list[FloatArray]) -> list[Fitt
     """Return each histogram's fit at the posterior mean of its decay."""
     fits, error = [], np.hypot(observed.discrepancy.smooth, observed.discrepancy.rough)
     for group, part, departure in zip(
-        observed.groups, observed.joint.parts, departures, strict=True
+        observed.prepared, observed.joint.parts, departures, strict=True
     ):
         model, histogram = part.model, part.model.histogram
         response, edges = histogram.response, histogram.edges

@@ -1,8 +1,9 @@
 """The noise model of a photon study: from raw measurements to their joint likelihood."""
 
+from collections import deque
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,10 +48,10 @@ def grouped(data: Dataset) -> list[Group]:
 
 @dataclass(frozen=True, eq=False)
 class _Prepared:
-    """One group's work, kept for as long as the group stays the same."""
+    """One group's work, kept for as long as the group and its blank stay the same."""
 
-    group: Group
     model: LinearModel
+    blank: Histogram | None
     is_reference: bool
     whitened: dict[Discrepancy, Whitened] = field(default_factory=dict)
 
@@ -63,11 +64,12 @@ class _Prepared:
 class Observed:
     """A dataset, ready for particles."""
 
+    data: Group
+    histograms: dict[Group, Histogram | None]
+    prepared: dict[Group, _Prepared]  # in the order of the joint's parts
     joint: Joint
-    groups: list[Group]
     discrepancy: Discrepancy
     calibrated: bool
-    blanks: list[Histogram]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,11 @@ class PhotonNoise:
     samples: Mapping[str, Sample]
     terms: Terms = Terms()
     optics: Optics = donor_light_only
+    # Hypotheses, the search and the next cycle all ask for the same datasets and groups.
+    # Measurements are immutable and hash by identity, so they can be the keys.
+    _recent: deque[Observed] = field(
+        default_factory=lambda: deque(maxlen=2), init=False, repr=False
+    )
 
     def with_terms(self, **changes: Any) -> "PhotonNoise":
         return replace(self, terms=replace(self.terms, **changes))
@@ -88,7 +95,48 @@ class PhotonNoise:
         return next(sample for sample in self.samples.values() if sample.role == MAIN)
 
     def observe(self, data: Dataset) -> Observed:
-        return _observe(self, tuple(data))
+        """Prepare a dataset, reusing whatever the last two share with it."""
+        data = tuple(data)
+        observed = next((each for each in self._recent if each.data == data), None)
+        if observed is None:
+            observed = self._observe(data)
+            if data:
+                self._recent.append(observed)
+        return observed
+
+    def _observe(self, data: Group) -> Observed:
+        pooled = {group: h for each in self._recent for group, h in each.histograms.items()}
+        known = {group: p for each in self._recent for group, p in each.prepared.items()}
+        histograms = {
+            group: pooled.get(group)
+            or pool(group, self.sample(group[0].setting).response, self.terms)
+            for group in grouped(data)
+        }
+        blanks = [h for h in histograms.values() if h and self.sample(h.setting).role == "blank"]
+        prepared = {}
+        for group, h in histograms.items():
+            if h and h not in blanks:
+                blank, entry = self._nearest_blank(h.setting, blanks), known.get(group)
+                if entry is None or entry.blank is not blank:
+                    is_reference = self.sample(h.setting).role == "reference"
+                    entry = _Prepared(linearise(h, self.terms, blank), blank, is_reference)
+                prepared[group] = entry
+
+        entries, stated = prepared.values(), self.terms.discrepancy
+        if stated is None:
+            size = size_discrepancy(
+                [p.misfit for p in entries if p.is_reference],
+                [p.misfit for p in entries if not p.is_reference],
+            )
+        else:
+            size = Discrepancy(stated)
+        for p in entries:
+            if size not in p.whitened:
+                p.whitened.clear()
+                p.whitened[size] = self.whiten(p.model, size)
+        calibrated = stated is None and any(p.is_reference for p in entries)
+        joint = Joint([p.whitened[size] for p in entries])
+        return Observed(data, histograms, prepared, joint, size, calibrated)
 
     def whiten(self, model: LinearModel, size: Discrepancy) -> Whitened:
         """Add the discrepancy. A sample has two smooth fields, shared by the dye that shows."""
@@ -105,7 +153,7 @@ class PhotonNoise:
         }
         return whiten(model, fields)
 
-    def nearest_blank(self, setting: Setting, blanks: list[Histogram]) -> Histogram | None:
+    def _nearest_blank(self, setting: Setting, blanks: list[Histogram]) -> Histogram | None:
         """Return the blank closest in wavelength. A reference dye is in another solvent."""
         sample = self.sample(setting)
         usable = [b for b in blanks if b.response is sample.response and sample.role != "reference"]
@@ -115,44 +163,3 @@ class PhotonNoise:
 def colour_gap_nm(first: Setting, second: Setting) -> float:
     gaps = [float(first.get(k, 0)) - float(second.get(k, 0)) for k in (EXCITATION, EMISSION)]
     return float(np.linalg.norm(gaps))
-
-
-# Hypotheses, successive cycles and the search all ask for the same groups and datasets.
-# Measurements are immutable and hash by identity, so they can be the keys.
-_CACHED_GROUPS = 128
-
-
-@lru_cache(_CACHED_GROUPS)
-def _pool(noise: PhotonNoise, group: Group) -> Histogram | None:
-    return pool(group, noise.sample(group[0].setting).response, noise.terms)
-
-
-@lru_cache(_CACHED_GROUPS)
-def _prepare(
-    noise: PhotonNoise, group: Group, histogram: Histogram, blank: Histogram | None
-) -> _Prepared:
-    is_reference = noise.sample(histogram.setting).role == "reference"
-    return _Prepared(group, linearise(histogram, noise.terms, blank), is_reference)
-
-
-@lru_cache(6)
-def _observe(noise: PhotonNoise, data: Group) -> Observed:
-    pooled = [(group, h) for group in grouped(data) if (h := _pool(noise, group)) is not None]
-    blanks = [h for _, h in pooled if noise.sample(h.setting).role == "blank"]
-    prepared = [
-        _prepare(noise, group, h, noise.nearest_blank(h.setting, blanks))
-        for group, h in pooled
-        if h not in blanks
-    ]
-    references = [p.misfit for p in prepared if p.is_reference]
-    if noise.terms.discrepancy is None:
-        size = size_discrepancy(references, [p.misfit for p in prepared if not p.is_reference])
-    else:
-        size = Discrepancy(noise.terms.discrepancy)
-    for p in prepared:
-        if size not in p.whitened:
-            p.whitened.clear()
-            p.whitened[size] = noise.whiten(p.model, size)
-    joint = Joint([p.whitened[size] for p in prepared])
-    calibrated = bool(references) and noise.terms.discrepancy is None
-    return Observed(joint, [p.group for p in prepared], size, calibrated, blanks)
