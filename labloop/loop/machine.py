@@ -26,6 +26,9 @@ class Oversight(Protocol):
     def idle(self) -> None:
         """Wait a moment."""
 
+    def tidy(self) -> None:
+        """Free what the last cycle left behind."""
+
 
 class Machine:
     """Steps an open run with an open instrument, whose observer it also is.
@@ -71,6 +74,7 @@ class Machine:
 
     def _update(self) -> State:
         self._run.update()
+        self._oversight.tidy()
         return State.PAUSED if self._held() else State.DECIDING
 
     def _decide(self) -> State:

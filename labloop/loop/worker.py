@@ -6,6 +6,7 @@ output, each opened by MARK so as to stand out from whatever a user's model prin
 """
 
 import _thread
+import gc
 import json
 import os
 import signal
@@ -87,6 +88,11 @@ class SupervisorLine:
         self._hung_up.wait(IDLE_S)
         self._interrupt_if_asked()
 
+    def tidy(self) -> None:
+        # The collector counts objects, not bytes, so by itself it lets a few large arrays in
+        # reference cycles pile up for hours.
+        gc.collect()
+
 
 def _take_standard_input() -> TextIO:
     # On Windows a thread that waits on standard input itself hangs the loading of DLLs.
@@ -108,6 +114,7 @@ def main() -> None:
     try:
         supervisor = SupervisorLine(orders)
         with own_journal(folder), JournalWriter(folder) as journal, stored_study(journal) as study:
+            gc.freeze()  # Collections then skip all that was imported.
             supervisor.watch(True)
             with study.rig.open(job["addresses"], journal.header.seed) as instrument:
                 _say(opened=True)

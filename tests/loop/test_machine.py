@@ -34,6 +34,9 @@ class Overseer:
     def progress(self, fraction, rate_hz):
         pass
 
+    def tidy(self):
+        pass
+
     def idle(self):
         self.journal.append("command", "", {"command": "resume"})
 
