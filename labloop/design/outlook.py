@@ -1,7 +1,7 @@
 """What the current beliefs predict, arranged so that many settings are cheap to score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -183,5 +183,6 @@ class Outlook:
         shares = self.weights if mixture else np.ones(len(self.weights))
         sizes = tuple(round(size * share) for share in shares)
         if sizes not in self._panels:
-            self._panels[sizes] = Panel(self, sizes)
+            # A copy without panels, or the cycle would hold their arrays until a full collection.
+            self._panels[sizes] = Panel(replace(self), sizes)
         return self._panels[sizes]
