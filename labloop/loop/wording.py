@@ -72,9 +72,11 @@ def describe_evidence(summary: Mapping[str, Any]) -> str:
 
 
 def describe_ending(ending: Mapping[str, Any]) -> str:
-    verdict = f"Verdict: {ending['verdict']}." if ending["verdict"] else "No verdict."
     reason = ending["stop_reason"] or ending["state"]
-    return f"{verdict} Stopped ({reason}): {ending['explanation'].rstrip('.')}."
+    verdict = "" if reason == "target_reached" else "No verdict. "
+    if ending["verdict"]:
+        verdict = f"Verdict: {ending['verdict']}. "
+    return f"{verdict}Stopped ({reason}): {ending['explanation'].rstrip('.')}."
 
 
 def describe_status(status: Mapping[str, Any]) -> str:
@@ -113,7 +115,8 @@ def describe_estimate(estimate: Mapping[str, Any]) -> str:
     mean, sd = estimate["mean"], estimate["sd"]
     if mean is None:
         return "undefined"
-    if not sd or not math.isfinite(mean + sd):
+    # A fixed parameter's sd is only rounding.
+    if not sd or not math.isfinite(mean + sd) or sd < 1e-13 * abs(mean):
         return f"{mean:.6g}"
     digits = math.floor(math.log10(max(abs(mean), sd))) - math.floor(math.log10(sd)) + 2
     return f"{mean:.{min(digits, 12)}g} +/- {sd:.2g}"

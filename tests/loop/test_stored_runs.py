@@ -57,3 +57,12 @@ def test_it_can_be_carried_on(stored):
         assert run.decide().data["number"] == 7
     with labloop.Journal(stored) as journal:
         assert journal.last("update").data["number"] == 6
+
+
+def test_a_stored_photon_run_keeps_its_counts_and_its_evidence(tmp_path, monkeypatch):
+    folder = shutil.copytree(Path(__file__).parent / "format1_photons", tmp_path / "run")
+    monkeypatch.setitem(runs.versions(), "labloop", "99.0")
+    with labloop.open_run(folder) as run:
+        totals = [measurement.values.sum() for measurement in run.measurements]
+        assert totals == [4839133, 3027484, 1015938, 3614930, 8957206]
+        assert run.campaign.standing()["log_bayes_factor"] == pytest.approx(20.7, abs=1.5)
