@@ -4,6 +4,7 @@ Usage: python -m benchmarks.fret_verdicts [--quick] [stated] [narrow] [twins] [w
 """
 
 import argparse
+import sys
 from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,9 +23,19 @@ def truth(family, mean_nm, sd_nm):
     return Truth(family, {"mean_nm": float(mean_nm), "sd_nm": float(sd_nm)})
 
 
+def progress(done, total):
+    print(f"{done} of {total}", end="\r", file=sys.stderr)
+
+
 def rehearse(truths, n_runs, seed, overrides=(), study=STUDY):
     result = labloop.rehearse(
-        study, n_runs, ["adaptive"], truths=truths, seed=seed, overrides=overrides
+        study,
+        n_runs,
+        ["adaptive"],
+        truths=truths,
+        seed=seed,
+        overrides=overrides,
+        progress=progress,
     )
     return result["policies"]["adaptive"]["runs"]
 

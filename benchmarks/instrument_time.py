@@ -10,7 +10,7 @@ import json
 from statistics import median
 
 import labloop
-from benchmarks.fret_verdicts import STUDY, truth
+from benchmarks.fret_verdicts import STUDY, progress, truth
 
 EXPOSURE_S = 200
 TRUTHS = [
@@ -48,7 +48,13 @@ def main():
     arguments = parser.parse_args()
     n_runs = 2 if arguments.quick else 2 * len(TRUTHS)
     result = labloop.rehearse(
-        STUDY, n_runs, ["adaptive", *PLANS], truths=TRUTHS, seed=8, overrides=OVERRIDES
+        STUDY,
+        n_runs,
+        ["adaptive", *PLANS],
+        truths=TRUTHS,
+        seed=8,
+        overrides=OVERRIDES,
+        progress=progress,
     )
     if arguments.save:
         json.dump(result, arguments.save)
