@@ -47,6 +47,8 @@ class Effort:
         The most outcomes that Monte Carlo weighs.
     negligible
         A hypothesis this much less probable than the runner-up is left out.
+    rivals
+        Only this many of the likeliest are compared, since the work grows with their pairs.
     """
 
     draws: int
@@ -54,9 +56,10 @@ class Effort:
     refits: int
     outcomes: int
     negligible: float
+    rivals: int | None = None
 
 
-RANKING = Effort(draws=800, centres=12, refits=0, outcomes=256, negligible=1e-3)
+RANKING = Effort(draws=800, centres=12, refits=0, outcomes=256, negligible=1e-3, rivals=8)
 STOPPING = Effort(draws=2000, centres=16, refits=6, outcomes=0, negligible=1e-3)
 REPORTING = Effort(draws=4000, centres=20, refits=8, outcomes=4000, negligible=0.0)
 
@@ -131,7 +134,8 @@ def _rivals(panel: Panel, effort: Effort) -> IndexArray:
             "this utility compares hypotheses, and the study has only one; add another, or use "
             "variance_reduction or parameter_information"
         )
-    return np.flatnonzero(weights >= effort.negligible * np.sort(weights)[-2])
+    likeliest = np.sort(np.argsort(-weights, kind="stable")[: effort.rivals])
+    return likeliest[weights[likeliest] >= effort.negligible * np.sort(weights)[-2]]
 
 
 def _outcomes(

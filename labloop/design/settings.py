@@ -253,6 +253,9 @@ def grid_settings(space: Space, n: int, fixed: Setting | None = None) -> list[Se
     space = restrict(space, fixed)
     counts = [n_levels(variable) for variable in space.variables.values()]
     most = 2
+    if math.prod(min(count, most) for count in counts) > _MOST_TRIES:
+        # Even the corners are too many to list, so Sobol points stand in for the grid.
+        return candidates(space, n, np.random.default_rng(0))
     while True:
         grid = allowed(space, _combinations(space, most))
         size = math.prod(min(count, most) for count in counts)

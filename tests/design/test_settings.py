@@ -44,6 +44,11 @@ def test_any_prefix_of_a_grid_is_spread_out():
     assert len(grid) == 9
 
 
+def test_a_grid_over_many_variables_does_not_list_every_corner():
+    grid = grid_settings(Space({f"x{k}": Range(0, 1) for k in range(32)}), 64)
+    assert len({tuple(setting.values()) for setting in grid}) == 64
+
+
 def test_a_space_filling_setting_lies_in_the_widest_gap_at_the_usual_exposure():
     space = Space({"x": Range(0, 10), "exposure_s": Range(1, 600, log=True)})
     taken = [{"x": x, "exposure_s": t} for x, t in ((0.0, 5.0), (2.0, 20.0), (10.0, 500.0))]
