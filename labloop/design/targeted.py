@@ -132,7 +132,7 @@ def binned(panel: Panel, table: Table, utility: str) -> FloatArray | None:
     density = histogram(None).clip(min=0) @ kernel
     if utility == "parameter_information":
         entropy = -(density * np.log(density)).sum(axis=1)
-        return (entropy - np.log(2 * np.pi * np.e) / 2).clip(min=0)
+        return (entropy - (np.log(2 * np.pi) + 1) / 2).clip(min=0)
     target = standardised(panel.pool(panel.targets))
     moment = histogram(np.tile(target, n_settings)) @ kernel
     # A lone particle would seem to give its target exactly; half another, at the mean, curbs that.

@@ -164,10 +164,10 @@ def _anchor(
             [rows[:, :-1] @ components.T, scatter_sd * rows[:, -1], level * widths, extra]
         )
         weighted = design / variance[:, None]
-        solution = np.linalg.solve(
-            design.T @ weighted + np.eye(design.shape[1]), (counts - offset) @ weighted
+        precision = design.T @ weighted + np.eye(design.shape[1])
+        solution: FloatArray = np.linalg.solve(precision, (counts - offset) @ weighted).astype(
+            float
         )
-        solution = np.asarray(solution, dtype=float)
         fitted = offset + design @ solution
         return (
             solution,
