@@ -101,7 +101,7 @@ def compare_models(path: FilePath, options: FitOptions) -> Comparison:
                 "calibrated_mean": calibrated["mean"],
             }
     evidences = {name: entry["log_evidence"] for name, entry in summary["hypotheses"].items()}
-    if "1exp" in evidences and len(evidences) > 1:
+    if "1exp" in evidences and len(evidences) > 1 and summary["stop_reason"] != "no_model_fits":
         single = evidences.pop("1exp")
         gain = max(evidences.values()) - single
         summary["more_than_one_exponential"] = {

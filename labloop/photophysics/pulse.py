@@ -12,6 +12,8 @@ FWHM_PER_SD = 2.355
 # Converters roll off over a few channels at each end of their range.
 _EDGE_MARGIN = 0.01
 _MIN_FLOOR_BINS = 20
+# An IRF with a lower peak has been normalised, and one worth more counts is a stated shape.
+_LEAST_COUNTED_PEAK, _NOISELESS_COUNTS = 101, 1e10
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,14 @@ def live_channels(counts: FloatArray, keep_from: int) -> slice:
     return slice(max(filled[0], min(filled[0] + margin, keep_from)), filled[-1] + 1 - margin)
 
 
+def _in_counts(irf: FloatArray, peak: int, fwhm_bins: int) -> FloatArray:
+    """Undo a normalisation, by the roughness that shot noise leaves away from the pulse."""
+    away = np.abs(np.arange(1, len(irf) - 1) - peak) > 4 * fwhm_bins + 2
+    light, roughness = np.abs(irf[1:-1][away]).sum(), (np.diff(irf, 2)[away] ** 2).sum() / 6
+    least_unit = irf.sum() / (2 * _NOISELESS_COUNTS)
+    return irf / max(roughness / light if light else 0.0, least_unit)
+
+
 def clean_pulse(counter: PhotonCounter) -> Pulse:
     """Cut the IRF to one period and remove its floor."""
     irf = np.asarray(counter.irf, dtype=float)
@@ -54,7 +64,9 @@ def clean_pulse(counter: PhotonCounter) -> Pulse:
     fwhm_bins = low[low > peak].min(initial=len(irf)) - low[low < peak].max(initial=-1) - 1
     onset = max(peak - 2 * int(fwhm_bins) - 1, 0)
     sd_bins = float(fwhm_bins / FWHM_PER_SD)
-    if np.isclose(np.sum(counter.irf), 1, atol=0.01):
+    if irf[peak] < _LEAST_COUNTED_PEAK:
+        irf = _in_counts(irf, peak, int(fwhm_bins))
+    if irf.sum() > _NOISELESS_COUNTS:
         return Pulse(irf / irf.sum(), np.zeros_like(irf), 0.0, onset, peak, sd_bins)
 
     filled = np.flatnonzero(irf)

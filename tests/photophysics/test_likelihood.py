@@ -139,3 +139,15 @@ def test_ordered_and_cut_priors_are_normalised(widening, kind, pair):
     assert np.exp(model.log_prior(draws) - wider.log_prior(draws)).mean() == pytest.approx(
         1, abs=0.03
     )
+
+
+@pytest.mark.parametrize("scale", [np.max, np.sum, lambda irf: irf.max() / 100])
+def test_a_normalised_irf_is_cleaned_like_its_counts(scale):
+    counter = plain.counter()
+    irf = plain.histogram(counter.irf, 2e5, np.random.default_rng(0), background=0.03).values
+    counted, scaled = (
+        Response(replace(counter, irf=each)).pulse for each in (irf, irf / scale(irf))
+    )
+    assert scaled.shape == pytest.approx(counted.shape, abs=1e-4)
+    assert scaled.variance.sum() == pytest.approx(counted.variance.sum(), rel=0.15)
+    assert not RESPONSE.pulse.measured
