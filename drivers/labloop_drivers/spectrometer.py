@@ -133,8 +133,8 @@ class Spectrometer:
         details = dict(measurement.details)
         anchor = self._history.due_recheck(setting, details["live_s"])
         if anchor and not finding:
-            _, finding = self._expose(anchor, _RECHECK_S, lambda partial: None)
-            details["rechecked"] = True
+            recheck, finding = self._expose(anchor, _RECHECK_S, lambda partial: None)
+            details["rechecked"] = {"setting": dict(anchor), "counts": recheck.values.tolist()}
             planned_s += _RECHECK_S + timing.probing_s
         self._light.set_open(False)
         if finding:

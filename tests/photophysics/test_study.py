@@ -130,3 +130,17 @@ def test_the_loop_runs_on_a_measured_irf_and_measured_spectra():
     assert proposal.stop_reason is None
     efficiency = campaign.standing()["hypotheses"]["gaussian"]["parameters"]["efficiency"]
     assert efficiency["mean"] == pytest.approx(0.48, abs=0.05)
+
+
+def test_saved_decays_can_stand_in_for_the_opening(tmp_path):
+    built, run = study(), tmp_path / "run"
+    twin, first = built.rig.twin(0), built.analysis.opening[0]
+    saved = tmp_path / "dye.txt"
+    np.savetxt(saved, twin.acquire(first, Quiet()).values, fmt="%d")
+    labloop.suggest(FRET, run, seed=0, overrides=["inference.particles=200"])
+    result = labloop.tell(run, first, file=saved)
+    lifetime = result["hypotheses"]["shell"]["parameters"]["reference_tau_ns"]
+    assert lifetime["mean"] == pytest.approx(4.0, abs=0.05)
+    np.savetxt(saved, np.loadtxt(saved)[:2048], fmt="%d")
+    with pytest.raises(labloop.InputError, match="dye.txt: 2048 bins, but the instrument has 4096"):
+        labloop.tell(run, first, file=saved)
