@@ -8,14 +8,14 @@ import numpy as np
 
 from labloop.errors import InputError, InstrumentError
 from labloop.instruments.clock import Clock, SystemClock
-from labloop.instruments.devices import MONOCHROMATORS, TEMPERATURE, Device, Recording, TimeAxis
+from labloop.instruments.devices import MONOCHROMATORS, Device, Recording, TimeAxis
 from labloop.instruments.findings import PROBE_S, Finding, compare, rate_error_hz, shows_no_light
 from labloop.instruments.guards import Guards
 from labloop.instruments.history import History, sample_of
 from labloop.instruments.protocol import Observer, OperatorNeeded
 from labloop.instruments.simulation import Stage
 from labloop.instruments.timing import Timing
-from labloop.models.measurement import Measurement, Setting
+from labloop.models.measurement import TEMPERATURE, Measurement, Setting
 from labloop.models.space import Constraint
 from labloop_drivers.light_path import LightPath, Tripped
 

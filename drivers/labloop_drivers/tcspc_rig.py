@@ -10,12 +10,12 @@ import numpy as np
 
 from labloop.errors import InputError
 from labloop.instruments.clock import SystemClock
-from labloop.instruments.devices import EMISSION, EXCITATION, MONOCHROMATORS, TEMPERATURE
+from labloop.instruments.devices import MONOCHROMATORS
 from labloop.instruments.history import sample_of
 from labloop.instruments.lookup import load_plug_in
 from labloop.instruments.protocol import Instrument, Rig, RigContext, Truth
 from labloop.instruments.simulation import Layout, Simulation
-from labloop.models.measurement import SAMPLE, Setting
+from labloop.models.measurement import EMISSION, EXCITATION, SAMPLE, TEMPERATURE, Setting
 from labloop.models.sections import parse_section
 from labloop.models.space import Constraint
 from labloop_drivers.catalogue import DRIVERS, Fitting, default_model, fit

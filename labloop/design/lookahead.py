@@ -13,17 +13,13 @@ from labloop.design.plans import (
     grown_plan,
     searched_plan,
 )
-from labloop.design.ranking import (
-    channel_of,
-    channels,
-    earlier_settings,
-)
+from labloop.design.ranking import channels, earlier_settings
 from labloop.design.settings import (
     embed,
     spread_out,
     without_exposure,
 )
-from labloop.models.measurement import EXPOSURE, Setting
+from labloop.models.measurement import EXPOSURE, Setting, channel_of
 
 # Settings are compared over the amount that brings this much: well above the estimators' noise,
 # and short enough that a setting which soon levels off still shows its early worth.

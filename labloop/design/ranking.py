@@ -15,7 +15,7 @@ from labloop.design.settings import (
     spread_out,
     without_exposure,
 )
-from labloop.models.measurement import EXPOSURE, FloatArray, Setting
+from labloop.models.measurement import EXPOSURE, FloatArray, Setting, channel_of
 
 # Sobol points among which the Gaussian process chooses.
 _POOL = 256
@@ -45,11 +45,6 @@ class Ranking:
     settings: list[Setting]
     surface: tuple[Scored, ...]
     how: str
-
-
-def channel_of(setting: Setting) -> frozenset:
-    """Identify a setting apart from its exposure."""
-    return frozenset(item for item in setting.items() if item[0] != EXPOSURE)
 
 
 def channels(settings: Sequence[Setting]) -> list[Setting]:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from labloop.errors import InstrumentError
-from labloop.models.measurement import FloatArray
+from labloop.models.measurement import EMISSION, EXCITATION, FloatArray
 
-EXCITATION, EMISSION, TEMPERATURE = "excitation_nm", "emission_nm", "temperature_c"
 # The design variable that each monochromator sets.
 MONOCHROMATORS: Mapping[str, str] = {"excitation": EXCITATION, "emission": EMISSION}
 

@@ -5,8 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from labloop.instruments.devices import EMISSION, EXCITATION, TEMPERATURE
-from labloop.models.measurement import EXPOSURE, Setting
+from labloop.models.measurement import EMISSION, EXCITATION, EXPOSURE, TEMPERATURE, Setting
 from labloop.models.sections import Section
 from labloop.models.space import Constraint
 

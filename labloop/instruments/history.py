@@ -6,11 +6,17 @@ from dataclasses import dataclass
 
 from labloop.errors import InstrumentError
 from labloop.instruments.basic import was_sound
-from labloop.instruments.devices import TEMPERATURE, TimeAxis
+from labloop.instruments.devices import TimeAxis
 from labloop.instruments.findings import Finding, Sighting, compare, merge
 from labloop.instruments.guards import Guards
 from labloop.instruments.protocol import SampleChanged
-from labloop.models.measurement import EXPOSURE, SAMPLE, Measurement, Setting
+from labloop.models.measurement import (
+    SAMPLE,
+    TEMPERATURE,
+    Measurement,
+    Setting,
+    channel_of,
+)
 
 # A much brighter setting shows bleaching sooner, which is worth starting the comparison afresh.
 _BRIGHTER = 10
@@ -45,13 +51,13 @@ class History:
 
     def difference(self, measurement: Measurement) -> Finding | None:
         """Compare with the first sound histogram at the same setting, if there is one."""
-        before = self._first_looks.get(_optics(measurement.setting))
+        before = self._first_looks.get(channel_of(measurement.setting))
         return compare(before, self.sight(measurement), self._guards) if before else None
 
     def due_recheck(self, setting: Setting, live_s: float) -> Setting | None:
         """Return the setting to revisit after this exposure, since a search may never repeat."""
         anchor = self._anchors.get(_specimen(setting))
-        if anchor is None or _optics(anchor.setting) == _optics(setting):
+        if anchor is None or channel_of(anchor.setting) == channel_of(setting):
             return None
         return anchor.setting if anchor.unchecked_s + live_s >= self._guards.recheck_s else None
 
@@ -68,12 +74,12 @@ class History:
             if "finding" in details:
                 # In doubt, every acquisition is checked until one agrees with the past.
                 anchor.unchecked_s = math.inf
-            elif details.get("rechecked") or _optics(anchor.setting) == _optics(setting):
+            elif details.get("rechecked") or channel_of(anchor.setting) == channel_of(setting):
                 anchor.unchecked_s = 0.0
         if measurement.suspect is None:
             self._times_changed[sample_of(setting)] = 0
             sighting = self.sight(measurement)
-            self._first_looks.setdefault(_optics(setting), sighting)
+            self._first_looks.setdefault(channel_of(setting), sighting)
             brightness_hz = max(sighting.signal_hz, sighting.error_hz)
             if anchor is None or brightness_hz > _BRIGHTER * anchor.brightness_hz:
                 self._anchors[_specimen(setting)] = _Anchor(setting, brightness_hz)
@@ -114,7 +120,3 @@ def sample_of(setting: Setting) -> str:
 
 def _specimen(setting: Setting) -> tuple:
     return sample_of(setting), setting.get(TEMPERATURE)
-
-
-def _optics(setting: Setting) -> frozenset:
-    return frozenset(item for item in setting.items() if item[0] != EXPOSURE)

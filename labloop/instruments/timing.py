@@ -4,8 +4,8 @@ import math
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from labloop.instruments.devices import MONOCHROMATORS, TEMPERATURE
-from labloop.models.measurement import EXPOSURE, SAMPLE, Setting
+from labloop.instruments.devices import MONOCHROMATORS
+from labloop.models.measurement import EXPOSURE, SAMPLE, TEMPERATURE, Setting
 from labloop.models.sections import Section
 
 ROOM_C = 22.0

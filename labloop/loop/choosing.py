@@ -10,7 +10,6 @@ import numpy as np
 from numpy.random import Generator
 
 from labloop import design
-from labloop.design.ranking import channel_of
 from labloop.design.settings import (
     SpaceExhausted,
     allowed,
@@ -28,7 +27,7 @@ from labloop.loop.stopping import (
     spent_budget,
     working_probabilities,
 )
-from labloop.models.measurement import EXPOSURE, Setting
+from labloop.models.measurement import EXPOSURE, Setting, channel_of
 from labloop.models.space import Constraint, Range, Space
 from labloop.study.plans import Plan
 from labloop.study.study import Question

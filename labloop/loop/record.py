@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from labloop.design.ranking import channel_of
 from labloop.design.settings import Key
-from labloop.models.measurement import Dataset, Measurement, Setting
+from labloop.models.measurement import Dataset, Measurement, Setting, channel_of
 
 # Measurements marked with these words never happened, as far as decisions and the budget go.
 VOID = ("interrupted", "retracted")

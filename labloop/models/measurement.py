@@ -14,6 +14,13 @@ Setting = Mapping[str, float | str]
 EXPOSURE = "exposure_s"
 # The design variable that names the cuvette, in studies with controls.
 SAMPLE = "sample"
+# The design variables that a spectrometer sets and its analysis reads.
+EXCITATION, EMISSION, TEMPERATURE = "excitation_nm", "emission_nm", "temperature_c"
+
+
+def channel_of(setting: Setting) -> frozenset:
+    """Identify a setting apart from its exposure."""
+    return frozenset(item for item in setting.items() if item[0] != EXPOSURE)
 
 
 @dataclass(frozen=True, eq=False)

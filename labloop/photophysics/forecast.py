@@ -11,14 +11,13 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from labloop.models.hypothesis import Predictive
-from labloop.models.measurement import EXPOSURE, Dataset, FloatArray, Setting
+from labloop.models.measurement import EXPOSURE, Dataset, FloatArray, Setting, channel_of
 from labloop.models.noise import Normal
 from labloop.models.prediction import prediction_from
 from labloop.photophysics.brightness import Brightness
 from labloop.photophysics.histogram import Histogram, mean_bin_size, window_edges
 from labloop.photophysics.hypothesis import PhotonHypothesis, Population
 from labloop.photophysics.joint import Whitened
-from labloop.photophysics.noise import pooling_key
 from labloop.photophysics.nuisance import linearise
 
 MAX_DIMENSIONS = 12
@@ -55,7 +54,7 @@ class PhotonForecaster:
     def __call__(self, settings: Sequence[Setting]) -> list[Predictive]:
         pooled: dict[Hashable, dict[str, float | str]] = {}
         for setting in settings:
-            entry = pooled.setdefault(pooling_key(setting), {**setting, EXPOSURE: 0.0})
+            entry = pooled.setdefault(channel_of(setting), {**setting, EXPOSURE: 0.0})
             entry[EXPOSURE] = float(entry[EXPOSURE]) + float(
                 setting.get(EXPOSURE, _USUAL_EXPOSURE_S)
             )

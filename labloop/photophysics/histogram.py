@@ -79,6 +79,11 @@ def shift_prior_bins(response: Response, terms: Terms) -> tuple[float, float]:
     return terms.shift_ns.mean / width_ns, terms.shift_ns.sd / width_ns
 
 
+def _shift_step_bins(response: Response) -> float:
+    """Return a delay over which a decay changes almost linearly."""
+    return 0.7 * max(response.pulse.sd_bins, 1.0)
+
+
 def window_edges(response: Response, live: slice, terms: Terms) -> np.ndarray:
     """Return the merged bins' edges within the live channels."""
     pulse, start, stop = response.pulse, live.start, live.stop
@@ -108,11 +113,12 @@ def free_components(response: Response, counts: FloatArray, edges: np.ndarray) -
 def pool(measurements: Dataset, response: Response, terms: Terms) -> Histogram | None:
     """Pool measurements of one sample at one pair of wavelengths; None if nearly empty."""
     raw = pooled_counts(measurements, response)
-    edges = window_edges(response, live_channels(raw, response.pulse.onset), terms)
+    live = live_channels(raw, response.pulse.onset)
+    edges = window_edges(response, live, terms)
     if len(edges) <= MIN_MERGED_BINS or not (counts := response.merge(raw, edges)).any():
         return None
     # The anchor always sees the pulse, without which it could not place the decay in time.
-    whole = window_edges(response, live_channels(raw, response.pulse.onset), Terms())
+    whole = window_edges(response, live, Terms())
     coordinates, shift_bins, background, fitted = _anchor(
         response.merge(raw, whole), whole, response, terms
     )
@@ -154,7 +160,7 @@ def _anchor(
     scatter_sd = max(terms.scatter.sd, 1e-3) * counts.sum()
     level = background_sd(counts, edges)
     mean, sd = shift_prior_bins(response, terms)
-    step = 0.7 * max(response.pulse.sd_bins, 1.0)
+    step = _shift_step_bins(response)
 
     def solve(
         shift: float, variance: FloatArray, extra: FloatArray, offset: FloatArray | float = 0.0
@@ -219,7 +225,7 @@ def shape_changes(
     response: Response, edges: np.ndarray, shift_bins: float, coordinates: FloatArray
 ) -> FloatArray:
     """Return, as columns, the change per bin of delay, then five changes of the IRF's shape."""
-    step = 0.7 * max(response.pulse.sd_bins, 1.0)
+    step = _shift_step_bins(response)
     changes = _TAPS @ (response.rows(edges, shift_bins + step * np.arange(-3, 4)) @ coordinates)
     changes[0] /= step
     return changes.T

@@ -10,14 +10,13 @@ from numpy.random import Generator
 from scipy.special import chdtrc
 
 from labloop.models.hypothesis import LogLikelihood
-from labloop.models.measurement import Dataset, FloatArray, Setting
+from labloop.models.measurement import TEMPERATURE, Dataset, FloatArray, Setting
 from labloop.models.priors import Priors
 from labloop.photophysics.decays import Kinetics
 from labloop.photophysics.fitted import FittedDecay, fitted_decays
 from labloop.photophysics.fret import Fret
 from labloop.photophysics.joint import Joint, Whitened
 from labloop.photophysics.noise import PhotonNoise
-from labloop.photophysics.optics import TEMPERATURE
 from labloop.photophysics.rates import Exponentials
 
 _GAS_CONSTANT_KJ_PER_MOL_K = 8.314462618e-3

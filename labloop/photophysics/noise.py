@@ -8,7 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from labloop.models.measurement import EXPOSURE, SAMPLE, Dataset, FloatArray, Measurement, Setting
+from labloop.models.measurement import (
+    EMISSION,
+    EXCITATION,
+    SAMPLE,
+    Dataset,
+    FloatArray,
+    Measurement,
+    Setting,
+    channel_of,
+)
 from labloop.photophysics.discrepancy import (
     Discrepancy,
     misfit_of_free_fit,
@@ -18,7 +27,7 @@ from labloop.photophysics.discrepancy import (
 from labloop.photophysics.histogram import Histogram, pool
 from labloop.photophysics.joint import Joint, Whitened, whiten
 from labloop.photophysics.nuisance import LinearModel, linearise
-from labloop.photophysics.optics import EMISSION, EXCITATION, Optics, donor_light_only
+from labloop.photophysics.optics import Optics, donor_light_only
 from labloop.photophysics.response import Response
 from labloop.photophysics.terms import Terms
 
@@ -34,15 +43,11 @@ class Sample:
     response: Response
 
 
-def pooling_key(setting: Setting) -> Hashable:
-    return frozenset(item for item in setting.items() if item[0] != EXPOSURE)
-
-
 def grouped(data: Dataset) -> list[Group]:
     """Gather the measurements that differ only in exposure, in order of first appearance."""
     groups: dict[Hashable, list[Measurement]] = {}
     for measurement in data:
-        groups.setdefault(pooling_key(measurement.setting), []).append(measurement)
+        groups.setdefault(channel_of(measurement.setting), []).append(measurement)
     return [tuple(group) for group in groups.values()]
 
 

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from labloop.models.measurement import Setting
+from labloop.models.measurement import EMISSION, EXCITATION, Setting
 from labloop.models.photons import Dye
-
-EXCITATION, EMISSION, TEMPERATURE = "excitation_nm", "emission_nm", "temperature_c"
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,15 @@ from labloop.errors import InputError
 from labloop.files.decays import read_decay
 from labloop.files.spectra import is_built_in, load_dye
 from labloop.models.hypothesis import Analysis
-from labloop.models.measurement import EXPOSURE, SAMPLE, Measurement, Setting
+from labloop.models.measurement import (
+    EMISSION,
+    EXCITATION,
+    EXPOSURE,
+    SAMPLE,
+    TEMPERATURE,
+    Measurement,
+    Setting,
+)
 from labloop.models.photons import Dye, PhotonCounter
 from labloop.models.sections import Section, did_you_mean, parse_section
 from labloop.models.space import Choices, Space
@@ -128,7 +136,7 @@ class PhotonStudy:
             models.append(
                 catalogue.Model(name, kind, self.hypotheses[name].priors, f"{place}.priors")
             )
-        self._check_variables(space, (optics.EXCITATION, optics.EMISSION) * bool(self.fret))
+        self._check_variables(space, (EXCITATION, EMISSION) * bool(self.fret))
 
         response = Response(counter)
         samples = {
@@ -163,7 +171,7 @@ class PhotonStudy:
             pair,
             self.fret.priors if self.fret else {},
             f"{self.source}: fret.priors",
-            optics.TEMPERATURE in space.variables,
+            TEMPERATURE in space.variables,
         ).analysis(models, self._opening(space, merit))
 
     def read_measurement(self, setting: Setting, path: Path, counter: PhotonCounter) -> Measurement:

@@ -7,16 +7,12 @@ import pytest
 import labloop
 from benchmarks.fret_case import SHARED
 from labloop.inference.smc import infer
+from labloop.instruments.basic import Unobserved
 from labloop.instruments.protocol import Truth
 from labloop.photophysics.hypothesis import Population
 from tests.photophysics.test_curves import needs_shared
 
 FRET = Path(__file__).parents[2] / "config" / "fret.toml"
-
-
-class Quiet:
-    def __getattr__(self, name):
-        return lambda *arguments: None
 
 
 def study(**changes):
@@ -75,7 +71,9 @@ def test_the_fast_model_agrees_with_the_simulators_plain_physics(family, orienta
     particle = model.priors.unconstrain(values | {"reference_tau_ns": 4.0})
     truth = Truth("other", {name: float(v[0]) for name, v in model.parameters(particle).items()})
     twin = built.rig.twin(0, truth)
-    data = [twin.acquire(setting, Quiet()) for setting in (at(433, 475, 300), at(433, 530, 300))]
+    data = [
+        twin.acquire(setting, Unobserved()) for setting in (at(433, 475, 300), at(433, 530, 300))
+    ]
     assert model.fit_p_value(particle, data, None) > 0.001
     moved = model.priors.unconstrain(values | {"reference_tau_ns": 4.0, "mean_nm": 5.15})
     right, wrong = model.likelihood(data)(np.vstack([particle, moved]))[0]
@@ -86,12 +84,13 @@ def test_the_forecast_predicts_the_likelihood_ratio_that_the_data_then_give():
     built, rng = study(analysis={"discrepancy": 0.002}), np.random.default_rng(0)
     twin, model = built.rig.twin(1), built.analysis.hypotheses[0]
     data = [
-        twin.acquire(setting, Quiet()) for setting in (*built.analysis.opening, at(433, 530, 20))
+        twin.acquire(setting, Unobserved())
+        for setting in (*built.analysis.opening, at(433, 530, 20))
     ]
     particles = infer(model, data, 400, rng).particles
     planned = at(433, 535, 40)
     means = built.analysis.forecast([particles, particles], data)([planned])[0].mean
-    before, after = model.likelihood(data, [*data, twin.acquire(planned, Quiet())])(particles)
+    before, after = model.likelihood(data, [*data, twin.acquire(planned, Unobserved())])(particles)
     # If the summary is sufficient, the gain is -|mean - outcome|² / 2 for some outcome.
     design = np.column_stack([means, np.ones(len(means))])
     linear = after - before + 0.5 * (means**2).sum(axis=1)
@@ -126,7 +125,7 @@ def test_the_loop_runs_on_a_measured_irf_and_measured_spectra():
     built = study(**tables)
     campaign, twin = labloop.Campaign(built, seed=1), built.rig.twin(1)
     while (proposal := campaign.ask()).setting and campaign.cycle < 5:
-        campaign.tell(twin.acquire(proposal.setting, Quiet()))
+        campaign.tell(twin.acquire(proposal.setting, Unobserved()))
     assert proposal.stop_reason is None
     efficiency = campaign.standing()["hypotheses"]["gaussian"]["parameters"]["efficiency"]
     assert efficiency["mean"] == pytest.approx(0.48, abs=0.05)
@@ -136,7 +135,7 @@ def test_saved_decays_can_stand_in_for_the_opening(tmp_path):
     built, run = study(), tmp_path / "run"
     twin, first = built.rig.twin(0), built.analysis.opening[0]
     saved = tmp_path / "dye.txt"
-    np.savetxt(saved, twin.acquire(first, Quiet()).values, fmt="%d")
+    np.savetxt(saved, twin.acquire(first, Unobserved()).values, fmt="%d")
     labloop.suggest(FRET, run, seed=0, overrides=["inference.particles=200"])
     result = labloop.tell(run, first, file=saved)
     lifetime = result["hypotheses"]["shell"]["parameters"]["reference_tau_ns"]
