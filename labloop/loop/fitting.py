@@ -21,11 +21,12 @@ from labloop.models.measurement import SAMPLE, Measurement
 from labloop.models.photons import PhotonCounter
 from labloop.models.sections import did_you_mean
 from labloop.photophysics.catalogue import DECAY_MODELS, DISTANCE_MODELS, Catalogue, Model, Pair
+from labloop.photophysics.conventional import conventional
 from labloop.photophysics.fitted import FittedDecay
+from labloop.photophysics.hypothesis import PhotonHypothesis
 from labloop.photophysics.noise import MAIN, PhotonNoise, Sample
 from labloop.photophysics.pulse import FWHM_PER_SD
 from labloop.photophysics.response import Response
-from labloop.photophysics.terms import CONVENTIONAL
 from labloop.study.study import Question
 
 FilePath = str | Path
@@ -84,9 +85,14 @@ def compare_models(path: FilePath, options: FitOptions) -> Comparison:
     campaign = Campaign(question, options.seed)
     summary = {"file": str(path), "state": "finished", **campaign.conclude()}
 
-    plain, fits = replace(catalogue, noise=replace(noise, terms=CONVENTIONAL)), {}
-    for model in models:
-        hypothesis, entry = plain.hypothesis(model), summary["hypotheses"][model.name]
+    fits = {}
+    for model in question.analysis.hypotheses:
+        assert isinstance(model, PhotonHypothesis)
+        entry, particles = (
+            summary["hypotheses"][model.name],
+            campaign.posteriors[model.name].particles,
+        )
+        hypothesis = conventional(model, particles, data)
         raw = infer(hypothesis, data, question.inference.particles, campaign.rng(model.name))
         draws = raw.draws(len(raw.particles), campaign.rng("draws"))
         fits[model.name] = hypothesis.fitted(draws, data)[0]

@@ -34,7 +34,7 @@ class Brightness:
         self._seen: list[tuple[Setting, float]] = []
         dark_hz = []
         for h in histograms:
-            background = max(h.background, 0) * h.response.n_bins
+            background = max(h.anchor.background, 0) * h.response.n_bins
             signal, relative = h.counts.sum() - background, spectral_yield(noise, h.setting)
             if h.live_s and h.exposure_s:
                 dark_hz.append(background / h.live_s)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from labloop.models.measurement import FloatArray
-from labloop.photophysics.histogram import free_components
+from labloop.photophysics.anchor import free_components
 from labloop.photophysics.nuisance import LinearModel
 from labloop.photophysics.rates import Exponentials
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from labloop.models.measurement import FloatArray, Setting
+from labloop.models.measurement import FloatArray, Setting, channel_of
 from labloop.photophysics.histogram import pooled_counts
 from labloop.photophysics.noise import Observed
+from labloop.photophysics.nuisance import LinearModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,30 +29,57 @@ class FittedDecay:
     high: FloatArray
 
 
+def _error(observed: Observed) -> float:
+    return float(np.hypot(observed.discrepancy.smooth, observed.discrepancy.rough))
+
+
+def _refitted(model: LinearModel, change: FloatArray, error: float) -> tuple[FloatArray, float]:
+    """Return the merged counts of a decay with its instrument terms, and their delay in bins."""
+    histogram = model.histogram
+    merged = model.signal + model.offset + model.basis @ change
+    # The terms are refitted without the discrepancy or the bins' own errors.
+    bins = "bins", id(histogram.response)
+    terms = [block for key, block in model.shared.items() if key != bins]
+    columns = np.column_stack([model.signal, model.own, *terms])
+    noise = histogram.variance + (error * model.signal) ** 2
+    weighted = columns / noise[:, None]
+    merged += columns @ np.linalg.solve(
+        columns.T @ weighted + np.eye(columns.shape[1]), (histogram.counts - merged) @ weighted
+    )
+    pull = model.slope @ ((histogram.counts - merged) / noise)
+    return merged, float(model.delay.mean + model.delay.sd**2 * pull)
+
+
+def overshifted(observed: Observed, departures: list[FloatArray]) -> dict[frozenset, float]:
+    """Return the anchor's shift wherever the linearised one goes further than the pulse is wide.
+
+    That far out it no longer moves the decay. It imitates a lifetime that the model lacks, and
+    would hide the misfit from the plots.
+    """
+    shifts_bins = {}
+    for part, departure in zip(observed.joint.parts, departures, strict=True):
+        histogram = part.model.histogram
+        _, delay_bins = _refitted(part.model, np.nanmean(departure, axis=0), _error(observed))
+        if abs(delay_bins) > max(histogram.response.pulse.sd_bins, 1.0):
+            shifts_bins[channel_of(histogram.setting)] = histogram.anchor.shift_bins
+    return shifts_bins
+
+
 def fitted_decays(observed: Observed, departures: list[FloatArray]) -> list[FittedDecay]:
     """Return each histogram's fit at the posterior mean of its decay."""
-    fits, error = [], np.hypot(observed.discrepancy.smooth, observed.discrepancy.rough)
+    fits, error = [], _error(observed)
     for group, part, departure in zip(
         observed.prepared, observed.joint.parts, departures, strict=True
     ):
-        model, histogram = part.model, part.model.histogram
+        histogram = part.model.histogram
         response, edges = histogram.response, histogram.edges
         change = np.nanmean(departure, axis=0)
-        merged = model.signal + model.offset + model.basis @ change
-        # The instrument's terms are refitted without the discrepancy or the bins' own errors.
-        terms = [block for key, block in model.shared.items() if key != ("bins", id(response))]
-        columns = np.column_stack([model.signal, model.own, *terms])
-        noise = histogram.variance + (error * model.signal) ** 2
-        weighted = columns / noise[:, None]
-        sizes = np.linalg.solve(
-            columns.T @ weighted + np.eye(columns.shape[1]), (histogram.counts - merged) @ weighted
-        )
-        merged += columns @ sizes
+        merged, _ = _refitted(part.model, change, error)
 
         # Within a merged bin, counts follow the decay's own shape.
         raw_edges = np.arange(response.n_bins + 1)
-        shape = response.rows(raw_edges, histogram.shift_bins) @ (
-            histogram.coordinates + np.append(change, 0)
+        shape = response.rows(raw_edges, histogram.anchor.shift_bins) @ (
+            histogram.anchor.coordinates + np.append(change, 0)
         )
         level = max((merged / np.diff(edges)).min(), 1e-3)
         shape = (np.maximum(shape, 0) + level) * np.maximum(response.bin_sizes, 1e-3)

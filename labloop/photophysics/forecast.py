@@ -14,8 +14,9 @@ from labloop.models.hypothesis import Predictive
 from labloop.models.measurement import EXPOSURE, Dataset, FloatArray, Setting, channel_of
 from labloop.models.noise import Normal
 from labloop.models.prediction import prediction_from
+from labloop.photophysics.anchor import Anchor
 from labloop.photophysics.brightness import Brightness
-from labloop.photophysics.histogram import Histogram, mean_bin_size, window_edges
+from labloop.photophysics.histogram import Histogram, window_edges
 from labloop.photophysics.hypothesis import PhotonHypothesis, Population
 from labloop.photophysics.joint import Whitened
 from labloop.photophysics.nuisance import linearise
@@ -77,23 +78,22 @@ class PhotonForecaster:
             [population.coordinates(setting) for population in self._populations]
         )
         edges = window_edges(response, slice(0, response.n_bins), noise.terms)
-        sizes = mean_bin_size(response, edges)
+        sizes = response.mean_bin_size(edges)
         rows = sizes[:, None] * response.rows(edges, 0.0)[:, :-1]
         sample = coordinates[:: max(len(coordinates) // _SAMPLED_PARTICLES, 1)]
         shape = np.nanmean(sample / (sample @ rows.sum(axis=0))[:, None], axis=0)
-        anchor = shape * rate_hz * exposure_s
+        decay = shape * rate_hz * exposure_s
         background = self._brightness.dark_hz * exposure_s / response.n_bins
-        expected = np.maximum(rows @ anchor + background * sizes * np.diff(edges), 1e-9)
+        expected = np.maximum(rows @ decay + background * sizes * np.diff(edges), 1e-9)
         period_ns = response.counter.period_ns
         histogram = Histogram(
             setting,
             response,
             edges,
             counts=expected,
-            coordinates=np.append(anchor, 0.0),
-            shift_bins=0.0,
-            background=background,
-            expected=expected,
+            anchor=Anchor(
+                np.append(decay, 0.0), 0.0, background, expected, np.zeros_like(expected)
+            ),
             per_pulse=period_ns and rate_hz * period_ns / 1e9,
             live_s=exposure_s,
             exposure_s=None,

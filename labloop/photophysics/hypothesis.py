@@ -1,7 +1,7 @@
 """A decay or FRET model, with its priors, as a hypothesis about photon histograms."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import lgamma, log
 
@@ -13,7 +13,7 @@ from labloop.models.hypothesis import LogLikelihood
 from labloop.models.measurement import TEMPERATURE, Dataset, FloatArray, Setting
 from labloop.models.priors import Priors
 from labloop.photophysics.decays import Kinetics
-from labloop.photophysics.fitted import FittedDecay, fitted_decays
+from labloop.photophysics.fitted import FittedDecay, fitted_decays, overshifted
 from labloop.photophysics.fret import Fret
 from labloop.photophysics.joint import Joint, Whitened
 from labloop.photophysics.noise import PhotonNoise
@@ -120,8 +120,10 @@ class PhotonHypothesis:
 
     def fitted(self, particles: FloatArray, data: Dataset) -> list[FittedDecay]:
         """Return the fit to the pooled counts at each sample and pair of wavelengths."""
-        observed = self.noise.observe(data)
-        return fitted_decays(observed, Population(self, particles).departures(observed.joint))
+        population, observed = Population(self, particles), self.noise.observe(data)
+        if held_bins := overshifted(observed, population.departures(observed.joint)):
+            observed = replace(self.noise, held_shifts_bins=held_bins).observe(data)
+        return fitted_decays(observed, population.departures(observed.joint))
 
     def distance_density(self, particles: FloatArray, distance_nm: FloatArray) -> FloatArray | None:
         """Return each particle's density on an even grid, or None if the model has no distance."""

@@ -35,6 +35,7 @@ class Whitened:
     basis: FloatArray
     residual: FloatArray
     shared: dict[Hashable, FloatArray]
+    echoes: dict[Hashable, FloatArray]
     log_normaliser: float
     to_counts: FloatArray  # a whitened residual -> the counts that the own terms leave unexplained
 
@@ -46,7 +47,7 @@ class Whitened:
         # A decay nothing like the data may read as zero or less. It is then merely very unlikely.
         least = _LEAST_SCALE * (coordinates @ self.model.basis.sum(axis=0)) / self.photons
         departure = coordinates / np.maximum(coordinates @ self.gauge, least)[:, None]
-        departure -= self.model.histogram.coordinates[:-1]
+        departure -= self.model.histogram.anchor.coordinates[:-1]
         return departure
 
 
@@ -64,6 +65,7 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
         inverse @ model.basis,
         inverse @ (net - model.signal),
         {key: inverse @ block for key, block in shared.items()},
+        {key: model.echo(block) for key, block in discrepancy.items() if key in shared},
         -float(np.log(np.diag(factor) * np.sqrt(2 * np.pi)).sum()),
         model.histogram.variance[:, None] * inverse.T,
     )
@@ -104,6 +106,8 @@ class Joint:
             shared = self.known_columns(part)
             precision += shared.T @ shared
             pull += part.residual @ shared
+            for key, echo in part.echoes.items():
+                pull[self._columns[key]] -= echo
             couplings.append(shared.T @ part.basis)
         factor = np.linalg.cholesky(precision)
         # Shared terms are root' u, with u ~ N(pull - couplings · departures, 1) given the data.
@@ -131,7 +135,7 @@ class Joint:
         span, triangle = np.linalg.qr(part.basis)
         starts = np.arange(0, len(part.residual), _POOLED_BINS)
         variance = np.add.reduceat(histogram.variance, starts)
-        surplus = np.add.reduceat(histogram.counts - histogram.expected, starts)
+        surplus = np.add.reduceat(histogram.counts - histogram.anchor.expected, starts)
         to_excess = np.add.reduceat(part.to_counts, starts) / variance[:, None]
         by_shared = to_excess @ self.known_columns(part) @ self.root.T
         at_anchor = surplus / variance - to_excess @ part.residual + by_shared @ self.pull

@@ -79,11 +79,18 @@ class Observed:
 
 @dataclass(frozen=True, eq=False)
 class PhotonNoise:
-    """The instrument as every hypothesis of a study sees it."""
+    """The instrument as every hypothesis of a study sees it.
+
+    Attributes
+    ----------
+    held_shifts_bins
+        Shifts that are known, and so not integrated out, by `channel_of` their setting.
+    """
 
     samples: Mapping[str, Sample]
     terms: Terms = Terms()
     optics: Optics = donor_light_only
+    held_shifts_bins: Mapping[frozenset, float] = field(default_factory=dict)
     # Hypotheses, the search and the next cycle all ask for the same datasets and groups.
     # Measurements are immutable and hash by identity, so they can be the keys.
     _recent: deque[Observed] = field(
@@ -124,7 +131,10 @@ class PhotonNoise:
                 blank, entry = self._nearest_blank(h.setting, blanks), known.get(group)
                 if entry is None or entry.blank is not blank:
                     is_reference = self.sample(h.setting).role == "reference"
-                    entry = _Prepared(linearise(h, self.terms, blank), blank, is_reference)
+                    held_bins = self.held_shifts_bins.get(channel_of(h.setting))
+                    entry = _Prepared(
+                        linearise(h, self.terms, blank, held_bins), blank, is_reference
+                    )
                 prepared[group] = entry
 
         entries, stated = prepared.values(), self.terms.discrepancy

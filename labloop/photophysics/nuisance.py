@@ -6,19 +6,14 @@ independent would average away over a night, and the evidence would never level 
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
 from labloop.models.measurement import FloatArray
-from labloop.photophysics.histogram import (
-    Histogram,
-    background_sd,
-    mean_bin_size,
-    shape_changes,
-    shift_prior_bins,
-)
+from labloop.photophysics.anchor import background_sd, shape_changes, shift_prior_bins
+from labloop.photophysics.histogram import Histogram
 from labloop.photophysics.terms import Term, Terms
 
 # Where a file does not give the count rate, it is taken to lie around the customary limit.
@@ -47,6 +42,18 @@ class LinearModel:
     shared: dict[Hashable, FloatArray]
     smooth: FloatArray  # the discrepancy's columns at a size of 1
     rough: FloatArray
+    slope: FloatArray  # the change per bin of delay
+    delay: Term  # its prior, in bins from the anchor
+
+    def echo(self, block: FloatArray) -> FloatArray:
+        """Return the log likelihood that a unit of each discrepancy column gains from noise.
+
+        The columns scale with the anchor, which follows the noise. The gain is small, but it has
+        the same sign in every histogram, and would add up to a bias.
+        """
+        return (
+            (1 - _TAIL_GROWTH) * (self.histogram.anchor.leverage / self.histogram.variance) @ block
+        )
 
     def covariance(self) -> FloatArray:
         """Return the covariance of the counts under the own terms and shot noise."""
@@ -67,14 +74,23 @@ def _field(n_merged: int, lengths: tuple[float, float], first_share: float) -> F
     return modes[:, keep] * np.sqrt(sizes[keep])
 
 
-def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None) -> LinearModel:
-    """Linearise every instrument term around the histogram's anchor."""
-    response, edges, shift_bins = histogram.response, histogram.edges, histogram.shift_bins
-    sizes, widths = mean_bin_size(response, edges), np.diff(edges)
+def linearise(
+    histogram: Histogram,
+    terms: Terms,
+    blank: Histogram | None = None,
+    held_shift_bins: float | None = None,
+) -> LinearModel:
+    """Linearise every instrument term around the histogram's anchor, or hold the shift."""
+    if held_shift_bins is not None:
+        histogram = replace(histogram, anchor=replace(histogram.anchor, shift_bins=held_shift_bins))
+    response, edges, shift_bins = histogram.response, histogram.edges, histogram.anchor.shift_bins
+    sizes, widths = response.mean_bin_size(edges), np.diff(edges)
     rows = sizes[:, None] * response.rows(edges, shift_bins)
-    signal = rows[:, :-1] @ histogram.coordinates[:-1]
-    expected, total = histogram.expected, histogram.counts.sum()
-    changes = sizes[:, None] * shape_changes(response, edges, shift_bins, histogram.coordinates)
+    signal = rows[:, :-1] @ histogram.anchor.coordinates[:-1]
+    expected, total = histogram.anchor.expected, histogram.counts.sum()
+    changes = sizes[:, None] * shape_changes(
+        response, edges, shift_bins, histogram.anchor.coordinates
+    )
     own, shared, offset = [], [], np.zeros(len(widths))
 
     def add(column: FloatArray, term: Term, shared_part: float = 0.0) -> None:
@@ -90,7 +106,8 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
     else:
         add(flat * total / response.n_bins, terms.background)
     mean, sd = shift_prior_bins(response, terms)
-    add(changes[:, 0], Term(mean - shift_bins, sd), shared_part=0.5)
+    delay = Term(mean - shift_bins, sd) if held_shift_bins is None else Term()
+    add(changes[:, 0], delay, shared_part=0.5)
     add(changes[:, 1], terms.irf_width, shared_part=0.5)
     for change in changes[:, 2:].T:
         add(change, Term(0.0, terms.irf_width.sd), shared_part=0.5)
@@ -121,9 +138,10 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
             own.extend(np.diag(0.2 * np.linalg.norm(blocks["irf"][:, -n_merged:], axis=1)))
     if terms.irf_errors and response.counter.period_ns is None:
         own.append(_earlier_pulses(histogram))
-    density = np.abs(signal) / widths + 1e-300
-    faintness = np.minimum(density.max() / density, 1e4)
-    smooth = (np.abs(signal) * faintness**_TAIL_GROWTH)[:, None] * _field(n_merged, *_SMOOTH)[index]
+    # The anchor cannot part a faint tail from the background, so the errors scale with both.
+    level = np.abs(expected) + 1e-300
+    faintness = np.minimum((level / widths).max() * widths / level, 1e4)
+    smooth = (level * faintness**_TAIL_GROWTH)[:, None] * _field(n_merged, *_SMOOTH)[index]
     return LinearModel(
         histogram,
         rows[:, :-1],
@@ -133,6 +151,8 @@ def linearise(histogram: Histogram, terms: Terms, blank: Histogram | None = None
         {(name, id(response)): block for name, block in blocks.items() if block.any()},
         smooth,
         expected[:, None] * _field(n_merged, *_ROUGH)[index],
+        changes[:, 0],
+        delay,
     )
 
 
@@ -141,9 +161,9 @@ def _irf_errors(histogram: Histogram, index: np.ndarray) -> FloatArray:
     response, pulse = histogram.response, histogram.response.pulse
     edges = response.edges
     effects = response.impulse_responses(
-        histogram.coordinates[:-1], histogram.edges, histogram.shift_bins
+        histogram.anchor.coordinates[:-1], histogram.edges, histogram.anchor.shift_bins
     )
-    effects[np.arange(len(index)), index] += histogram.coordinates[-1]
+    effects[np.arange(len(index)), index] += histogram.anchor.coordinates[-1]
     after = np.maximum(edges - pulse.peak, 0)[:, None] / (pulse.sd_bins * _MISSED_TAIL_SDS)
     missed = _MISSED_TAIL_SD * effects @ -np.diff(np.exp(-after), axis=0)
     if not pulse.measured:
@@ -166,17 +186,19 @@ def _earlier_pulses(histogram: Histogram) -> FloatArray:
     span = edges[-1] - edges[0]
     # The counts above background in the last bins bound what an earlier pulse leaves at the start.
     last = edges[:-1] >= min(edges[-1] - span // 8, edges[-2])
-    level = histogram.expected[last].sum() / np.diff(edges)[last].sum()
+    level = histogram.anchor.expected[last].sum() / np.diff(edges)[last].sum()
     late = (edges[:-1] > (response.pulse.peak + edges[-1]) / 2 - span // 8) & ~last
-    before = histogram.expected[late].sum() / max(np.diff(edges)[late].sum(), 1)
-    floor = min(histogram.background, level)
+    before = histogram.anchor.expected[late].sum() / max(np.diff(edges)[late].sum(), 1)
+    floor = min(histogram.anchor.background, level)
     rate = np.log(max((before - floor) / max(level - floor, 1e-9), 1.5)) / (span / 4)
     return (level - floor) * -np.diff(np.exp(-rate * (edges - edges[0]))) / rate
 
 
 def _blank_light(histogram: Histogram, blank: Histogram) -> tuple[FloatArray, Term]:
     """Return the blank's light over this exposure. Its size is known at its own colours."""
-    shape = histogram.response.rows(histogram.edges, blank.shift_bins) @ blank.coordinates
+    shape = (
+        histogram.response.rows(histogram.edges, blank.anchor.shift_bins) @ blank.anchor.coordinates
+    )
     if histogram.exposure_s is None or blank.exposure_s is None:
         return shape, Term(0.0, 1.0)
     colours = [

@@ -75,6 +75,9 @@ class Response:
         """Sum raw bins between edges."""
         return np.add.reduceat(values[: edges[-1]], edges[:-1])
 
+    def mean_bin_size(self, edges: np.ndarray) -> FloatArray:
+        return self.merge(self.bin_sizes, edges) / np.diff(edges)
+
     def rows(self, edges: np.ndarray, shift_bins: float | FloatArray) -> FloatArray:
         """Return the basis and, as its last column, the IRF, delayed and summed between edges.
 

@@ -49,4 +49,6 @@ class Terms:
 
 
 # Background, shift and scatter alone, as in most reconvolution software.
-CONVENTIONAL = Terms(irf_width=Term(), pile_up=Term(), irf_errors=False, discrepancy=0.0)
+CONVENTIONAL = Terms(
+    irf_width=Term(), pile_up=Term(), nonlinearity=0.0, irf_errors=False, discrepancy=0.0
+)

@@ -59,10 +59,16 @@ def test_it_can_be_carried_on(stored):
         assert journal.last("update").data["number"] == 6
 
 
-def test_a_stored_photon_run_keeps_its_counts_and_its_evidence(tmp_path, monkeypatch):
+def test_a_stored_photon_run_keeps_its_counts_and_its_evidence(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "format1_photons", tmp_path / "run")
-    monkeypatch.setitem(runs.versions(), "labloop", "99.0")
+    recorded = labloop.status(folder)
+    assert recorded["log_bayes_factor"] == pytest.approx(20.7, abs=0.1)
     with labloop.open_run(folder) as run:
         totals = [measurement.values.sum() for measurement in run.measurements]
         assert totals == [4839133, 3027484, 1015938, 3614930, 8957206]
-        assert run.campaign.standing()["log_bayes_factor"] == pytest.approx(20.7, abs=1.5)
+        refitted = run.campaign.standing()
+    # This release's analysis is not the one that wrote the run.
+    assert refitted["leader"] == recorded["leader"]
+    assert refitted["log_bayes_factor"] == pytest.approx(20.7, rel=0.25)
+    page = labloop.report(folder)
+    assert "The run began under labloop 0.1.0" in page.read_text("utf-8")

@@ -2,6 +2,8 @@ import json
 
 import numpy as np
 import pytest
+from scipy.optimize import least_squares
+from scipy.special import kl_div
 from typer.testing import CliRunner
 
 import labloop
@@ -36,6 +38,23 @@ def test_two_lifetimes_are_found_with_their_fractions_and_a_plot(tmp_path, irf):
     assert {name: means[name] for name in wanted} == pytest.approx(wanted, rel=0.03)
     assert best["reduced_chi_squared"] < 1.25 < result["hypotheses"]["1exp"]["reduced_chi_squared"]
     assert (tmp_path / "decay_fit.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize(("short_ns", "share"), [(0.8, 0.3), (0.4, 0.1), (1.5, 0.5)])
+def test_a_model_that_misses_is_shown_as_an_exact_fit_would_show_it(tmp_path, irf, short_ns, share):
+    curve = share * plain.exponential(1 / short_ns) + (1 - share) * plain.exponential(1 / 4)
+    path = save(tmp_path / "decay.csv", curve)
+    counts = np.loadtxt(path, delimiter=",", skiprows=1)[:, 1]
+
+    def expected(p):
+        decay, prompt = (plain.exponential(rate, shift_ns=p[1]) for rate in (1 / p[0], 1e4))
+        return np.maximum(2e6 * (p[2] * decay + p[3] * prompt) + p[4], 1e-3)
+
+    exact = least_squares(lambda p: np.sqrt(kl_div(counts, expected(p))), [3, 0, 1, 0, 1]).x
+    chi_squared = np.mean((counts - expected(exact)) ** 2 / expected(exact))
+    found = labloop.fit(path, irf=irf, models="1exp", repetition_mhz=20)["hypotheses"]["1exp"]
+    assert found["parameters"]["tau1_ns"]["mean"] == pytest.approx(exact[0], rel=0.01)
+    assert found["reduced_chi_squared"] == pytest.approx(chi_squared, rel=0.2)
 
 
 def test_a_bad_file_in_a_batch_is_reported_and_the_rest_are_fitted(tmp_path, irf):

@@ -7,6 +7,7 @@ from scipy.special import logsumexp
 from benchmarks import fret_case
 from labloop.inference.smc import infer
 from labloop.photophysics.catalogue import Catalogue, Model, Pair
+from labloop.photophysics.histogram import pool
 from labloop.photophysics.noise import PhotonNoise, Sample
 from labloop.photophysics.response import Response
 from labloop.photophysics.terms import Terms
@@ -70,6 +71,18 @@ def test_a_faulty_rig_does_not_make_a_second_lifetime(seed):
     ) > np.log(100)
 
 
+@pytest.mark.parametrize("scatter", [0.005, 0.01, 0.02])
+@pytest.mark.parametrize("seed", range(4))
+def test_scattered_light_is_not_taken_for_an_earlier_decay(scatter, seed):
+    rng = np.random.default_rng(seed)
+    shift_ns = rng.uniform(-0.05, 0.05)
+    slow, rise, prompt = (plain.exponential(k, shift_ns=shift_ns) for k in (1 / 3.1, 1, 1e4))
+    data = plain.histogram(1.2 * slow - 0.2 * rise + scatter * prompt, 1e7, rng)
+    anchor = pool([data], RESPONSE, Terms()).anchor
+    assert anchor.shift_bins * RESPONSE.counter.bin_width_ns == pytest.approx(shift_ns, abs=0.02)
+    assert anchor.coordinates[-1] / 1e7 == pytest.approx(scatter, abs=0.004)
+
+
 @pytest.mark.parametrize(("period_ns", "tau_ns"), [(2.0, 0.03), (50.0, 3.0), (20_000.0, 1500.0)])
 def test_default_priors_find_lifetimes_on_any_scale(period_ns, tau_ns):
     rng = np.random.default_rng(0)
@@ -94,6 +107,14 @@ def test_precision_levels_off_however_the_photons_are_split():
         plain.histogram(plain.exponential(1 / 3), 1e8, rng, emission_nm=480 + k) for k in range(16)
     ]
     assert lifetime(model, data, rng)[1] > 0.6 * lifetime(model, data[:1], rng)[1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_many_settings_do_not_add_up_to_a_bias(seed):
+    rng = np.random.default_rng(seed)
+    data = [plain.histogram(plain.exponential(1 / 3), 1e7, rng, emission_nm=k) for k in range(40)]
+    mean, sd = lifetime(decay_model("1exp"), data, rng)
+    assert abs(mean - 3) < 2 * sd
 
 
 def test_a_reference_dye_sizes_the_discrepancy():

@@ -80,9 +80,14 @@ def test_the_fast_model_agrees_with_the_simulators_plain_physics(family, orienta
     assert right > wrong + 10
 
 
-def test_the_forecast_predicts_the_likelihood_ratio_that_the_data_then_give():
-    built, rng = study(analysis={"discrepancy": 0.002}), np.random.default_rng(0)
-    twin, model = built.rig.twin(1), built.analysis.hypotheses[0]
+@pytest.mark.parametrize("seed", range(3))
+def test_the_forecast_predicts_the_likelihood_ratio_that_the_data_then_give(seed):
+    # What a free shift absorbs depends on the coming histogram's anchor, which no forecast knows.
+    steady = [f"instrument.simulation.faults.{key}=0" for key in ("shift_ns", "shift_ns_per_100nm")]
+    fixed = ["analysis.discrepancy=0.002", "analysis.shift_ns=0"]
+    built = labloop.load_study(FRET, [*steady, *fixed, "instrument.simulation.brightness=0.1"])
+    twin, model = built.rig.twin(seed), built.analysis.hypotheses[0]
+    rng = np.random.default_rng(seed)
     data = [
         twin.acquire(setting, Unobserved())
         for setting in (*built.analysis.opening, at(433, 530, 20))

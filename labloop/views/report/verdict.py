@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from labloop.loop.journal import plain
+from labloop.loop.runs import versions
 from labloop.loop.verdict import MIN_P_VALUE
 from labloop.views import style
 from labloop.views.report.blocks import count, probability, sentence, with_error
@@ -99,7 +101,12 @@ def trust(results: Results) -> list[Point]:
         text = "The instrument was simulated, so this says nothing about a real sample."
         points.append(Point("warning", "A dry run", text))
     if results.data:
-        points += [*_strength(summary), *_checks(results), *_calibration(results)]
+        points += [
+            *_strength(summary),
+            *_checks(results),
+            *_calibration(results),
+            *_release(results),
+        ]
     return points + list(_data(results))
 
 
@@ -174,6 +181,21 @@ def _calibration(results: Results) -> Iterator[Point]:
             yield Point("warning", "Uncalibrated", text)
     for warning in notes.get("warnings", ()):
         yield Point("warning", "Analysis", sentence(warning))
+
+
+def _release(results: Results) -> Iterator[Point]:
+    then, now = results.journal.header.versions["labloop"], versions()["labloop"]
+    if then == now:
+        return
+    text = (
+        f"The run began under labloop {then}. Its verdict and evidence are shown as recorded, and "
+        f"its parameters and fits as labloop {now} finds them."
+    )
+    if len(results.hypotheses) > 1:
+        refitted = results.campaign.standing()
+        factor = bayes_factor(plain(refitted["log_bayes_factor"]))
+        text += f" By that release, {refitted['leader']} leads by a Bayes factor of {factor}."
+    yield Point("note", "Another release", text)
 
 
 def _data(results: Results) -> Iterator[Point]:
