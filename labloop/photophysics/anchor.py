@@ -5,7 +5,8 @@ second order around it, and the instrument's terms are linearised there. Both ar
 every particle of every hypothesis.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -55,6 +56,14 @@ class Anchor:
     background: float
     expected: FloatArray
     leverage: FloatArray
+
+    def scaled(self, factor: float) -> Self:
+        return replace(
+            self,
+            coordinates=factor * self.coordinates,
+            background=factor * self.background,
+            expected=factor * self.expected,
+        )
 
 
 def shot_variance(expected: FloatArray) -> FloatArray:

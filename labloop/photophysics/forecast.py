@@ -11,15 +11,24 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from labloop.models.hypothesis import Predictive
-from labloop.models.measurement import EXPOSURE, Dataset, FloatArray, Setting, channel_of
+from labloop.models.measurement import (
+    EXPOSURE,
+    TEMPERATURE,
+    Dataset,
+    FloatArray,
+    Setting,
+    channel_of,
+)
 from labloop.models.noise import Normal
 from labloop.models.prediction import prediction_from
 from labloop.photophysics.anchor import Anchor
 from labloop.photophysics.brightness import Brightness
 from labloop.photophysics.histogram import Histogram, window_edges
 from labloop.photophysics.hypothesis import PhotonHypothesis, Population
-from labloop.photophysics.joint import Whitened
-from labloop.photophysics.nuisance import linearise
+from labloop.photophysics.joint import Joint, Whitened
+from labloop.photophysics.noise import colour_gap_nm
+from labloop.photophysics.nuisance import LinearModel, linearise
+from labloop.photophysics.response import Response
 
 MAX_DIMENSIONS = 12
 # A direction in which the predictions vary by less than this share of the noise holds nothing.
@@ -27,6 +36,21 @@ _MIN_VARIANCE = 2e-3
 _SAMPLED_PARTICLES = 200
 _USUAL_EXPOSURE_S = 60.0
 _KEPT_PLANS = 16
+# The search gains nothing by stepping this little aside, as if the errors there were new.
+_SAME_COLOUR_NM = 12.0
+
+
+def _mean_anchor(
+    coordinates: FloatArray, response: Response, edges: np.ndarray, rate_hz: float, dark_hz: float
+) -> Anchor:
+    """Return the particles' mean decay over one second."""
+    sizes = response.mean_bin_size(edges)
+    rows = sizes[:, None] * response.rows(edges, 0.0)[:, :-1]
+    sample = coordinates[:: max(len(coordinates) // _SAMPLED_PARTICLES, 1)]
+    decay = rate_hz * np.nanmean(sample / (sample @ rows.sum(axis=0))[:, None], axis=0)
+    background = dark_hz / response.n_bins
+    expected = np.maximum(rows @ decay + background * sizes * np.diff(edges), 1e-12)
+    return Anchor(np.append(decay, 0.0), 0.0, background, expected, np.zeros_like(expected))
 
 
 class PhotonForecaster:
@@ -37,8 +61,11 @@ class PhotonForecaster:
     ) -> None:
         self._noise = hypotheses[0].noise
         self._observed = self._noise.observe(data)
-        joint = self._observed.joint
-        self._brightness = Brightness(self._noise, [part.model.histogram for part in joint.parts])
+        models = [part.model for part in self._observed.joint.parts]
+        self._seen = [model.histogram for model in models]
+        # A repeat is pooled with what came before, so it meets the same shift and scatter again.
+        joint = self._joint = Joint([self._whitened(model, model.histogram) for model in models])
+        self._brightness = Brightness(self._noise, self._seen)
         self._populations = [Population(h, p) for h, p in zip(hypotheses, particles, strict=True)]
         # Each particle explains the past with its own values of the shared terms.
         changes = np.vstack(
@@ -70,40 +97,49 @@ class PhotonForecaster:
 
     def _plan(self, setting: Setting) -> tuple[Whitened, FloatArray] | None:
         """Return the model of the histogram that is expected, and each particle's departure."""
-        noise, exposure_s = self._noise, float(setting[EXPOSURE])
-        response, rate_hz = noise.sample(setting).response, self._brightness.rate_hz(setting)
+        exposure_s, rate_hz = float(setting[EXPOSURE]), self._brightness.rate_hz(setting)
         if rate_hz * exposure_s < 1:
             return None
         coordinates = np.vstack(
             [population.coordinates(setting) for population in self._populations]
         )
-        edges = window_edges(response, slice(0, response.n_bins), noise.terms)
-        sizes = response.mean_bin_size(edges)
-        rows = sizes[:, None] * response.rows(edges, 0.0)[:, :-1]
-        sample = coordinates[:: max(len(coordinates) // _SAMPLED_PARTICLES, 1)]
-        shape = np.nanmean(sample / (sample @ rows.sum(axis=0))[:, None], axis=0)
-        decay = shape * rate_hz * exposure_s
-        background = self._brightness.dark_hz * exposure_s / response.n_bins
-        expected = np.maximum(rows @ decay + background * sizes * np.diff(edges), 1e-9)
+        response, like = self._noise.sample(setting).response, self._like(setting)
+        if like:
+            # Any other anchor would seem to tell the errors that the two share from the decay.
+            edges, anchor = like.edges, like.anchor
+            counts = (rate_hz + self._brightness.dark_hz) * exposure_s
+            anchor = anchor.scaled(counts / anchor.expected.sum())
+        else:
+            edges = window_edges(response, slice(0, response.n_bins), self._noise.terms)
+            anchor = _mean_anchor(coordinates, response, edges, rate_hz, self._brightness.dark_hz)
+            anchor = anchor.scaled(exposure_s)
         period_ns = response.counter.period_ns
+        per_pulse = period_ns and rate_hz * period_ns / 1e9
         histogram = Histogram(
-            setting,
-            response,
-            edges,
-            counts=expected,
-            anchor=Anchor(
-                np.append(decay, 0.0), 0.0, background, expected, np.zeros_like(expected)
-            ),
-            per_pulse=period_ns and rate_hz * period_ns / 1e9,
-            live_s=exposure_s,
-            exposure_s=None,
+            setting, response, edges, anchor.expected, anchor, per_pulse, exposure_s, None
         )
-        model = linearise(histogram, noise.terms)
-        part = noise.whiten(model, self._observed.discrepancy)
+        part = self._whitened(linearise(histogram, self._noise.terms), like or histogram)
         return part, part.departure(coordinates)
 
+    def _like(self, setting: Setting) -> Histogram | None:
+        """Return the histogram that a setting repeats, or so nearly that its errors will too."""
+        sample = self._noise.sample(setting)
+        gaps_nm = {
+            h: colour_gap_nm(setting, h.setting)
+            for h in self._seen
+            if self._noise.sample(h.setting) is sample
+            and h.setting.get(TEMPERATURE) == setting.get(TEMPERATURE)
+        }
+        near = [histogram for histogram, gap_nm in gaps_nm.items() if gap_nm <= _SAME_COLOUR_NM]
+        return min(near, key=gaps_nm.__getitem__, default=None)
+
+    def _whitened(self, model: LinearModel, like: Histogram) -> Whitened:
+        return self._noise.whiten(
+            model.sharing(channel_of(like.setting)), self._observed.discrepancy
+        )
+
     def _summarise(self, planned: list[tuple[Whitened, FloatArray]]) -> FloatArray:
-        joint, parts = self._observed.joint, [part for part, _ in planned]
+        joint, parts = self._joint, [part for part, _ in planned]
         known = np.vstack([joint.known_columns(part) for part in parts]) @ joint.root.T
         covariance = np.eye(len(known)) + known @ known.T
         starts = np.cumsum([0, *(len(part.residual) for part in parts)])

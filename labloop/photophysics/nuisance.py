@@ -39,11 +39,17 @@ class LinearModel:
     signal: FloatArray  # the anchor's decay, whose scale is free
     offset: FloatArray
     own: FloatArray
+    n_coloured: int  # the first own columns, which belong to its wavelengths and not to its counts
     shared: dict[Hashable, FloatArray]
     smooth: FloatArray  # the discrepancy's columns at a size of 1
     rough: FloatArray
     slope: FloatArray  # the change per bin of delay
     delay: Term  # its prior, in bins from the anchor
+
+    def sharing(self, key: Hashable) -> "LinearModel":
+        """Return the model with the terms of its wavelengths shared under this key."""
+        coloured, own = np.hsplit(self.own, [self.n_coloured])
+        return replace(self, own=own, n_coloured=0, shared={**self.shared, key: coloured})
 
     def echo(self, block: FloatArray) -> FloatArray:
         """Return the log likelihood that a unit of each discrepancy column gains from noise.
@@ -91,14 +97,16 @@ def linearise(
     changes = sizes[:, None] * shape_changes(
         response, edges, shift_bins, histogram.anchor.coordinates
     )
-    own, shared, offset = [], [], np.zeros(len(widths))
+    own, coloured, shared, offset = [], [], [], np.zeros(len(widths))
 
     def add(column: FloatArray, term: Term, shared_part: float = 0.0) -> None:
         nonlocal offset
         offset = offset + term.mean * column
-        own.append(np.sqrt(1 - shared_part) * term.sd * column)
         if shared_part:
+            coloured.append(np.sqrt(1 - shared_part) * term.sd * column)
             shared.append(np.sqrt(shared_part) * term.sd * column)
+        else:
+            own.append(term.sd * column)
 
     flat = sizes * widths
     if terms.background is None:
@@ -147,7 +155,8 @@ def linearise(
         rows[:, :-1],
         signal,
         offset,
-        np.column_stack(own),
+        np.column_stack([*coloured, *own]),
+        len(coloured),
         {(name, id(response)): block for name, block in blocks.items() if block.any()},
         smooth,
         expected[:, None] * _field(n_merged, *_ROUGH)[index],
