@@ -23,8 +23,9 @@ _DECISIVE_NATS = math.log(100)
 _LEAST_NATS = 1.0
 # Information levels off, so the way to a verdict is about this much longer than its start suggests.
 _SLOWING = 1.5
-# A step may be this share of the exposure so far, which keeps the number of cycles logarithmic.
-_STEP_SHARE = 0.2
+# A step may be a share of the exposure so far, which keeps the number of cycles logarithmic.
+# A small share notices a verdict sooner, and a large one makes few measurements last the budget.
+_STEP_SHARES = (0.1, 0.2)
 
 
 def _to_go_s(planner: Planner, plan: Plan, needed: float | None, most_s: float) -> float:
@@ -55,7 +56,9 @@ def with_step(
     overhead_s = step_overhead_s(planner, plan)
     so_far_s = sum(float(each.get(EXPOSURE, 0.0)) for each in planner.taken)
     step_s = math.sqrt(2 * overhead_s * to_go_s)
-    step_s = max(step_s, min(_STEP_SHARE * so_far_s, to_go_s / len(plan)), to_go_s / left)
+    lasting = (1 + most_s / max(so_far_s, planner.least)) ** (1 / left) - 1
+    share = min(max(lasting, _STEP_SHARES[0]), _STEP_SHARES[1])
+    step_s = max(step_s, min(share * so_far_s, to_go_s / len(plan)), to_go_s / left)
     if planner.scorer.criterion.targeted:
         # Precision grows steadily, so no lucky early finish rewards short steps.
         step_s = max(step_s, to_go_s / (len(plan) + 1))

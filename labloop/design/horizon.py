@@ -24,6 +24,7 @@ from labloop.design.ranking import (
 from labloop.design.scoring import Scorer
 from labloop.design.settings import (
     SpaceExhausted,
+    allowed,
     is_listed,
 )
 from labloop.models.measurement import Setting
@@ -39,16 +40,18 @@ def horizon_value(
     threshold: float,
     taken: Sequence[Setting] = (),
     decision: Decision | None = None,
-) -> Estimate:
-    """Return the kl of the best set of up to three settings, given the whole horizon.
+    last_plan: Plan = (),
+) -> tuple[Estimate, Plan]:
+    """Return the kl of the best set of up to three settings, given the whole horizon, and the set.
 
-    The search ends early once some set is clearly worth more than `threshold` nats.
+    The search ends early once some set is clearly worth more than `threshold` nats, or if the
+    last cycle's set still seems to be.
     """
     planner = Planner(Scorer(outlook, Criterion("kl"), rng), search, taken)
     try:
         pool = pool_of(planner, rng)
     except SpaceExhausted:
-        return Estimate(0.0, 0.0)
+        return Estimate(0.0, 0.0), ()
     if search.space.once and is_listed(search.space) and not planner.timed:
         measurements = min(measurements, len(pool) * search.replicates)
     largest = min(LARGEST_PLAN, max(measurements, 1))
@@ -60,17 +63,25 @@ def horizon_value(
         estimate = planner.estimate(*option)
         return estimate.value - 2 * estimate.error > threshold
 
+    def best_of(plans: Sequence[Plan]) -> tuple[Plan, float]:
+        # More data never tells less, but a very sharp predictive is harder to estimate, so a
+        # shorter plan may give the better bound.
+        options = [(plan, whole(plan) / shorter) for plan in plans for shorter in (1, 8, 64)]
+        return max(options, key=lambda option: planner.gain(*option))
+
     plans = [decision.plan] if decision else []
     plans.append(handy_plan(planner, pool)[:largest])
     if easy := next(filter(settles_it, ((plan, whole(plan)) for plan in plans)), None):
-        return planner.estimate(*easy)
+        return planner.estimate(*easy), easy[0]
+    if last_plan := tuple(allowed(search.space, last_plan, taken))[:largest]:
+        plans.append(last_plan)
+        again = planner.estimate(*best_of([last_plan]))
+        if again.value > threshold:
+            return again, last_plan
     shortlist = shortlist_of(planner, rank(planner, pool, whole(pool[:64]), rng))
     plans.append(searched_plan(shortlist, lambda plan: planner.gain(plan, whole(plan)), largest))
-    # More data never tells less, but a very sharp predictive is harder to estimate, so a shorter
-    # plan may give the better bound.
-    options = [(plan, whole(plan) / shorter) for plan in plans for shorter in (1, 8, 64)]
-    best = max(options, key=lambda option: planner.gain(*option))
+    best = best_of(plans)
     if settles_it(best) or planner.estimate(*best).saturated:
-        return planner.estimate(*best)
+        return planner.estimate(*best), best[0]
     careful = Scorer(outlook, Criterion("kl"), rng, STOPPING, REPORTING_PARTICLES)
-    return careful(*planner.expand(*best))
+    return careful(*planner.expand(*best)), best[0]

@@ -118,10 +118,7 @@ class Chooser:
         if (judge.is_decisive or self._last_chance_for_checks()) and self._check is not None:
             return self._checking("before a verdict")
 
-        horizon = None
-        if not is_refining(question, judge.memory):
-            horizon = self._horizon()
-            judge.note_horizon(horizon)
+        horizon = None if is_refining(question, judge.memory) else self._test_horizon()
         proposal = self._giving_up(horizon) if horizon and question.goal is None else None
         if proposal is None:
             proposal = self._planned() if self.plan else self._scored("utility", self._decision)
@@ -240,11 +237,11 @@ class Chooser:
         pursued = estimates[0]
         return math.log(pursued.distance) if pursued.wanted_sd and pursued.distance > 1 else None
 
-    def _horizon(self) -> design.Estimate:
+    def _test_horizon(self) -> design.Estimate:
         stop = self.question.stop
         # The search's plan often settles the test, but after a low cycle it will seldom be used.
         decision = None if self.plan or self.judge.memory.low_cycles else self._decision
-        return design.horizon_value(
+        estimate, plan = design.horizon_value(
             self.outlook,
             self.search,
             self.rng("horizon"),
@@ -253,7 +250,10 @@ class Chooser:
             threshold=math.log(stop.threshold),
             taken=self.record.taken,
             decision=decision,
+            last_plan=tuple(self.judge.memory.horizon_plan),
         )
+        self.judge.note_horizon(estimate, plan)
+        return estimate
 
     @cached_property
     def _opening(self) -> Setting | None:

@@ -5,7 +5,7 @@
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from labloop.loop.record import Record
 from labloop.loop.targets import TargetEstimate, estimate_targets
 from labloop.loop.verdict import MIN_P_VALUE, check_fit, examine
 from labloop.loop.wording import describe_bayes_factor, describe_duration
-from labloop.models.measurement import EXPOSURE, FloatArray
+from labloop.models.measurement import EXPOSURE, FloatArray, Setting
 from labloop.study.options import JEFFREYS
 from labloop.study.study import Question
 
@@ -49,6 +49,8 @@ class Memory:
         The lead that a failed verdict needs, and the effort at which it failed.
     low_cycles
         Successive cycles on which further measurement looked worthless.
+    horizon_plan
+        The settings that last looked most worth measuring.
     n_checks, n_planned
         Space-filling measurements so far, and those taken from a fixed plan.
     """
@@ -61,6 +63,7 @@ class Memory:
     p_values: dict[str, float] = field(default_factory=dict)
     fit_checked_at: int = 0
     low_cycles: int = 0
+    horizon_plan: list[Setting] = field(default_factory=list)
     n_checks: int = 0
     n_planned: int = 0
 
@@ -138,14 +141,12 @@ class Judge:
             spent += f", and the verdict is withheld because {self.memory.withheld}"
         return Stop("budget", spent) if spent else None
 
-    def note_horizon(self, estimate: Estimate | None) -> None:
-        """Count the cycle as low or not. None stands for a cycle on which no test was made."""
-        low = (
-            estimate is not None
-            and not estimate.saturated
-            and estimate.value + N_ERRORS * estimate.error < math.log(self.question.stop.threshold)
-        )
-        self._remember(low_cycles=self.memory.low_cycles + 1 if low else 0)
+    def note_horizon(self, estimate: Estimate, plan: Sequence[Setting]) -> None:
+        """Count the cycle as low or not."""
+        most = estimate.value + N_ERRORS * estimate.error
+        low = not estimate.saturated and most < math.log(self.question.stop.threshold)
+        low_cycles = self.memory.low_cycles + 1 if low else 0
+        self._remember(low_cycles=low_cycles, horizon_plan=[dict(setting) for setting in plan])
 
     def note_filled(self) -> None:
         """Record that the data leave no gap for a check to fill."""

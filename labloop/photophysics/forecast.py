@@ -8,7 +8,7 @@ the directions in which they vary. Given the particle, the summary is normal wit
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import eigh, solve_triangular
 
 from labloop.models.hypothesis import Predictive
 from labloop.models.measurement import (
@@ -163,6 +163,7 @@ class PhotonForecaster:
         alive = features[np.isfinite(features).all(axis=1)]
         centre = alive.mean(axis=0)
         sample = (alive[:: max(len(alive) // (2 * _SAMPLED_PARTICLES), 1)] - centre) @ loadings.T
-        variances, axes = np.linalg.eigh(sample.T @ sample / len(sample))
-        n_kept = int(np.clip((variances > _MIN_VARIANCE).sum(), 1, MAX_DIMENSIONS))
+        widest = max(len(known) - MAX_DIMENSIONS, 0), len(known) - 1
+        variances, axes = eigh(sample.T @ sample / len(sample), subset_by_index=widest)
+        n_kept = max(int((variances > _MIN_VARIANCE).sum()), 1)
         return (features - centre) @ (loadings.T @ axes[:, : -n_kept - 1 : -1])

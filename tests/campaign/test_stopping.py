@@ -71,7 +71,9 @@ def test_two_copies_stop_below_threshold_within_five_cycles(seed):
 )
 def test_below_threshold_needs_two_sure_low_cycles(monkeypatch, estimates, n_measurements):
     waiting = iter(estimates)
-    monkeypatch.setattr(design, "horizon_value", lambda *a, **k: design.Estimate(*next(waiting)))
+    monkeypatch.setattr(
+        design, "horizon_value", lambda *a, **k: (design.Estimate(*next(waiting)), ())
+    )
     stop = {"checks": 0, "max_measurements": 4}
     campaign, proposals = drive(build(hypotheses={"line": LINE, "copy": LINE}, stop=stop))
     assert campaign.cycle == n_measurements

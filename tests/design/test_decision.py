@@ -48,7 +48,7 @@ def horizon(outlook, search, measurements=20, seconds=math.inf, **options):
         measurements=measurements,
         threshold=THRESHOLD,
         **options,
-    )
+    )[0]
 
 
 def is_low(estimate):
@@ -258,3 +258,18 @@ def test_a_survey_lists_the_whole_surface_in_order():
 def test_scikit_optimize_is_not_imported_until_it_is_needed():
     code = "import sys, labloop.design; sys.exit('skopt' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_last_horizon_plan_spares_the_search_only_while_it_is_worth_enough():
+    variables = {"x": Choices(tuple(map(float, range(40))))}
+    outlook = formulas(variables, a=model("0"), b=model("0.6 * exp(-(x - 13) ** 2)"))
+    options = {"seconds": math.inf, "measurements": 20, "threshold": THRESHOLD}
+
+    def tested(*last_x):
+        last_plan = tuple({"x": x} for x in last_x)
+        search = Search(Space(variables))
+        return horizon_value(outlook, search, rng(), last_plan=last_plan, **options)
+
+    assert tested(13.0, 5.0)[1] == ({"x": 13.0}, {"x": 5.0})
+    estimate, plan = tested(5.0)
+    assert plan == ({"x": 13.0},) and estimate.value == pytest.approx(3.6, rel=0.25)
