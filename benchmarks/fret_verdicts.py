@@ -23,6 +23,16 @@ def truth(family, mean_nm, sd_nm):
     return Truth(family, {"mean_nm": float(mean_nm), "sd_nm": float(sd_nm)})
 
 
+def drawn_truths(n, seed):
+    """Return the families in turn, with an sd of 0.5 to 1.5 nm and a mean near R0."""
+    rng, truths = np.random.default_rng(seed), []
+    for index in range(n):
+        sd_nm = rng.uniform(0.5, 1.5)
+        mean_nm = max(rng.uniform(4.5, 5.5), sd_nm / _WIDEST_SHELL)
+        truths.append(truth(("gaussian", "shell")[index % 2], mean_nm, sd_nm))
+    return truths
+
+
 def progress(done, total):
     print(f"{done} of {total}", end="\r", file=sys.stderr)
 
@@ -69,11 +79,7 @@ def twins(scale):
 
 
 def widths(scale):
-    rng, truths = np.random.default_rng(4), []
-    for index in range(100 // scale):
-        sd_nm = rng.uniform(0.5, 1.5)
-        mean_nm = max(rng.uniform(4.5, 5.5), sd_nm / _WIDEST_SHELL)
-        truths.append(truth(("gaussian", "shell")[index % 2], mean_nm, sd_nm))
+    truths = drawn_truths(100 // scale, seed=4)
     runs = rehearse(truths, len(truths), seed=4)
     row("Both families, sd 0.5 to 1.5 nm", runs, "60 of 100 right, at most 2 wrong")
     for low in (0.5, 0.75, 1.0, 1.25):

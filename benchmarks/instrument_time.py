@@ -1,8 +1,7 @@
 """Instrument time to a right verdict: adaptive beside fixed plans, under one stopping rule.
 
-The rig is that of config/fret.toml with a sample thirty times dimmer, so that exposure outweighs
-moves. Fixed plans cannot ask for more of a control, so every policy gets a long donor-only one.
-A wrong or undecided run counts as the whole budget.
+The study is config/fret.toml with a sample 100 times dimmer, so that exposure outweighs moves even
+for the easiest truth. A wrong or undecided run counts as the whole budget.
 """
 
 import argparse
@@ -10,13 +9,10 @@ import json
 from statistics import median
 
 import labloop
-from benchmarks.fret_verdicts import STUDY, progress, truth
+from benchmarks.fret_verdicts import STUDY, drawn_truths, progress
 
 EXPOSURE_S = 200
-TRUTHS = [
-    *(truth("gaussian", *moments) for moments in ((5.0, 1.1), (4.6, 0.9), (5.4, 1.3), (5.2, 1.0))),
-    *(truth("shell", *moments) for moments in ((5.0, 1.1), (4.5, 0.9), (5.5, 1.3), (4.8, 1.0))),
-]
+SEED = 8
 
 
 def plan(*colours_nm, weights=None):
@@ -33,10 +29,9 @@ PLANS = {
     "fixed_mix": (plan((433, 475), (430, 520), (433, 530), weights=[30, 20, 50]), None),
 }
 OVERRIDES = [
-    "instrument.simulation.brightness=0.03",
-    f"samples.donor.exposure_s={EXPOSURE_S}",
-    "stop.max_hours=2.5",
-    "stop.max_measurements=50",
+    "instrument.simulation.brightness=0.01",
+    "stop.max_hours=4",
+    "stop.max_measurements=80",
     *(f"plans.{name}={table}" for name, (table, _) in PLANS.items()),
 ]
 
@@ -46,13 +41,13 @@ def main():
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--save", type=argparse.FileType("w"), help="a JSON file for every run")
     arguments = parser.parse_args()
-    n_runs = 2 if arguments.quick else 2 * len(TRUTHS)
+    n_runs = 2 if arguments.quick else 60
     result = labloop.rehearse(
         STUDY,
         n_runs,
         ["adaptive", *PLANS],
-        truths=TRUTHS,
-        seed=8,
+        truths=drawn_truths(n_runs, SEED),
+        seed=SEED,
         overrides=OVERRIDES,
         progress=progress,
     )
