@@ -1,10 +1,11 @@
 """Reproduce every figure in docs/figures, one benchmark after another, each in its own process."""
 
-import argparse
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+from benchmarks.script import is_quick
 
 FOLDER = Path(__file__).parent
 
@@ -13,9 +14,7 @@ def main():
     scripts = [
         path for path in sorted(FOLDER.glob("[a-z]*.py")) if b"\ndef main(" in path.read_bytes()
     ]
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="small samples")
-    flags = ["--quick"] * parser.parse_args().quick
+    flags = ["--quick"] * is_quick()
     failed = []
     for script in scripts:
         print(f"\n## {script.stem}\n", flush=True)

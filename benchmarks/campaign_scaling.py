@@ -1,6 +1,5 @@
 """Time and memory of a cycle at the usual size, and at ten times the size in each direction."""
 
-import argparse
 import time
 import tracemalloc
 from statistics import median
@@ -8,7 +7,7 @@ from statistics import median
 import numpy as np
 
 import labloop
-from benchmarks.design_cases import print_table
+from benchmarks.script import is_quick, print_table
 
 USUAL = {"hypotheses": 2, "particles": 1000, "measurements": 300}
 _CYCLES = 7
@@ -62,9 +61,7 @@ def measure(hypotheses, particles, measurements):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    factor = 2 if parser.parse_args().quick else 10
+    factor = 2 if is_quick() else 10
     usual = measure(**USUAL)
     rows = [("usual: 2, 1000, 300", *(f"{figure:.3g}" for figure in usual), "")]
     # Pairs of hypotheses grow as the square; a cycle need not grow with the past at all.

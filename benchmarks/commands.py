@@ -1,15 +1,15 @@
 """Every command and its Python twin, on a small and a large input.
 
 A command's time is its whole process. The twin is timed in one warm process, so the difference is
-start-up. `pause`, `stop` and `simulate` act on a live run, and their work does not grow.
+start-up. `pause` and `stop` act on a live run, and `simulate` is timed until it serves.
 """
 
-import argparse
 import contextlib
 import io
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,6 +18,10 @@ from scipy.signal import lfilter
 from scipy.special import ndtr
 
 import labloop
+from benchmarks.fret_verdicts import STUDY
+from benchmarks.script import is_quick, print_table
+
+LABLOOP = [sys.executable, "-m", "labloop"]
 
 
 def write_study(name, n_hypotheses, n_earlier):
@@ -90,6 +94,10 @@ def jobs(size, out):
     }
 
 
+def shell(*arguments):
+    subprocess.run([*LABLOOP, *arguments], check=True, capture_output=True)
+
+
 def seconds(call):
     start = time.perf_counter()
     with contextlib.redirect_stdout(io.StringIO()):
@@ -97,11 +105,36 @@ def seconds(call):
     return f"{time.perf_counter() - start:.2f}"
 
 
+def steering(study, out, way):
+    """Time `pause` and `stop` on a live run whose every measurement takes a second."""
+    Path("slow.py").write_text("import time\n\ndef read(x):\n    time.sleep(1)\n    return 2\n")
+    rig = 'instrument={kind="function", function="slow.py:read"}'
+    command = [*LABLOOP, "run", study, "--out", out, "--no-report", "--set", rig]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if "Decision 1" in line)
+        for name in ("pause", "stop"):
+            call = (
+                partial(shell, name, out)
+                if way == "shell"
+                else partial(getattr(labloop, name), out)
+            )
+            yield name, seconds(call)
+
+
+def serving(n_bins):
+    """Time `simulate` from the shell and from Python."""
+    bins = f"instrument.bins={n_bins}"
+    command = [*LABLOOP, "simulate", STUDY, "--set", bins]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        yield seconds(process.stdout.readline)
+        process.terminate()
+    with contextlib.ExitStack() as stack:
+        yield seconds(lambda: stack.enter_context(labloop.simulate(STUDY, overrides=[bins])))
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="the small input only")
     sizes = {"small": (2, 5, 4096), "large": (20, 3000, 65_536)}
-    if parser.parse_args().quick:
+    if is_quick():
         del sizes["large"]
     cells = {}
     with TemporaryDirectory() as folder, contextlib.chdir(folder):
@@ -110,20 +143,15 @@ def main():
             write_decay(size, n_bins)
             twins = jobs(size, f"{size}_python")
             for name, (arguments, _) in jobs(size, f"{size}_shell").items():
-                command = [sys.executable, "-m", "labloop", name, *arguments]
-                cells.setdefault(name, []).append(
-                    seconds(lambda c=command: subprocess.run(c, check=True, capture_output=True))
-                )
+                cells.setdefault(name, []).append(seconds(partial(shell, name, *arguments)))
                 cells[name].append(seconds(twins[name][1]))
                 print(size, name, *cells[name][-2:], file=sys.stderr)
-    print(
-        "| Seconds |",
-        " | ".join(f"{size}, {way}" for size in sizes for way in ("shell", "Python")),
-        "|",
-    )
-    print("|---" * (1 + 2 * len(sizes)) + "|")
-    for name, row in cells.items():
-        print(f"| `{name}` |", " | ".join(row), "|")
+            for way in ("shell", "python"):
+                for name, figure in steering(f"{size}.toml", f"{size}_{way}_live", way):
+                    cells.setdefault(name, []).append(figure)
+            cells.setdefault("simulate", []).extend(serving(n_bins))
+    header = [f"{size}, {way}" for size in sizes for way in ("shell", "Python")]
+    print_table(["Seconds", *header], ([f"`{name}`", *row] for name, row in cells.items()))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ The run is the worst case: its instrument takes no time, so it is all computatio
 dozens of events a second. The consoles draw the full 120 x 40 screen, into files.
 """
 
-import argparse
 import os
 import shutil
 import statistics
@@ -19,7 +18,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 import labloop
-from benchmarks.design_cases import print_table
+from benchmarks.script import is_quick, print_table
 from labloop.loop.examples import examples
 from labloop.loop.presence import find_live
 from labloop.views.console.app import REFRESH_S
@@ -94,9 +93,7 @@ def spread(values: list[float]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    n_pairs, n_measurements = (1, 60) if parser.parse_args().quick else (5, 100)
+    n_pairs, n_measurements = (1, 60) if is_quick() else (5, 100)
     os.environ.pop("LABLOOP_ALERTS", None)
     with TemporaryDirectory() as scratch:
         # pip compiles what it installs, so no timed process should have to.

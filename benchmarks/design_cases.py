@@ -68,9 +68,3 @@ def lorentzian():
     priors = {"x0": "uniform(2, 4)", "a": "uniform(-2000, -400)", "b": "normal(50000, 1000)"}
     table = {"mean": "b + a / (((x - x0) / 0.1)^2 + 1)", "noise": "normal(500)", "priors": priors}
     return analysis_from(variables, dip=table), variables
-
-
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print()

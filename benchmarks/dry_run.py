@@ -1,6 +1,5 @@
 """The README's dry run as a whole: wall time, memory of all its processes, and time a cycle."""
 
-import argparse
 import json
 import subprocess
 import sys
@@ -11,6 +10,8 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import psutil
+
+from benchmarks.script import is_quick, print_table
 
 STUDY = Path(__file__).parents[1] / "config" / "fret.toml"
 
@@ -33,26 +34,22 @@ def run(seed, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    seeds = range(1, 2 if parser.parse_args().quick else 7)
-    print("| Seed | Verdict | Measurements | Instrument s | Wall s (30) | Memory MB (600) |")
-    print("|---|---|---|---|---|---|")
-    cycles = []
+    seeds = range(1, 2 if is_quick() else 7)
+    cycles, rows = [], []
     with TemporaryDirectory() as folder:
         for seed in seeds:
             result, wall_s, memory_mb = run(seed, Path(folder))
             cycles += result["measurements"]
-            print(
-                f"| {seed} | {result['verdict']} | {len(result['measurements'])} "
-                f"| {result['instrument_seconds']:.0f} | {wall_s:.1f} | {memory_mb:.0f} |",
-                flush=True,
-            )
+            outcome = result["verdict"], len(result["measurements"])
+            costs = f"{result['instrument_seconds']:.0f}", f"{wall_s:.1f}", f"{memory_mb:.0f}"
+            rows.append([seed, *outcome, *costs])
+    header = ["Seed", "Verdict", "Measurements", "Instrument s", "Wall s (30)", "Memory MB (600)"]
+    print_table(header, rows)
     decides = [cycle["decide_seconds"] for cycle in cycles]
     # Controls and space-filling checks need no search, and would flatter the median.
     searches = [seconds for seconds in decides if seconds > 0.2]
     print(
-        f"\nMedian decide {median(decides):.2f} s ({median(searches):.2f} s for those over 0.2 s), "
+        f"Median decide {median(decides):.2f} s ({median(searches):.2f} s for those over 0.2 s), "
         f"median update {median(cycle['update_seconds'] for cycle in cycles):.2f} s."
     )
 

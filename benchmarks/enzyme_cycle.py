@@ -1,18 +1,16 @@
 """The enzyme study's next time under hellinger2, and the time that a whole cycle takes."""
 
-import argparse
 import time
 from statistics import median
 
 import labloop
-from benchmarks.design_cases import CONFIG, print_table
+from benchmarks.design_cases import CONFIG
+from benchmarks.script import is_quick, print_table
 from labloop.instruments.basic import Unobserved
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    seeds, rows = range(2 if parser.parse_args().quick else 10), []
+    seeds, rows = range(2 if is_quick() else 10), []
     for acquisition in ("ucb", "ei"):
         overrides = ["search.utility=hellinger2", f"search.acquisition={acquisition}"]
         study = labloop.load_study(CONFIG / "enzyme.toml", overrides)

@@ -3,15 +3,15 @@
 python -m benchmarks.estimator_race [--quick] [--case polynomial|fret]
 """
 
-import argparse
 import time
 from itertools import permutations
 
 import numpy as np
 from scipy.special import logsumexp
 
-from benchmarks.design_cases import POLYNOMIAL, example, print_table, prior_outlook
+from benchmarks.design_cases import POLYNOMIAL, example, prior_outlook
 from benchmarks.published_estimator import published_utility
+from benchmarks.script import options_parser, print_table
 from labloop.design import Criterion
 from labloop.design.scoring import Scorer
 
@@ -63,8 +63,7 @@ def race(make_outlook, cases, n_seeds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = options_parser()
     parser.add_argument("--case", choices=["polynomial", "fret"])
     options = parser.parse_args()
     n_seeds = 1 if options.quick else 4

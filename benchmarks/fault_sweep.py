@@ -1,6 +1,5 @@
 """Fail the Nth instrument exchange, for every N of a short run and every kind of fault."""
 
-import argparse
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +7,7 @@ from labloop_simulators.section import LINK_FAULTS
 from rich.console import Console
 from rich.progress import track
 
+from benchmarks.script import options_parser, print_table
 from tests.instruments.sweep import RIGS, same_data, short_run
 
 # Runs mostly wait for timeouts, so several share one core.
@@ -38,17 +38,12 @@ def sweep(name, quick):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="24 seeded cases for each rig")
+    parser = options_parser("24 seeded cases for each rig")
     parser.add_argument("--rig", choices=list(RIGS), action="append")
     arguments = parser.parse_args()
     rows = [(name, *sweep(name, arguments.quick)) for name in arguments.rig or RIGS]
-    print(
-        "| Rig | Exchanges | Runs | Faults fired | Finished | Stopped | Unsafe (target 0) "
-        "| Wrong data (target 0) |\n" + "|---" * 8 + "|"
-    )
-    for row in rows:
-        print("| " + " | ".join(map(str, row)) + " |")
+    header = ["Rig", "Exchanges", "Runs", "Faults fired", "Finished", "Stopped"]
+    print_table([*header, "Unsafe (target 0)", "Wrong data (target 0)"], rows)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 Usage: python -m benchmarks.fret_verdicts [--quick] [stated] [narrow] [twins] [widths] [two_state]
 """
 
-import argparse
 import sys
 from collections import Counter
 from pathlib import Path
@@ -12,6 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import labloop
+from benchmarks.script import options_parser, print_table
 from labloop.instruments.protocol import Truth
 
 STUDY = Path(__file__).parents[1] / "config" / "fret.toml"
@@ -55,36 +55,33 @@ def row(label, runs, target=""):
     reasons = ", ".join(f"{n} {r}" for r, n in Counter(r["stop_reason"] for r in runs).items())
     seconds = np.median([run["instrument_seconds"] for run in runs])
     cycles = [run["n_measurements"] for run in runs]
-    print(
-        f"| {label} | {len(runs)} | {outcomes['right']} | {outcomes['wrong']} | {reasons} "
-        f"| {seconds:.0f} | {min(cycles)}-{max(cycles)} | {target} |",
-        flush=True,
-    )
+    tally = len(runs), outcomes["right"], outcomes["wrong"]
+    return label, *tally, reasons, f"{seconds:.0f}", f"{min(cycles)}-{max(cycles)}", target
 
 
 def stated(scale):
     truths = [truth("gaussian", 5.0, 1.1), truth("shell", 5.0, 1.1)]
     runs = rehearse(truths, 20 // scale, seed=1)
-    row("Gaussian and shell, 5.0 +/- 1.1 nm", runs, "16 of 20 right, at most 1 wrong")
+    yield row("Gaussian and shell, 5.0 +/- 1.1 nm", runs, "16 of 20 right, at most 1 wrong")
 
 
 def narrow(scale):
     runs = rehearse([truth("gaussian", 5.0, 0.1)], max(6 // scale, 1), seed=2)
-    row("Gaussian, sd 0.1 nm", runs, "no verdict")
+    yield row("Gaussian, sd 0.1 nm", runs, "no verdict")
 
 
 def twins(scale):
     runs = rehearse(None, max(6 // scale, 1), 3, ['hypotheses.shell.distance="gaussian"'])
-    row("Two copies of one hypothesis", runs, "below_threshold within 5 cycles")
+    yield row("Two copies of one hypothesis", runs, "below_threshold within 5 cycles")
 
 
 def widths(scale):
     truths = drawn_truths(100 // scale, seed=4)
     runs = rehearse(truths, len(truths), seed=4)
-    row("Both families, sd 0.5 to 1.5 nm", runs, "60 of 100 right, at most 2 wrong")
+    yield row("Both families, sd 0.5 to 1.5 nm", runs, "60 of 100 right, at most 2 wrong")
     for low in (0.5, 0.75, 1.0, 1.25):
         if band := [run for run in runs if low <= run["parameters"]["sd_nm"] < low + 0.25]:
-            row(f"of which sd {low} to {low + 0.25} nm", band)
+            yield row(f"of which sd {low} to {low + 0.25} nm", band)
 
 
 def two_state(scale):
@@ -97,21 +94,20 @@ def two_state(scale):
         study = Path(folder, "two_state.toml")
         study.write_text(text.replace("mean_nm = 5.0\nsd_nm = 1.1", stated), encoding="utf-8")
         runs = rehearse(truths, 20 // scale, 5, study=study)
-    row("Two states, not listed", runs, "a verdict in at most 1 of 10")
+    yield row("Two states, not listed", runs, "a verdict in at most 1 of 10")
 
 
 CASES = {case.__name__: case for case in (stated, narrow, twins, widths, two_state)}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = options_parser()
     parser.add_argument("cases", nargs="*", default=list(CASES))
     arguments = parser.parse_args()
-    print("| Truth | Runs | Right | Wrong | Stops | Median seconds | Measurements | Target |")
-    print("|---|---|---|---|---|---|---|---|")
-    for name in arguments.cases:
-        CASES[name](5 if arguments.quick else 1)
+    print_table(
+        ["Truth", "Runs", "Right", "Wrong", "Stops", "Median seconds", "Measurements", "Target"],
+        (row for name in arguments.cases for row in CASES[name](5 if arguments.quick else 1)),
+    )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 """How often the guards trip on a healthy rig, and how soon they notice bleaching."""
 
-import argparse
-
 import numpy as np
 
+from benchmarks.script import is_quick, print_table
 from labloop.instruments.protocol import SampleChanged
 from tests.instruments.rigs import Log, at, make_rig, wander
 
@@ -38,17 +37,16 @@ def loss_when_stopped(brightness, seed):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    n_seeds = 2 if parser.parse_args().quick else 25
-    print(
-        "| Brightness | Acquisitions | False trips (target 0) | Peak rate (target 1 % of pulses) "
-        "| Bleached when stopped, median |\n" + "|---" * 5 + "|"
-    )
+    n_seeds = 2 if is_quick() else 25
+    rows = []
     for brightness in (0.002, 0.05, 1, 30):
         trips, peak = false_trips(brightness, n_seeds)
         loss = np.median([loss_when_stopped(brightness, seed) for seed in range(3)])
-        print(f"| {brightness} | {n_seeds * _N_SETTINGS} | {trips} | {peak:.3%} | {loss:.1%} |")
+        rows.append([brightness, n_seeds * _N_SETTINGS, trips, f"{peak:.3%}", f"{loss:.1%}"])
+    header = ["Brightness", "Acquisitions", "False trips (target 0)"]
+    print_table(
+        [*header, "Peak rate (target 1 % of pulses)", "Bleached when stopped, median"], rows
+    )
 
 
 if __name__ == "__main__":

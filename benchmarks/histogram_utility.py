@@ -3,12 +3,10 @@
 python -m benchmarks.histogram_utility [--quick]
 """
 
-import argparse
-
 import numpy as np
 
 from benchmarks import fret_case
-from benchmarks.design_cases import print_table
+from benchmarks.script import is_quick, print_table
 from labloop.design import Criterion, Outlook, evaluate
 from labloop.design.scoring import Scorer
 from labloop.inference.smc import infer
@@ -99,9 +97,7 @@ class Reference:
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    reference = Reference(parser.parse_args().quick)
+    reference = Reference(is_quick())
     rows = []
     for setting, kl, error, size in reference.cases:
         ranked, reported = [], []

@@ -6,10 +6,13 @@ for the easiest truth. A wrong or undecided run counts as the whole budget.
 
 import argparse
 import json
-from statistics import median
+
+import numpy as np
+from scipy.stats import bootstrap, gmean
 
 import labloop
 from benchmarks.fret_verdicts import STUDY, drawn_truths, progress
+from benchmarks.script import options_parser, print_table
 
 EXPOSURE_S = 200
 SEED = 8
@@ -36,9 +39,40 @@ OVERRIDES = [
 ]
 
 
+def with_interval(ratio, seconds, adaptive_seconds):
+    """Write a ratio with its 90 % interval, from resampling the truths."""
+    samples = seconds, adaptive_seconds
+    found = bootstrap(
+        samples, ratio, paired=True, confidence_level=0.9, method="percentile", random_state=0
+    )
+    return "{:.2f} ({:.2f} to {:.2f})".format(ratio(*samples), *found.confidence_interval)
+
+
+def of_medians(seconds, adaptive_seconds):
+    return np.median(seconds) / np.median(adaptive_seconds)
+
+
+def of_geometric_means(seconds, adaptive_seconds):
+    return gmean(seconds) / gmean(adaptive_seconds)
+
+
+def print_comparison(policies):
+    seconds = {name: [run["charged_seconds"] for run in p["runs"]] for name, p in policies.items()}
+    rows = [
+        [
+            *(name, tally["right"], tally["wrong"], f"{tally['median_instrument_seconds']:.0f}"),
+            with_interval(of_medians, seconds[name], seconds["adaptive"]),
+            PLANS.get(name, ("", None))[1] or "",
+            with_interval(of_geometric_means, seconds[name], seconds["adaptive"]),
+        ]
+        for name, tally in policies.items()
+    ]
+    header = ["Policy", f"Right, of {len(seconds['adaptive'])}", "Wrong", "Median seconds"]
+    print_table([*header, "Ratio of medians", "Target", "Ratio of geometric means"], rows)
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = options_parser()
     parser.add_argument("--save", type=argparse.FileType("w"), help="a JSON file for every run")
     arguments = parser.parse_args()
     n_runs = 2 if arguments.quick else 60
@@ -53,18 +87,7 @@ def main():
     )
     if arguments.save:
         json.dump(result, arguments.save)
-    adaptive = result["policies"]["adaptive"]
-    print("| Policy | Right | Wrong | Median seconds | Ratio of medians | Median ratio | Target |")
-    print("|---|---|---|---|---|---|---|")
-    for name, tally in result["policies"].items():
-        seconds = tally["median_instrument_seconds"]
-        pairs = zip(tally["runs"], adaptive["runs"], strict=True)
-        paired = median(own["charged_seconds"] / other["charged_seconds"] for own, other in pairs)
-        print(
-            f"| {name} | {tally['right']} of {n_runs} | {tally['wrong']} | {seconds:.0f} "
-            f"| {seconds / adaptive['median_instrument_seconds']:.2f} | {paired:.2f} "
-            f"| {PLANS.get(name, ('', None))[1] or ''} |"
-        )
+    print_comparison(result["policies"])
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 Every run has one seed, so each must end with the histograms and evidence of an undisturbed one.
 """
 
-import argparse
 import os
 import random
 import sqlite3
@@ -19,6 +18,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 import labloop
+from benchmarks.script import options_parser, print_table
 from labloop.loop.examples import examples
 from labloop.loop.journal import JOURNAL, Journal
 
@@ -38,7 +38,7 @@ TRIPWIRE = """
 import os, pathlib
 from contextlib import contextmanager
 import psutil
-from labloop.loop.journal import JournalWriter
+from labloop.loop.journal_writer import JournalWriter
 
 TRIPPED = pathlib.Path(__file__).with_name("tripped.txt")
 transaction = JournalWriter.transaction
@@ -222,8 +222,7 @@ def cheap_study(example: str, seed: int, n_measurements: int, exposure_s: float)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="3 kills of each kind")
+    parser = options_parser("3 kills of each kind")
     parser.add_argument("--only", choices=["random", "boundaries"])
     parser.add_argument("--kills", type=int, default=100, help="how many at random")
     parser.add_argument(
@@ -246,18 +245,20 @@ def main() -> None:
             study = cheap_study(options.example, options.seed, 1, 2)
             limit = 3 if options.quick else None
             tallies["Journal boundaries"] = kill_at_boundaries(scratch, study, limit)
-    print("| Kills at | Kills | Runs | Interrupted exposures ", end="")
-    print(
-        "| Histograms lost or changed | Failed integrity checks | Runs unlike an undisturbed one |"
-    )
-    print("|---" * 7 + "|")
+    rows = []
     for kind, tally in tallies.items():
         where = ", ".join(f"{count} {state}" for state, count in tally.kills.most_common())
-        print(
-            f"| {kind} | {tally.kills.total()} ({where}) | {tally.runs} | {tally.interrupted} "
-            f"| {tally.lost} | {tally.damaged} | {tally.different} |"
+        harm = tally.lost, tally.damaged, tally.different
+        rows.append(
+            [kind, f"{tally.kills.total()} ({where})", tally.runs, tally.interrupted, *harm]
         )
-    print("| Target | 100 at random, and all boundaries | | | 0 | 0 | 0 |")
+    print_table(
+        [
+            *("Kills at", "Kills", "Runs", "Interrupted exposures", "Histograms lost or changed"),
+            *("Failed integrity checks", "Runs unlike an undisturbed one"),
+        ],
+        [*rows, ["Target", "100 at random, and all boundaries", "", "", 0, 0, 0]],
+    )
 
 
 if __name__ == "__main__":

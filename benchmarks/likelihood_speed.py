@@ -1,12 +1,12 @@
 """CPU time of the likelihood for 1,000 particles, and the ODE solver beside SciPy's LSODA."""
 
-import argparse
 import time
 
 import numpy as np
 from scipy.integrate import odeint
 
-from benchmarks.design_cases import analysis_from, example, print_table
+from benchmarks.design_cases import analysis_from, example
+from benchmarks.script import is_quick, print_table
 from labloop.models.measurement import Measurement
 from labloop.models.space import Range
 
@@ -56,9 +56,7 @@ def solver_rows(n_particles, rng):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    quick = parser.parse_args().quick
+    quick = is_quick()
     rng, rows = np.random.default_rng(0), []
     priors = {"a": "normal(0, 1)", "k": "log_normal(0, 1)", "s": "half_normal(1)"}
     table = {"mean": "a * exp(-k * t)", "noise": "normal(s)", "priors": priors}

@@ -1,13 +1,12 @@
 """Find the centre of a Lorentzian dip in 200 measurements, on truths that optbayesexpt has run."""
 
-import argparse
 import time
 from pathlib import Path
 
 import numpy as np
 
 import labloop
-from benchmarks.design_cases import print_table
+from benchmarks.script import is_quick, print_table
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference" / "lorentzian.csv"
 NOISE_SD = 500
@@ -45,9 +44,7 @@ def locate_dip(question, seed, x0, a, b):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    quick = parser.parse_args().quick
+    quick = is_quick()
     if not REFERENCE.exists():
         print(f"Skipped: the truths and the peer's results are not at {REFERENCE}.\n")
         return

@@ -1,10 +1,8 @@
 """How often a run ends `no_model_fits` when every hypothesis is wrong, and when one is right."""
 
-import argparse
-
 import labloop
-from benchmarks.design_cases import print_table
 from benchmarks.exact_polynomial import POWERS
+from benchmarks.script import options_parser, print_table
 
 
 def polynomials(instrument):
@@ -26,8 +24,7 @@ def polynomials(instrument):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = options_parser()
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--runs", type=int, default=100)
     options = parser.parse_args()

@@ -1,10 +1,9 @@
 """Log evidences of the polynomial and enzyme examples, against their exact values."""
 
-import argparse
-
 import numpy as np
 
-from benchmarks.design_cases import example, print_table
+from benchmarks.design_cases import example
+from benchmarks.script import is_quick, print_table
 from labloop.inference.smc import infer
 from labloop.inference.thermodynamic import thermodynamic_evidence
 from labloop.models.measurement import Measurement
@@ -37,9 +36,7 @@ def cases():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    seeds, rows = range(2 if parser.parse_args().quick else 20), []
+    seeds, rows = range(2 if is_quick() else 20), []
     methods = [("SMC", smc_evidence, 0.3), ("Thermodynamic", thermodynamic_evidence, 0.5)]
     for label, method, target in methods:
         for hypothesis, data in cases():

@@ -3,7 +3,6 @@
 The stopping rules are put out of reach, so that only the budget ends it.
 """
 
-import argparse
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +12,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 import labloop
+from benchmarks.script import options_parser, print_table
 from labloop.loop.examples import examples
 from labloop.loop.journal import Event, Journal
 
@@ -58,8 +58,7 @@ def by_fifths(series: tuple[float, ...]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="half an hour instead")
+    parser = options_parser("half an hour instead")
     parser.add_argument("--hours", type=float, default=12.0)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out", type=Path, help="keep the run here")
@@ -103,9 +102,7 @@ def main() -> None:
         ("Late cycle over early", f"{cycle_s[1] / cycle_s[0]:.2f}", "at most 2"),
         ("Wall time", f"{minutes:.1f} min", ""),
     ]
-    print("| Figure | Measured | Target |\n|---|---|---|")
-    for row in rows:
-        print("| {} | {} | {} |".format(*row))
+    print_table(["Figure", "Measured", "Target"], rows)
 
 
 if __name__ == "__main__":

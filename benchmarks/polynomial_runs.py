@@ -1,19 +1,18 @@
 """Rehearsed polynomial runs with truths from the priors, beside the loop with exact numerics."""
 
-import argparse
 from collections import Counter
 
 import numpy as np
 
 import labloop
 from benchmarks import exact_polynomial
-from benchmarks.design_cases import example, print_table
+from benchmarks.design_cases import example
+from benchmarks.script import options_parser, print_table
 from labloop.instruments.protocol import Truth
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = options_parser()
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     study, runs = example("polynomial"), 30 if options.quick else 500

@@ -4,7 +4,6 @@ Both use one core and 1000 particles for each hypothesis. PyMC evaluates a compi
 time that it spends before its first tempering step is left out. `--draws` changes its population.
 """
 
-import argparse
 import logging
 import time
 
@@ -14,6 +13,7 @@ import pytensor.tensor as pt
 from pymc.smc.kernels import IMH
 
 from benchmarks import fret_case
+from benchmarks.script import options_parser, print_table
 from labloop.inference.smc import infer
 from labloop.photophysics.rates import LOG_STEP
 
@@ -93,8 +93,7 @@ def run_labloop(hypothesis, data, seed):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = options_parser()
     parser.add_argument("--draws", type=int, default=1000)
     arguments = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.ERROR)
@@ -106,18 +105,16 @@ def main():
         data = fret_case.reference_data()  # read afresh, so that no prepared histogram is reused
         results["labloop"].append([run_labloop(each, data, seed) for each in hypotheses])
         results["PyMC"].append([run_pymc(each, seed, arguments.draws) for each in models])
-    print(
-        f"| Sampler | ln BF (reference {fret_case.LOG_BAYES_FACTOR}) | Scatter | Seconds | Ratio |"
-    )
-    print("|---|---|---|---|---|")
+    rows = []
     seconds = {name: np.median(np.sum(runs, axis=1)[:, 1]) for name, runs in results.items()}
     for name, runs in results.items():
         factors = [gaussian[0] - shell[0] for gaussian, shell in runs]
-        print(
-            f"| {name} | {np.mean(factors):.2f} | {np.std(factors, ddof=1):.3f} "
-            f"| {seconds[name]:.3f} | {seconds[name] / seconds['labloop']:.1f} |"
-        )
-    print(f"\nCurves: total chi-squared at most {max(fret_case.curve_misfits().values()):.3f}.")
+        accuracy = f"{np.mean(factors):.2f}", f"{np.std(factors, ddof=1):.3f}"
+        ratio = seconds[name] / seconds["labloop"]
+        rows.append([name, *accuracy, f"{seconds[name]:.3f}", f"{ratio:.1f}"])
+    reference = f"ln BF (reference {fret_case.LOG_BAYES_FACTOR})"
+    print_table(["Sampler", reference, "Scatter", "Seconds", "Ratio"], rows)
+    print(f"Curves: total chi-squared at most {max(fret_case.curve_misfits().values()):.3f}.")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """`fit` on public decays, beside independent Poisson fits of the same files."""
 
-import argparse
+from itertools import starmap
 from typing import NamedTuple
 
 import labloop
 from benchmarks.fret_case import SHARED
+from benchmarks.script import is_quick, print_table
 
 DECAYS = SHARED / "data" / "decays"
 # A component counts as major from this share of the photons.
@@ -48,26 +49,20 @@ def measure(case):
     result = labloop.fit(DECAYS / case.decay, irf=DECAYS / case.irf, **case.options)
     fitted = result["hypotheses"][f"{case.n_lifetimes}exp"]["parameters"]
     major = [k for k in range(1, case.n_lifetimes + 1) if fitted[f"intensity{k}"]["mean"] > _MAJOR]
-    return fitted[f"tau{major[-1]}_ns"]["mean"], result["more_than_one_exponential"][
-        "log_bayes_factor"
-    ]
+    gain = result["more_than_one_exponential"]["log_bayes_factor"]
+    return fitted[f"tau{major[-1]}_ns"]["mean"], gain
+
+
+def row(name, case):
+    lifetime_ns, gain = measure(case)
+    miss = f"{lifetime_ns / case.lifetime_ns - 1:+.1%}"
+    return name, case.n_lifetimes, f"{lifetime_ns:.3f}", case.lifetime_ns, miss, f"{gain:+.1f}"
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    cases = list(CASES.items())[:: 6 if parser.parse_args().quick else 1]
-    print(
-        "| Decay | Exponentials | Lifetime, ns | Independent fit | Off by | ln BF, more than one |"
-    )
-    print("|---|---|---|---|---|---|")
-    for name, case in cases:
-        lifetime_ns, gain = measure(case)
-        print(
-            f"| {name} | {case.n_lifetimes} | {lifetime_ns:.3f} | {case.lifetime_ns} "
-            f"| {lifetime_ns / case.lifetime_ns - 1:+.1%} | {gain:+.1f} |",
-            flush=True,
-        )
+    cases = list(CASES.items())[:: 6 if is_quick() else 1]
+    header = ["Decay", "Exponentials", "Lifetime, ns", "Independent fit", "Off by"]
+    print_table([*header, "ln BF, more than one"], starmap(row, cases))
     pair, donor = CASES["EasyTau pair"], CASES["EasyTau donor"]
     result = labloop.fit(
         DECAYS / pair.decay,
@@ -77,7 +72,7 @@ def main():
         forster_nm=5.2,
     )
     print(
-        f"\nEasyTau, Gaussian against shell: {result['leader']} leads by "
+        f"EasyTau, Gaussian against shell: {result['leader']} leads by "
         f"{result['log_bayes_factor']:.1f} nats; verdict {result['verdict']}."
     )
 

@@ -1,6 +1,5 @@
 """The time that `labloop report` and `labloop export` take on a FRET run of 300 histograms."""
 
-import argparse
 import subprocess
 import sys
 import time
@@ -8,7 +7,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.design_cases import CONFIG, print_table
+from benchmarks.design_cases import CONFIG
+from benchmarks.script import is_quick, print_table
 from labloop.design import grid_settings
 from labloop.instruments.basic import Unobserved
 from labloop.loop.runs import create_run, open_run
@@ -38,9 +38,7 @@ def seconds_of(command, folder):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    n_histograms = 15 if parser.parse_args().quick else 300
+    n_histograms = 15 if is_quick() else 300
     with TemporaryDirectory() as scratch:
         folder = Path(scratch) / "run"
         make_run(folder, n_histograms)

@@ -1,6 +1,5 @@
 """JAK-STAT on the measurements of Swameye et al.: fit, identifiability and the best next pair."""
 
-import argparse
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,7 +7,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import labloop
-from benchmarks.design_cases import CONFIG, print_table
+from benchmarks.design_cases import CONFIG
+from benchmarks.script import options_parser, print_table
 from labloop.design import Criterion, Outlook, Search, choose_batch
 from labloop.inference.smc import infer
 from labloop.models.measurement import Measurement
@@ -39,8 +39,7 @@ def refitted_variance(hypothesis, target, data, settings, task):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = options_parser()
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     n_particles, n_outcomes = (1000, 3) if options.quick else (4000, 30)

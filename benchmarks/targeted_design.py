@@ -3,7 +3,6 @@
 python -m benchmarks.targeted_design [--quick]
 """
 
-import argparse
 import time
 from dataclasses import replace
 
@@ -15,9 +14,9 @@ from benchmarks.design_cases import (
     example,
     lorentzian,
     posterior_outlook,
-    print_table,
     prior_outlook,
 )
+from benchmarks.script import is_quick, print_table
 from labloop.design import Criterion, Search, choose_batch, decide, evaluate
 from labloop.models.space import Space
 
@@ -84,9 +83,7 @@ def timing_table(quick):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    quick = parser.parse_args().quick
+    quick = is_quick()
     banana_table(2 if quick else 10)
     timing_table(quick)
 

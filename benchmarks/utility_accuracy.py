@@ -3,7 +3,6 @@
 python -m benchmarks.utility_accuracy [--quick]
 """
 
-import argparse
 import time
 
 import numpy as np
@@ -14,9 +13,9 @@ from benchmarks.design_cases import (
     POLYNOMIAL,
     example,
     posterior_outlook,
-    print_table,
     prior_outlook,
 )
+from benchmarks.script import is_quick, print_table
 from labloop.design import Criterion, Search, decide, evaluate
 
 # A run's populations, and the fresh prior draws behind `labloop utility` on a study with no data.
@@ -85,9 +84,7 @@ def enzyme(n_seeds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    n_seeds = 3 if parser.parse_args().quick else 20
+    n_seeds = 3 if is_quick() else 20
     for n_particles in PARTICLES:
         polynomial(n_particles, n_seeds)
     enzyme(n_seeds)
