@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from labloop.errors import InputError
+from labloop.instruments.devices import Histogrammer, Monochromator, Positioner, Shutter, Thermostat
 from labloop.instruments.protocol import RigContext
 from labloop.models.sections import did_you_mean, parse_section
 from labloop.models.user_code import load_object
@@ -18,26 +19,31 @@ from labloop_drivers.tc1 import TC1
 from labloop_drivers.thorlabs import FW102C, SC10
 from labloop_drivers.time_controller import TimeController
 
-_MONOCHROMATORS = {
+# The first model of each role is its default.
+_SHUTTERS: dict[str, type[Shutter]] = {"sc10": SC10}
+_ATTENUATORS: dict[str, type[Positioner]] = {"fw102c": FW102C}
+_MONOCHROMATORS: dict[str, type[Monochromator]] = {
     "cornerstone": Cornerstone,
     "cornerstone_b": CornerstoneB,
     "spectrapro": SpectraPro,
 }
-# The first model of each role is its default.
+_HISTOGRAMMERS: dict[str, type[Histogrammer]] = {
+    "scpi": ScpiHistogrammer,
+    "time_controller": TimeController,
+    "keysight_53230a": Keysight53230A,
+    "picoquant": PicoQuant,
+    "swabian": Swabian,
+}
+_CHANGERS: dict[str, type[Positioner]] = {"scpi_changer": ScpiChanger}
+_THERMOSTATS: dict[str, type[Thermostat]] = {"tc1": TC1}
 DRIVERS: Mapping[str, Mapping[str, Any]] = {
-    "shutter": {"sc10": SC10},
-    "attenuator": {"fw102c": FW102C},
+    "shutter": _SHUTTERS,
+    "attenuator": _ATTENUATORS,
     "excitation": _MONOCHROMATORS,
     "emission": _MONOCHROMATORS,
-    "histogrammer": {
-        "scpi": ScpiHistogrammer,
-        "time_controller": TimeController,
-        "keysight_53230a": Keysight53230A,
-        "picoquant": PicoQuant,
-        "swabian": Swabian,
-    },
-    "changer": {"scpi_changer": ScpiChanger},
-    "thermostat": {"tc1": TC1},
+    "histogrammer": _HISTOGRAMMERS,
+    "changer": _CHANGERS,
+    "thermostat": _THERMOSTATS,
 }
 
 

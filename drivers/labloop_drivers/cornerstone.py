@@ -5,7 +5,7 @@ from pydantic import PositiveFloat
 from labloop.errors import InstrumentError
 from labloop.instruments.devices import DeviceError
 from labloop_drivers.links import LinkOptions
-from labloop_drivers.wire import WireDevice, confirm, flag, number, own_answer
+from labloop_drivers.wire import WireDevice, confirm, flag, number, own_answer, unexpected
 
 # Some units write the status byte in hexadecimal.
 _FAILED = ("20", "32")
@@ -81,7 +81,7 @@ class Cornerstone(WireDevice):
         if status in ("0", "00"):
             return
         if status not in _FAILED:
-            raise DeviceError(f"{statement!r} was answered {status[:80]!r}")
+            raise unexpected(statement, status)
         code = int(number(self._query("ERROR?"), "ERROR?"))
         if code in _LASTING_ERRORS:
             raise InstrumentError(

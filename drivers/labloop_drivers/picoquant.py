@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from labloop.errors import InstrumentError
-from labloop.instruments.devices import DeviceError, Recording
+from labloop.instruments.devices import BIN_WIDTH_TOLERANCE, DeviceError, Recording
 from labloop_drivers.vendor import VendorDevice, VendorOptions, recoverable
 
 
@@ -36,7 +36,7 @@ class PicoQuant(VendorDevice):
         _must(api.device.setBinning(max(round(math.log2(width_ps / base_ps)), 0)), "setBinning")
         _must(api.getDeviceConfig(), "getDeviceConfig")
         config = api.deviceConfig
-        if not math.isclose(config["Resolution"], width_ps, rel_tol=1e-4):
+        if not math.isclose(config["Resolution"], width_ps, rel_tol=BIN_WIDTH_TOLERANCE):
             raise InstrumentError(
                 f"histogrammer: its bins are {base_ps:g} ps times a power of two, so "
                 f"instrument.bin_width_ns cannot be {self.axis.bin_width_ns:.5g}"

@@ -6,15 +6,13 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from labloop.errors import InstrumentError
-from labloop.instruments.devices import DeviceError, Recording
+from labloop.instruments.devices import BIN_WIDTH_TOLERANCE, DeviceError, Recording
 from labloop.models.sections import Section
 from labloop_drivers.links import LinkOptions
 from labloop_drivers.wire import Command, WireDevice, confirm, flag, number, own_answer, read_block
 
 # Maker, model, serial number and version, with at least one word: unlike any list of readings.
 IDENTITY = r"^(?=.*[A-Za-z]{2})[ -~]*,[ -~]*,[ -~]*$"
-# A bin width that differs by this much moves lifetimes by as much.
-BIN_WIDTH_TOLERANCE = 1e-4
 
 
 class ScpiDevice(WireDevice):

@@ -2,9 +2,8 @@
 
 import re
 
-from labloop.instruments.devices import DeviceError
 from labloop_drivers.cornerstone import MonochromatorOptions
-from labloop_drivers.wire import WireDevice, confirm, own_answer
+from labloop_drivers.wire import WireDevice, confirm, own_answer, unexpected
 
 
 class SpectraPro(WireDevice):
@@ -28,7 +27,7 @@ class SpectraPro(WireDevice):
         model = own_answer(reply, r"(?<![!-~])[A-Z]{2,3}[- ]?\d[-A-Za-z0-9]*(?= +ok$)")
         serial = self._ask("SERIAL")
         if not (serial.isascii() and serial.isalnum()):
-            raise DeviceError(f"'SERIAL' was answered {serial[:80]!r}")
+            raise unexpected("SERIAL", serial)
         return f"{model} {serial}"
 
     def move_to(self, wavelength_nm: float) -> None:
@@ -37,7 +36,7 @@ class SpectraPro(WireDevice):
         reply = self._ask("?NM")
         found = re.search(r"(-?\d+\.\d+) *(nm)?$", reply, re.ASCII)
         if not found:
-            raise DeviceError(f"'?NM' was answered {reply[:80]!r}")
+            raise unexpected("?NM", reply)
         confirm("the wavelength", float(found[1]), wavelength_nm, self.options.tolerance_nm)
 
     def block(self) -> bool:
@@ -52,6 +51,6 @@ class SpectraPro(WireDevice):
         sent = self._write(command)
         reply = self.link.read_until("\n", slow).strip()
         if not reply.endswith("ok"):
-            raise DeviceError(f"{sent!r} was answered {reply[:80]!r}")
+            raise unexpected(sent, reply)
         # Drops the echo, where there is one, and any junk before it.
         return reply.removesuffix("ok").rpartition(sent)[2].strip()

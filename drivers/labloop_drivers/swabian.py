@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from labloop.errors import InstrumentError
-from labloop.instruments.devices import Recording
+from labloop.instruments.devices import BIN_WIDTH_TOLERANCE, Recording
 from labloop_drivers.vendor import VendorDevice, VendorOptions, recoverable
 from labloop_drivers.wire import confirm
 
@@ -29,7 +29,7 @@ class Swabian(VendorDevice):
     def connect(self) -> str:
         self.close()
         options, width_ps = self.options, 1000 * self.axis.bin_width_ns
-        if not math.isclose(width_ps, round(width_ps), rel_tol=1e-4):
+        if not math.isclose(width_ps, round(width_ps), rel_tol=BIN_WIDTH_TOLERANCE):
             raise InstrumentError(
                 "histogrammer: its bins are whole picoseconds, so instrument.bin_width_ns "
                 f"cannot be {self.axis.bin_width_ns:.5g}"

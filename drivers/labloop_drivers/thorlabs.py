@@ -1,8 +1,7 @@
 """The Thorlabs SC10 shutter controller and FW102C filter wheel, which share one console."""
 
 from labloop.errors import InstrumentError
-from labloop.instruments.devices import DeviceError
-from labloop_drivers.wire import WireDevice, confirm, flag, number, own_answer
+from labloop_drivers.wire import WireDevice, confirm, flag, number, own_answer, unexpected
 
 # How far the SC10's position sensor may trail the blade. Thorlabs does not say.
 _SENSOR_LAG_S = 1.0
@@ -21,7 +20,7 @@ class _Console(WireDevice):
         reply = self.link.read_until(">", slow).lstrip(" \0")
         echo, _, value = reply.partition("\r")
         if echo != command or "error" in value.lower():
-            raise DeviceError(f"{command!r} was answered {reply[:80]!r}")
+            raise unexpected(command, reply)
         return value.strip()
 
     def _flag(self, query: str) -> bool:

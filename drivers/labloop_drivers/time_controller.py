@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from labloop.errors import InstrumentError
-from labloop.instruments.devices import DeviceError, Recording
+from labloop.instruments.devices import BIN_WIDTH_TOLERANCE, DeviceError, Recording
 from labloop.models.measurement import FloatArray
 from labloop_drivers.links import Link, LinkOptions, ZmqLink
-from labloop_drivers.wire import Command, WireDevice, confirm, number
+from labloop_drivers.wire import Command, WireDevice, confirm, number, unexpected
 
 _REFUSALS = ("SCPI_ERR", "No connection")
 _STAGES = ("PLAYING", "IDLE", "WAITING", "ARMED", "STOPPED")
@@ -49,7 +49,7 @@ class TimeController(WireDevice):
         stage = self._exchange("REC:STAG?")
         self._has_recorder = stage.upper() in _STAGES
         if not (self._has_recorder or stage.endswith("SCPI_ERR_INVALID_CMD")):
-            raise DeviceError(f"'REC:STAG?' was answered {stage[:80]!r}")
+            raise unexpected("REC:STAG?", stage)
         self._ready = False
         # Setting the axis may erase a record, so after a reconnect it waits for the next start.
         if self._duration_s is None:
@@ -62,7 +62,7 @@ class TimeController(WireDevice):
         if self._ask("DEVI:RES?").upper() != options.resolution:
             self._ask(f"DEVI:RES {options.resolution}")
         base_ps, width_ps = self._number("DEVI:RES:BWID?"), 1000 * self.axis.bin_width_ns
-        if abs(width_ps - base_ps * round(width_ps / base_ps)) > 1e-4 * width_ps:
+        if abs(width_ps - base_ps * round(width_ps / base_ps)) > BIN_WIDTH_TOLERANCE * width_ps:
             raise InstrumentError(
                 f"histogrammer: its bins are multiples of {base_ps:g} ps, so "
                 f"instrument.bin_width_ns cannot be {self.axis.bin_width_ns:.5g}"
@@ -126,7 +126,7 @@ class TimeController(WireDevice):
             return self.clock.now() >= self._ends
         stage = self._ask("REC:STAG?").upper()
         if stage not in _STAGES:
-            raise DeviceError(f"'REC:STAG?' was answered {stage[:80]!r}")
+            raise unexpected("REC:STAG?", stage)
         return stage != "PLAYING"
 
     def read(self) -> Recording:
@@ -152,7 +152,7 @@ class TimeController(WireDevice):
         try:
             counts = np.array(json.loads(text), dtype=float)
         except (ValueError, TypeError, RecursionError):
-            raise DeviceError(f"'HIST1:DATA?' was answered {text[:80]!r}") from None
+            raise unexpected("HIST1:DATA?", text) from None
         if counts.shape != (self.axis.n_bins,):
             raise DeviceError(f"the histogram has {counts.size} bins, not {self.axis.n_bins}")
         return counts
@@ -164,7 +164,7 @@ class TimeController(WireDevice):
     def _ask(self, command: str) -> str:
         reply = self._exchange(command)
         if not reply.isascii() or any(refusal in reply for refusal in _REFUSALS):
-            raise DeviceError(f"{command!r} was answered {reply[:80]!r}")
+            raise unexpected(command, reply)
         return reply
 
     def _number(self, query: str) -> float:

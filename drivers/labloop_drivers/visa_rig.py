@@ -16,7 +16,7 @@ from labloop.models.measurement import Measurement, Setting
 from labloop.models.sections import Section, parse_section
 from labloop_drivers.links import LinkOptions, VisaLink
 from labloop_drivers.recovery import BACK_OFF_S, Devices, uninterrupted
-from labloop_drivers.wire import Command, confirm, number
+from labloop_drivers.wire import Command, confirm, number, unexpected
 
 _ROLE = "instrument"
 _VALUE = re.compile(r"\{value(?::(\.\d{1,2}[efg]))?\}")
@@ -68,7 +68,7 @@ class _Device:
         if self._identity not in (None, reply):  # That may have been a late reading.
             reply = self._read()
         if not (reply and reply.isascii()) or self._identity not in (None, reply):
-            raise DeviceError(f"{query!r} was answered {reply[:80]!r}")
+            raise unexpected(query, reply)
         return reply
 
     def close(self) -> None:

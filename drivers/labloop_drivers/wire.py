@@ -57,20 +57,24 @@ def own_answer(read: Callable[[], str], pattern: str) -> str:
     raise DeviceError(f"it does not identify itself; its last reply was {reply[:80]!r}")
 
 
+def unexpected(command: str, reply: str, remark: str = "") -> DeviceError:
+    return DeviceError(f"{command!r} was answered {reply[:80]!r}{remark}")
+
+
 def number(reply: str, command: str) -> float:
     try:
         value = float(reply) if reply.isascii() else math.nan
     except ValueError:
         value = math.nan
     if not math.isfinite(value):
-        raise DeviceError(f"{command!r} was answered {reply[:80]!r}, which is not a number")
+        raise unexpected(command, reply, ", which is not a number")
     return value
 
 
 def flag(reply: str, command: str) -> bool:
     value = number(reply, command)
     if value not in (0, 1):
-        raise DeviceError(f"{command!r} was answered {reply[:80]!r}, not 0 or 1")
+        raise unexpected(command, reply, ", not 0 or 1")
     return bool(value)
 
 

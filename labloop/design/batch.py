@@ -26,7 +26,8 @@ from labloop.design.settings import (
 from labloop.errors import InputError
 from labloop.models.measurement import EXPOSURE, FloatArray, Setting
 
-LARGEST_BATCH = 100
+# The wells of the largest usual plate.
+LARGEST_BATCH = 384
 # Candidates that batches are made from: where one forecast serves them all, and where each set
 # needs its own.
 _TABULATED, _UNTABULATED = 256, 16

@@ -19,21 +19,10 @@ from labloop.design.lookahead import (
     most_amount,
 )
 from labloop.design.outlook import Outlook
-from labloop.design.plans import (
-    Plan,
-    Planner,
-    Search,
-)
-from labloop.design.ranking import (
-    Scored,
-    pool_of,
-    rank,
-    shortlist_of,
-)
+from labloop.design.plans import Plan, Planner, Search
+from labloop.design.ranking import Scored, pool_of, rank, shortlist_of
 from labloop.design.scoring import Scorer
-from labloop.design.settings import (
-    restrict,
-)
+from labloop.design.settings import restrict
 from labloop.models.measurement import Setting
 
 # The measurements that a look-ahead spans when the caller names no limit.

@@ -2,19 +2,9 @@
 
 import math
 
-from labloop.design.lookahead import (
-    COMPARED_NATS,
-    as_gain,
-    most_amount,
-    step_overhead_s,
-)
-from labloop.design.plans import (
-    Plan,
-    Planner,
-)
-from labloop.design.settings import (
-    with_exposure,
-)
+from labloop.design.lookahead import COMPARED_NATS, as_gain, most_amount, step_overhead_s
+from labloop.design.plans import Plan, Planner
+from labloop.design.settings import with_exposure
 from labloop.models.measurement import EXPOSURE, Setting
 
 # A decisive Bayes factor from even odds, for callers that do not say how much is missing.

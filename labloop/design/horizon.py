@@ -9,24 +9,10 @@ from labloop.design.decision import Decision
 from labloop.design.discrimination import STOPPING
 from labloop.design.lookahead import handy_plan, most_amount
 from labloop.design.outlook import REPORTING_PARTICLES, Outlook
-from labloop.design.plans import (
-    LARGEST_PLAN,
-    Plan,
-    Planner,
-    Search,
-    searched_plan,
-)
-from labloop.design.ranking import (
-    pool_of,
-    rank,
-    shortlist_of,
-)
+from labloop.design.plans import LARGEST_PLAN, Plan, Planner, Search, searched_plan
+from labloop.design.ranking import pool_of, rank, shortlist_of
 from labloop.design.scoring import Scorer
-from labloop.design.settings import (
-    SpaceExhausted,
-    allowed,
-    is_listed,
-)
+from labloop.design.settings import SpaceExhausted, allowed, is_listed
 from labloop.models.measurement import Setting
 
 

@@ -5,20 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from labloop.design.discrimination import ceiling
-from labloop.design.plans import (
-    LARGEST_PLAN,
-    MARGIN,
-    Plan,
-    Planner,
-    grown_plan,
-    searched_plan,
-)
+from labloop.design.plans import LARGEST_PLAN, MARGIN, Plan, Planner, grown_plan, searched_plan
 from labloop.design.ranking import channels, earlier_settings
-from labloop.design.settings import (
-    embed,
-    spread_out,
-    without_exposure,
-)
+from labloop.design.settings import embed, spread_out, without_exposure
 from labloop.models.measurement import EXPOSURE, Setting, channel_of
 
 # Settings are compared over the amount that brings this much: well above the estimators' noise,

@@ -11,6 +11,7 @@ from labloop.design.outlook import IndexArray, is_normal, noise_variance
 from labloop.errors import InputError
 from labloop.models.hypothesis import Predictive
 from labloop.models.measurement import FloatArray
+from labloop.models.noise import expanded_normal
 
 # Weights held at once: 1 MB stays in a CPU's cache, and 256 MB keeps a GPU busy.
 _CPU_BLOCK, _GPU_BLOCK = 2**17, 2**25
@@ -120,13 +121,7 @@ def _density(predictive: Predictive, rows: IndexArray, xp: ModuleType) -> Callab
     """Return outcomes -> log densities on the device. Normal noise is one matrix product there."""
     if not is_normal(predictive):
         return lambda outcomes: xp.asarray(predictive.log_density(outcomes)[:, rows])
-    centre = predictive.mean[rows[0]]
-    mean, precision = predictive.mean[rows] - centre, 1 / noise_variance(predictive)[rows]
-    constant = (np.log(precision / (2 * np.pi)) - precision * mean**2).sum(axis=1) / 2
-    matrix = xp.asarray(np.vstack([-precision.T / 2, (precision * mean).T, constant]))
-
-    def density(outcomes: FloatArray) -> Any:
-        offsets = outcomes - centre
-        return xp.asarray(np.column_stack([offsets**2, offsets, np.ones(len(offsets))])) @ matrix
-
-    return density
+    sd = np.sqrt(noise_variance(predictive)[rows])
+    powers, matrix = expanded_normal(predictive.mean[rows], sd)
+    on_device = xp.asarray(matrix)
+    return lambda outcomes: xp.asarray(powers(outcomes)) @ on_device

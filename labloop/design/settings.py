@@ -11,7 +11,7 @@ from numpy.random import Generator
 from labloop.errors import InputError
 from labloop.models.measurement import EXPOSURE, FloatArray, Setting
 from labloop.models.sections import did_you_mean
-from labloop.models.space import Choices, Range, Space
+from labloop.models.space import Choices, Range, Space, extent, holds_words
 
 Key = frozenset[tuple[str, float | str]]
 
@@ -63,16 +63,12 @@ def levels(variable: Range | Choices, most: int) -> list[float | str]:
     """Return all of a variable's values or, if they are numbers, at most `most` spread evenly."""
     count = n_levels(variable)
     if isinstance(variable, Choices):
-        if count <= most or not _is_numeric(variable):
+        if count <= most or holds_words(variable):
             return list(variable.values)
     elif count <= most:
         variable = replace(variable, log=False)
     fractions = np.linspace(0, 1, int(min(count, most))) if most > 1 else np.array([0.5])
     return list(dict.fromkeys(_values_at(variable, fractions)))
-
-
-def _is_numeric(variable: Choices) -> bool:
-    return not any(isinstance(value, str) for value in variable.values)
 
 
 def _values_at(variable: Range | Choices, fractions: FloatArray) -> list[float | str]:
@@ -104,13 +100,13 @@ def embed(space: Space, settings: Sequence[Setting]) -> FloatArray:
             continue
         values = [setting[name] for setting in settings]
         if isinstance(variable, Choices):
-            if not _is_numeric(variable):
+            if holds_words(variable):
                 columns += [
                     np.array([value == word for value in values]) / math.sqrt(2)
                     for word in variable.values
                 ]
                 continue
-            variable = Range(float(min(variable.values)), float(max(variable.values)))
+            variable = Range(*extent(variable))
         numbers = np.clip(np.array(values, dtype=float), variable.low, variable.high)
         numbers = np.r_[variable.low, variable.high, numbers]
         numbers = np.log(numbers) if variable.log else numbers

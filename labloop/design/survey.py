@@ -7,18 +7,10 @@ from numpy.random import Generator
 from labloop.design.criterion import Criterion, Estimate, Unpredictable
 from labloop.design.discrimination import RANKING
 from labloop.design.outlook import Outlook
-from labloop.design.plans import (
-    Search,
-)
-from labloop.design.ranking import (
-    Scored,
-)
+from labloop.design.plans import Search
+from labloop.design.ranking import Scored
 from labloop.design.scoring import Scorer
-from labloop.design.settings import (
-    grid_settings,
-    is_listed,
-    restrict,
-)
+from labloop.design.settings import grid_settings, is_listed, restrict
 from labloop.models.measurement import Setting
 
 # The most settings of a discrete space that are all scored, and the grid's size on a larger one.

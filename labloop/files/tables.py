@@ -3,9 +3,10 @@
 Cells stay text until a caller asks for numbers, so that every complaint can name its line.
 """
 
+import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -21,6 +22,14 @@ FilePath = str | PathLike[str]
 
 MAX_TEXT_BYTES = 32 * 2**20
 MAX_COLUMNS = 4096
+_SUMMARIES: dict[str, Callable[[FloatArray], float]] = {
+    "total": np.nansum,
+    "sum": np.nansum,
+    "mean": np.nanmean,
+    "average": np.nanmean,
+}
+# A spreadsheet exports its cells as they are shown, rounded.
+_SUMMARY_TOLERANCE = 0.005
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,7 +196,7 @@ def parse_table(
                 f"{source}, line {ends[i] + first_line - 1}: there are {len(rows[i])} cells where "
                 f"the table has {width} columns. Look for a stray separator or a decimal comma."
             )
-    return Table(
+    table = Table(
         source=source,
         names=header.names,
         units=header.units,
@@ -196,6 +205,22 @@ def parse_table(
         lines=[ends[i] + first_line - 1 for i in body],
         separator=separator,
     )
+    return _without_summary(table)
+
+
+def _without_summary(table: Table) -> Table:
+    """Drop a last row that is named like a total or a mean, and is one: the name may be data."""
+    summarise = _SUMMARIES.get(plain_name(table.rows[-1][0]))
+    if summarise is None or len(table) < 3:
+        return table
+    above = replace(table, rows=table.rows[:-1], lines=table.lines[:-1])
+    stated = {column: table.number(-1, column) for column in above.numeric_columns()}
+    agreed = [
+        math.isclose(value, summarise(above.numbers(column, np.nan)), rel_tol=_SUMMARY_TOLERANCE)
+        for column, value in stated.items()
+        if value is not None
+    ]
+    return above if agreed and all(agreed) else table
 
 
 def _no_column(source: str, missing: Sequence[str], names: Sequence[str]) -> InputError:

@@ -12,6 +12,8 @@ from labloop.models.measurement import EMISSION, EXCITATION, FloatArray
 
 # The design variable that each monochromator sets.
 MONOCHROMATORS: Mapping[str, str] = {"excitation": EXCITATION, "emission": EMISSION}
+# A bin width that differs by this much moves lifetimes by as much.
+BIN_WIDTH_TOLERANCE = 1e-4
 
 
 class DeviceError(InstrumentError):

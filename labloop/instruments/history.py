@@ -10,13 +10,7 @@ from labloop.instruments.devices import TimeAxis
 from labloop.instruments.findings import Finding, Sighting, compare, merge
 from labloop.instruments.guards import Guards
 from labloop.instruments.protocol import SampleChanged
-from labloop.models.measurement import (
-    SAMPLE,
-    TEMPERATURE,
-    Measurement,
-    Setting,
-    channel_of,
-)
+from labloop.models.measurement import SAMPLE, TEMPERATURE, Measurement, Setting, channel_of
 
 # A much brighter setting shows bleaching sooner, which is worth starting the comparison afresh.
 _BRIGHTER = 10

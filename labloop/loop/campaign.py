@@ -15,7 +15,8 @@ from labloop.errors import InputError
 from labloop.inference.smc import Posterior
 from labloop.loop import snapshot
 from labloop.loop.beliefs import Beliefs, reanalyse, refit, update
-from labloop.loop.choosing import Chooser, Proposal, is_near
+from labloop.loop.choosing import Chooser, is_near
+from labloop.loop.proposal import Proposal
 from labloop.loop.record import Record, is_void
 from labloop.loop.stopping import Judge, Memory
 from labloop.loop.summary import describe_beliefs

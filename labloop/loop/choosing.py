@@ -1,10 +1,9 @@
 """The decide step: stop, or choose the next setting and say why."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -19,6 +18,7 @@ from labloop.design.settings import (
     with_exposure,
     without_exposure,
 )
+from labloop.loop.proposal import Proposal
 from labloop.loop.stopping import (
     LOW_CYCLES_TO_STOP,
     Judge,
@@ -28,7 +28,7 @@ from labloop.loop.stopping import (
     working_probabilities,
 )
 from labloop.models.measurement import EXPOSURE, Setting, channel_of
-from labloop.models.space import Constraint, Range, Space
+from labloop.models.space import Constraint, Space, extent
 from labloop.study.plans import Plan
 from labloop.study.study import Question
 
@@ -38,43 +38,9 @@ _FILLED_GAP = 0.1
 _CHECK_EXPOSURE_SHARE = 0.1
 # Under this share of the threshold the best setting is no better than a check that is due anyway.
 _FLAT_SHARE = 0.2
+# A repeated control pays only if there is room for this many steps like it afterwards.
+_STEPS_TO_PROFIT = 4
 _OUT_OF_TIME = "the next measurement would overrun the time budget"
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """The next setting, or with `setting` None, the end of the run.
-
-    Attributes
-    ----------
-    kind
-        What chose it: "utility", "opening", "check", "replicate", "plan" or "stop".
-    reason
-        A clause that says why this setting, or why the run ends.
-    utility, utility_error, saturated
-        The setting's worth by `utility_name`, where one was estimated. Saturated is a lower bound.
-    horizon
-        The `kl`, in nats, that the best set of settings offers over the horizon, where tested.
-    surface
-        The settings that were scored, each as setting, value, error and seconds.
-    """
-
-    kind: str
-    reason: str
-    setting: Setting | None = None
-    stop_reason: str | None = None
-    verdict: str | None = None
-    utility_name: str | None = None
-    utility: float | None = None
-    utility_error: float | None = None
-    saturated: bool = False
-    horizon: float | None = None
-    expected_seconds: float = 0.0
-    decide_seconds: float = 0.0
-    surface: list[Mapping[str, Any]] = field(default_factory=list)
-
-    def to_json(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def is_near(space: Space, setting: Setting, others: Sequence[Setting]) -> bool:
@@ -117,6 +83,10 @@ class Chooser:
             return self._stop(stop)
         if (judge.is_decisive or self._last_chance_for_checks()) and self._check is not None:
             return self._checking("before a verdict")
+
+        if not self.plan and (control := self._due_control()):
+            reason = "more of this control will tighten the allowance for the instrument's errors"
+            return self._measure("control", reason, control)
 
         horizon = None if is_refining(question, judge.memory) else self._test_horizon()
         proposal = self._giving_up(horizon) if horizon and question.goal is None else None
@@ -220,13 +190,8 @@ class Chooser:
     def _fits_budget(self, setting: Setting) -> bool:
         """Whether there is time for a setting, at the shortest exposure: the search sizes that."""
         if EXPOSURE in setting:
-            setting = {**setting, EXPOSURE: self._shortest_s}
+            setting = {**setting, EXPOSURE: extent(self.space.variables[EXPOSURE])[0]}
         return self.question.cost(None, setting) <= self._seconds_left
-
-    @cached_property
-    def _shortest_s(self) -> float:
-        variable = self.space.variables[EXPOSURE]
-        return variable.low if isinstance(variable, Range) else float(min(variable.values))
 
     def _evidence_needed(self) -> float | None:
         """Return the nats still missing, of the Bayes factor or of the target's precision."""
@@ -266,6 +231,18 @@ class Chooser:
         if opening.keys() != self.space.variables.keys():
             return self._scored("opening", self._search(fixed=opening))
         return self._measure("opening", "the analysis needs this measurement first", opening)
+
+    def _due_control(self) -> Setting | None:
+        """Return a control that is due, if the swaps are quick and much of the budget is left."""
+        due = self.question.analysis.due_control(self.record.data)
+        if due is None or self._measurements_left <= self._checks_left + _STEPS_TO_PROFIT:
+            return None
+        setting = with_exposure(self.space, due, float(due[EXPOSURE]), self.record.taken)
+        if self.space.objection(setting) or not allowed(self.space, [setting], self.record.taken):
+            return None
+        seconds = self.question.cost(self.record.previous, setting)
+        affordable_s = min(2 * float(setting[EXPOSURE]), self._seconds_left / _STEPS_TO_PROFIT)
+        return setting if seconds <= affordable_s else None
 
     @property
     def _checks_left(self) -> int:

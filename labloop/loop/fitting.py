@@ -97,7 +97,7 @@ def compare_models(path: FilePath, options: FitOptions) -> Comparison:
         draws = raw.draws(len(raw.particles), campaign.rng("draws"))
         fits[model.name] = hypothesis.fitted(draws, data)[0]
         entry["raw_log_evidence"] = raw.log_evidence
-        entry["reduced_chi_squared"] = _reduced_chi_squared(fits[model.name], draws.shape[1])
+        entry["reduced_chi_squared"] = fits[model.name].reduced_chi_squared(draws.shape[1])
         for name, values in hypothesis.parameters(draws).items():
             calibrated, mean = entry["parameters"][name], float(values.mean())
             entry["parameters"][name] = {
@@ -185,15 +185,6 @@ def _response(decay: Decay, irf: Decay, options: FitOptions) -> Response:
         return Response(PhotonCounter(decay.bin_width_ns, irf.counts, period_ns, flat))
     except InputError as error:
         raise InputError(f"{irf.source}: {error}") from None
-
-
-def _reduced_chi_squared(fit: FittedDecay, n_parameters: int) -> float:
-    counts, expected = fit.counts[fit.window], fit.expected[fit.window]
-    # Pearson's sum is erratic where far under one count is expected.
-    used = expected > 0.5
-    return float(
-        ((counts - expected) ** 2 / expected)[used].sum() / max(used.sum() - n_parameters, 1)
-    )
 
 
 def _unresolved(summary: dict[str, Any], response: Response, fit: FittedDecay) -> list[str]:

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from labloop.errors import InputError
-from labloop.loop.journal import Journal, JournalWriter
+from labloop.loop.journal import Journal
+from labloop.loop.journal_writer import JournalWriter
 from labloop.loop.listeners import Hook, in_background
 from labloop.loop.locks import own_journal, own_rig, own_run
 from labloop.loop.worker_process import WorkerProcess

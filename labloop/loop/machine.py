@@ -8,7 +8,8 @@ import numpy as np
 
 from labloop.errors import InputError
 from labloop.instruments.protocol import Instrument, OperatorNeeded, SampleChanged
-from labloop.loop.journal import Event, require_room
+from labloop.loop.journal import Event
+from labloop.loop.journal_writer import require_room
 from labloop.loop.runs import Run, record_interrupted, versions
 from labloop.loop.states import State, end, ending, enter
 from labloop.loop.wording import describe_setting

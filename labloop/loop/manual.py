@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from labloop import design
+from labloop.design.batch import LARGEST_BATCH
 from labloop.errors import InputError
 from labloop.loop.journal import JOURNAL, Event
 from labloop.loop.runs import Run, create_run, open_run
@@ -16,7 +17,6 @@ from labloop.models.measurement import Measurement, Setting
 from labloop.study.earlier import read_rows, read_values
 from labloop.study.study import Study
 
-MAX_BATCH = 384
 _BEST_PAIRS = 5
 
 
@@ -45,8 +45,8 @@ def suggest(
     Returns the run's status with `setting` (None once it has stopped), `reason` and `settings`,
     which holds the whole batch.
     """
-    if not 1 <= batch <= MAX_BATCH:
-        raise InputError(f"--batch: choose 1 to {MAX_BATCH} measurements (found {batch})")
+    if not 1 <= batch <= LARGEST_BATCH:
+        raise InputError(f"--batch: choose 1 to {LARGEST_BATCH} measurements (found {batch})")
     if isinstance(source, Study) or not is_run(source):
         if out is not None and (Path(out) / JOURNAL).exists():
             raise InputError(

@@ -11,9 +11,7 @@ from numpy.random import SeedSequence, default_rng
 
 from labloop.design.settings import candidates
 from labloop.errors import InputError
-from labloop.instruments.protocol import (
-    Truth,
-)
+from labloop.instruments.protocol import Truth
 from labloop.loop.campaign import Campaign
 from labloop.loop.trial import Shipment, Trial, play
 from labloop.models.sections import did_you_mean

@@ -14,7 +14,8 @@ from typing import Any
 
 from labloop.errors import InputError
 from labloop.loop.campaign import Campaign
-from labloop.loop.journal import Event, Header, Journal, JournalWriter, create_journal
+from labloop.loop.journal import Event, Header, Journal
+from labloop.loop.journal_writer import JournalWriter, create_journal
 from labloop.loop.locks import own_journal
 from labloop.loop.presence import find_live
 from labloop.loop.states import State, current_state, end, ending, enter

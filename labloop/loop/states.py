@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any
 
-from labloop.loop.journal import Event, Journal, JournalWriter
+from labloop.loop.journal import Event, Journal
+from labloop.loop.journal_writer import JournalWriter
 from labloop.loop.wording import describe_ending
 
 

@@ -15,7 +15,8 @@ from labloop.errors import InputError, InstrumentError
 from labloop.instruments.protocol import Rig
 from labloop.loop.control import ACKNOWLEDGEMENTS, ControlServer
 from labloop.loop.events import Publisher
-from labloop.loop.journal import Event, JournalError, JournalWriter
+from labloop.loop.journal import Event, JournalError
+from labloop.loop.journal_writer import JournalWriter
 from labloop.loop.listeners import Listener
 from labloop.loop.presence import announce
 from labloop.loop.runs import record_interrupted

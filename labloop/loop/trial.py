@@ -12,12 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from labloop.errors import InstrumentError
 from labloop.instruments.basic import Unobserved
-from labloop.instruments.protocol import (
-    Instrument,
-    OperatorNeeded,
-    SampleChanged,
-    Truth,
-)
+from labloop.instruments.protocol import Instrument, OperatorNeeded, SampleChanged, Truth
 from labloop.loop.campaign import Campaign
 from labloop.models.measurement import Measurement, Setting
 from labloop.models.parametric import ParametricHypothesis

@@ -20,7 +20,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from labloop.errors import LabloopError
-from labloop.loop.journal import JournalWriter, plain
+from labloop.loop.journal import plain
+from labloop.loop.journal_writer import JournalWriter
 from labloop.loop.locks import ORPHAN_S, own_journal
 
 MARK = "\x1e"

@@ -20,7 +20,7 @@ from scipy import special
 
 from labloop.errors import InputError
 from labloop.models.sections import did_you_mean
-from labloop.models.space import Choices, Range
+from labloop.models.space import Choices, Range, holds_words
 
 MAX_CHARACTERS = 10_000
 # A sum of n terms nests n deep, so this is also the most terms in one sum.
@@ -179,7 +179,7 @@ def words_of(variables: Mapping[str, Range | Choices]) -> dict[str, tuple[float 
     return {
         name: variable.values
         for name, variable in variables.items()
-        if isinstance(variable, Choices) and any(isinstance(v, str) for v in variable.values)
+        if isinstance(variable, Choices) and holds_words(variable)
     }
 
 

@@ -87,6 +87,8 @@ class Analysis:
     opening
         Settings to measure first, such as controls, unless earlier data already covers them.
         They may name only some variables of the space; design chooses the rest.
+    due_control
+        A control that these data make worth repeating, for a gain that no forecast shows.
     challenges
         The same hypotheses under other assumptions, in the same coordinates and order. A verdict
         must survive each.
@@ -103,6 +105,7 @@ class Analysis:
     forecast: Forecast
     constraints: tuple[Constraint, ...] = ()
     opening: tuple[Setting, ...] = ()
+    due_control: Callable[[Dataset], Setting | None] = lambda data: None
     challenges: Mapping[str, tuple[Hypothesis, ...]] = field(default_factory=dict)
     outsiders: tuple[Hypothesis, ...] = ()
     raw: tuple[Hypothesis, ...] | None = None

@@ -5,16 +5,13 @@ and a scale, where the family has one, comes last.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from numpy.random import Generator
 from scipy.special import chdtrc, gammaln, xlogy
 
-from labloop.models.distributions import (
-    LOG_ROOT_TWO_PI,
-    normal_log_density,
-    student_t_log_density,
-)
+from labloop.models.distributions import LOG_ROOT_TWO_PI, normal_log_density, student_t_log_density
 from labloop.models.measurement import FloatArray
 
 
@@ -79,6 +76,22 @@ def _positive(scale: FloatArray) -> FloatArray:
     return np.where(scale > 0, scale, np.nan)
 
 
+def expanded_normal(
+    mean: FloatArray, sd: FloatArray
+) -> tuple[Callable[[FloatArray], FloatArray], FloatArray]:
+    """Write the log density of every outcome for every particle as `powers(outcomes) @ matrix`."""
+    # Centring keeps the terms of the expanded square small.
+    centre = np.median(mean, axis=0)
+    mean, precision = mean - centre, sd**-2.0
+    constant = -(0.5 * mean**2 * precision + np.log(sd) + LOG_ROOT_TWO_PI).sum(axis=1)
+
+    def powers(outcomes: FloatArray) -> FloatArray:
+        offsets = outcomes - centre
+        return np.column_stack([offsets**2, offsets, np.ones(len(offsets))])
+
+    return powers, np.vstack([-0.5 * precision.T, (mean * precision).T, constant])
+
+
 class Normal(Noise):
     arguments = ("sd",)
 
@@ -98,13 +111,8 @@ class Normal(Noise):
         return ((y - mean) / sd) ** 2
 
     def pairwise_log_density(self, outcomes: FloatArray, *arguments: FloatArray) -> FloatArray:
-        mean, sd = arguments
-        # The square is expanded into one matrix product; centring keeps its terms small.
-        centre = np.median(mean, axis=0)
-        y, mean, precision = outcomes - centre, mean - centre, sd**-2.0
-        constant = -(0.5 * mean**2 * precision + np.log(sd) + LOG_ROOT_TWO_PI).sum(axis=1)
-        left = np.column_stack([y**2, y, np.ones(len(y))])
-        return left @ np.column_stack([-0.5 * precision, mean * precision, constant]).T
+        powers, coefficients = expanded_normal(*arguments)
+        return powers(outcomes) @ coefficients
 
     def p_values(
         self, y: FloatArray, repeats: int, rng: Generator, *arguments: FloatArray

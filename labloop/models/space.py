@@ -18,9 +18,19 @@ class Range:
 
 @dataclass(frozen=True)
 class Choices:
-    """A variable that takes one of the listed numbers or words."""
+    """A variable that takes one of the listed numbers, or one of the listed words."""
 
     values: tuple[float | str, ...]
+
+
+def holds_words(variable: Range | Choices) -> bool:
+    return isinstance(variable, Choices) and isinstance(variable.values[0], str)
+
+
+def extent(variable: Range | Choices) -> tuple[float, float]:
+    """Return a numeric variable's lowest and highest values."""
+    ends = variable.values if isinstance(variable, Choices) else (variable.low, variable.high)
+    return min(map(float, ends)), max(map(float, ends))
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from labloop.photophysics.fret import Fret
 from labloop.photophysics.hypothesis import PhotonHypothesis
 from labloop.photophysics.noise import PhotonNoise
 from labloop.photophysics.optics import donor_light_only
+from labloop.photophysics.recalibration import due_reference
 
 PriorTable = Mapping[str, str | float]
 
@@ -66,6 +67,7 @@ class Catalogue:
             hypotheses,
             partial(PhotonForecaster, hypotheses),
             opening=tuple(opening),
+            due_control=partial(due_reference, self.noise),
             challenges={
                 "another window": tuple(replace(h, noise=tail_only) for h in hypotheses),
                 "wider priors": tuple(replace(h, widening=_PRIOR_WIDENING) for h in hypotheses),

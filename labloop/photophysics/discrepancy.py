@@ -6,7 +6,7 @@ that pass for another lifetime. Then the size never goes below what real instrum
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -25,10 +25,14 @@ _SCAN_POINTS = 400
 
 @dataclass(frozen=True)
 class Discrepancy:
-    """Relative rms errors: smooth ones at the peak, and rough ones such as ripple."""
+    """Relative rms errors: smooth ones at the peak, and rough ones such as ripple.
+
+    `is_bound` says that `smooth` is only what the reference has too few photons to rule out.
+    """
 
     smooth: float
     rough: float = 0.0
+    is_bound: bool = field(default=False, compare=False)
 
 
 def _log_likelihoods(model: LinearModel, free: FloatArray, prediction: FloatArray) -> FloatArray:
@@ -85,9 +89,9 @@ def size_discrepancy(references: Sequence[FloatArray], others: Sequence[FloatArr
     if not references and not others:
         return Discrepancy(UNCALIBRATED_FLOOR)
     rough = int(np.max([*references, *others], axis=2).sum(axis=0).argmax())
-    smooth = (
-        _quantile(np.sum(references, axis=0)[rough], 0.84) if references else UNCALIBRATED_FLOOR
-    )
-    if others:
-        smooth = max(smooth, _quantile(np.sum(others, axis=0)[rough], 0.16))
-    return Discrepancy(smooth, float(ROUGH_SIZES[rough]))
+    needed = _quantile(np.sum(others, axis=0)[rough], 0.16) if others else 0.0
+    if not references:
+        return Discrepancy(max(UNCALIBRATED_FLOOR, needed), float(ROUGH_SIZES[rough]))
+    low, high = (_quantile(np.sum(references, axis=0)[rough], level) for level in (0.16, 0.84))
+    is_bound = max(low, needed) <= high / 2
+    return Discrepancy(max(high, needed), float(ROUGH_SIZES[rough]), is_bound)

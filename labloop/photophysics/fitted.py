@@ -28,6 +28,14 @@ class FittedDecay:
     low: FloatArray
     high: FloatArray
 
+    def reduced_chi_squared(self, n_parameters: int = 0) -> float:
+        """Return Pearson's sum for each degree of freedom in the window."""
+        counts, expected = self.counts[self.window], self.expected[self.window]
+        # The sum is erratic where far under one count is expected.
+        used = expected > 0.5
+        squares = (counts[used] - expected[used]) ** 2 / expected[used]
+        return float(squares.sum() / max(used.sum() - n_parameters, 1))
+
 
 def _error(observed: Observed) -> float:
     return float(np.hypot(observed.discrepancy.smooth, observed.discrepancy.rough))

@@ -37,7 +37,7 @@ _SAMPLED_PARTICLES = 200
 _USUAL_EXPOSURE_S = 60.0
 _KEPT_PLANS = 16
 # The search gains nothing by stepping this little aside, as if the errors there were new.
-_SAME_COLOUR_NM = 12.0
+_SAME_COLOUR_NM, _SAME_MIXTURE = 12.0, 0.05
 
 
 def _mean_anchor(
@@ -100,10 +100,9 @@ class PhotonForecaster:
         exposure_s, rate_hz = float(setting[EXPOSURE]), self._brightness.rate_hz(setting)
         if rate_hz * exposure_s < 1:
             return None
-        coordinates = np.vstack(
-            [population.coordinates(setting) for population in self._populations]
-        )
         response, like = self._noise.sample(setting).response, self._like(setting)
+        decay_at = like.setting if like else setting
+        coordinates = np.vstack([each.coordinates(decay_at) for each in self._populations])
         if like:
             # Any other anchor would seem to tell the errors that the two share from the decay.
             edges, anchor = like.edges, like.anchor
@@ -122,16 +121,18 @@ class PhotonForecaster:
         return part, part.departure(coordinates)
 
     def _like(self, setting: Setting) -> Histogram | None:
-        """Return the histogram that a setting repeats, or so nearly that its errors will too."""
-        sample = self._noise.sample(setting)
-        gaps_nm = {
-            h: colour_gap_nm(setting, h.setting)
+        """Return the histogram that a setting repeats, or so nearly that it counts as a repeat."""
+        noise = self._noise
+        sample, mixture = noise.sample(setting), noise.optics(setting).mixture()
+        near = [
+            h
             for h in self._seen
-            if self._noise.sample(h.setting) is sample
+            if noise.sample(h.setting) is sample
             and h.setting.get(TEMPERATURE) == setting.get(TEMPERATURE)
-        }
-        near = [histogram for histogram, gap_nm in gaps_nm.items() if gap_nm <= _SAME_COLOUR_NM]
-        return min(near, key=gaps_nm.__getitem__, default=None)
+            and colour_gap_nm(setting, h.setting) <= _SAME_COLOUR_NM
+            and np.abs(noise.optics(h.setting).mixture() - mixture).max() <= _SAME_MIXTURE
+        ]
+        return min(near, key=lambda h: colour_gap_nm(setting, h.setting), default=None)
 
     def _whitened(self, model: LinearModel, like: Histogram) -> Whitened:
         return self._noise.whiten(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from labloop.models.measurement import EMISSION, EXCITATION, Setting
+from labloop.models.measurement import EMISSION, EXCITATION, FloatArray, Setting
 from labloop.models.photons import Dye
 
 
@@ -28,6 +28,12 @@ class Channel:
         """Return the relative photons from donor and acceptor at a transfer efficiency."""
         fed = efficiency * self.donor_absorption + self.acceptor_absorption
         return (1 - efficiency) * self.donor_absorption * self.donor_gain, fed * self.acceptor_gain
+
+    def mixture(self) -> FloatArray:
+        """Return the shares of donor, sensitised and direct light, at half transfer."""
+        donor, acceptor = self.photons()
+        direct = self.acceptor_absorption * self.acceptor_gain
+        return np.array([donor, acceptor - direct, direct]) / (donor + acceptor + 1e-300)
 
 
 Optics = Callable[[Setting], Channel]

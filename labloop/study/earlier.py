@@ -13,10 +13,10 @@ from labloop.files.tables import Table, read_table
 from labloop.models.hypothesis import Analysis
 from labloop.models.measurement import FloatArray, Measurement, Setting
 from labloop.models.sections import Section, did_you_mean, parse_section
-from labloop.models.space import Choices
+from labloop.models.space import Choices, holds_words
 from labloop.study.hypotheses import OBSERVABLE
 from labloop.study.options import MAX_MEASUREMENTS
-from labloop.study.variables import Variables, holds_words, parse_setting
+from labloop.study.variables import Variables, parse_setting
 
 DecayReader = Callable[[Setting, Path], Measurement]
 

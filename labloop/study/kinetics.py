@@ -15,7 +15,7 @@ from labloop.models.formula import Formula, parse_formula, words_of
 from labloop.models.measurement import FloatArray
 from labloop.models.ode.system import MAX_STATES, OdeSystem
 from labloop.models.sections import Section, did_you_mean
-from labloop.models.space import Choices, Range
+from labloop.models.space import Choices, Range, extent
 
 MAX_CURVE_POINTS = 10_000
 
@@ -57,12 +57,6 @@ def time_variable(
         hint = did_you_mean(section.time or "", numeric)
         raise InputError(f"{place}.time: name the design variable that is the time; {hint}")
     return section.time
-
-
-def extent(variable: Range | Choices) -> tuple[float, float]:
-    """Return a numeric variable's lowest and highest values."""
-    ends = variable.values if isinstance(variable, Choices) else (variable.low, variable.high)
-    return min(map(float, ends)), max(map(float, ends))
 
 
 def build_system(

@@ -14,9 +14,8 @@ from labloop.models.measurement import FloatArray, Setting
 from labloop.models.ode.system import OdeSystem
 from labloop.models.parametric import ParametricHypothesis
 from labloop.models.readings import Columns, columns_of
-from labloop.models.space import Choices, Range
+from labloop.models.space import Choices, Range, extent
 from labloop.models.trajectory import PROPERTIES, time_grid
-from labloop.study.kinetics import extent
 from labloop.study.variables import parse_setting
 
 MAX_QUANTITIES = 20

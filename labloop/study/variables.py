@@ -11,7 +11,7 @@ from labloop.errors import InputError
 from labloop.models.formula import Formula, setting_formula
 from labloop.models.measurement import Setting
 from labloop.models.sections import Section, did_you_mean, parse_section
-from labloop.models.space import Choices, Constraint, CostModel, Range
+from labloop.models.space import Choices, Constraint, CostModel, Range, holds_words
 
 MAX_VARIABLES = 32
 MAX_CHOICES = 100_000
@@ -139,10 +139,6 @@ def parse_setting(
         elif not partial:
             raise InputError(f"{place}: {name} is missing; a setting needs {', '.join(variables)}")
     return setting
-
-
-def holds_words(variable: Range | Choices) -> bool:
-    return isinstance(variable, Choices) and isinstance(variable.values[0], str)
 
 
 def _parse_value(name: str, value: Any, variable: Range | Choices, place: str) -> float | str:

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from labloop.errors import InputError
-from labloop.loop.wording import printable
+from labloop.views.logfile import one_line
 
 # Two journal columns: 178 mm.
 WIDTH_IN = 7.0
@@ -73,7 +73,7 @@ def colour(index: int) -> str:
 
 def label(text: str, width: int = 40) -> str:
     """Return a user's text on one line that a figure has room for."""
-    text = " ".join(printable(text).split())
+    text = one_line(text)
     return text if len(text) <= width else text[: width - 1] + "…"
 
 

@@ -95,6 +95,14 @@ def test_a_batch_keeps_to_single_use_settings(tmp_path):
     assert sorted(setting["x"] for setting in result["settings"]) == [1, 2, 3]
 
 
+def test_a_batch_may_be_larger_than_a_small_plate(tmp_path):
+    roomy = ["stop.max_measurements=500", "inference.particles=100"]
+    result = labloop.suggest(write(tmp_path), tmp_path / "run", batch=120, seed=0, overrides=roomy)
+    assert len(result["settings"]) == 120
+    with pytest.raises(labloop.InputError, match="1 to 384"):
+        labloop.suggest(tmp_path / "run", batch=385)
+
+
 def test_utility_matches_the_closed_form_and_gives_the_odds(tmp_path):
     study = write(tmp_path)
     result = command("utility", study, "--at", "x=2", "--json")

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from labloop.loop.journal import Header, JournalWriter, create_journal
+from labloop.loop.journal import Header
+from labloop.loop.journal_writer import JournalWriter, create_journal
 from labloop.loop.runs import record
 from labloop.loop.states import State, end, ending, enter
 from labloop.loop.stopping import jeffreys_word

@@ -15,6 +15,8 @@ FORMS = {
     "tabs": "\ufeffSample\t XI \tY\ndonor only\t0\t1,25\nmain\t2,5\t\u22123,5\nmain\t10\t1 234,5",
     "titled": "Run of 2024, day 3\n\nsample,xi,y\n-,(s),(V)\ndonor only,0,1.25\n,,\n"
     'main,2.5,-3.5\n# warmed up\nmain,10,"1,234.5"\nChecked.\n',
+    "totalled": "sample,xi,y\ndonor only,0,1.25\nmain,2.5,-3.5\nmain,10,1234.5\nTotal,,1232.3\n",
+    "averaged": "sample,xi,y\ndonor only,0,1.25\nmain,2.5,-3.5\nmain,10,1234.5\nMEAN:,4.17,410.8",
     "reordered": "y,sample,xi,\r1.25,donor only,0,\r-3.5,main,2.5,\r1.2345E+03,main,10,\r",
 }
 
@@ -109,3 +111,8 @@ def test_public_petab_tables(name, rows):
     table = read_table(path, require=("observableId", "time", "measurement"))
     assert table.numbers("measurement").size == rows
     assert len(set(table.texts("observableId"))) == 3
+
+
+def test_a_last_row_named_total_is_data_unless_it_is_the_total():
+    table = parse_table(["observable,t,y", "free,1,0.2", "bound,1,0.5", "total,1,0.7"], "file")
+    assert table.texts("observable") == ["free", "bound", "total"]

@@ -4,7 +4,8 @@ import subprocess
 import sys
 import time
 
-from labloop.loop.journal import JOURNAL, Header, Journal, create_journal
+from labloop.loop.journal import JOURNAL, Header, Journal
+from labloop.loop.journal_writer import create_journal
 
 PATIENCE_S = 180
 

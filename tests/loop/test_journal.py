@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from labloop.errors import InputError
-from labloop.loop.journal import JOURNAL, Journal, JournalError, JournalWriter, plain
+from labloop.loop.journal import JOURNAL, Journal, JournalError, plain
+from labloop.loop.journal_writer import JournalWriter
 from labloop.loop.states import NEXT_STATES, State, enter
 from labloop.loop.status import status
 from labloop.models.measurement import Measurement

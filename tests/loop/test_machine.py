@@ -10,7 +10,8 @@ import pytest
 
 from labloop.errors import InputError
 from labloop.instruments.protocol import OperatorNeeded, SampleChanged
-from labloop.loop.journal import JournalError, JournalWriter
+from labloop.loop.journal import JournalError
+from labloop.loop.journal_writer import JournalWriter
 from labloop.loop.machine import Machine
 from labloop.loop.runs import create_run, open_run
 from labloop.loop.states import State, enter

@@ -11,7 +11,8 @@ import zmq
 from labloop.errors import InputError, InstrumentError
 from labloop.loop.control import ControlServer, send_command
 from labloop.loop.events import Follower, Publisher
-from labloop.loop.journal import Event, JournalWriter
+from labloop.loop.journal import Event
+from labloop.loop.journal_writer import JournalWriter
 from labloop.loop.listeners import in_background
 from labloop.loop.locks import own_rig
 from labloop.loop.presence import LIVE, SECRET, announce, find_live

@@ -91,6 +91,13 @@ def test_default_priors_find_lifetimes_on_any_scale(period_ns, tau_ns):
     assert abs(mean - tau_ns) < 3 * sd < 0.06 * tau_ns
 
 
+def test_a_plot_does_not_hide_a_missing_lifetime_in_the_shift():
+    rng, model = np.random.default_rng(0), decay_model("1exp")
+    data = [plain.histogram(0.3 * plain.exponential(2) + 0.7 * plain.exponential(0.25), 2e6, rng)]
+    particle = model.priors.unconstrain({"tau1_ns": 4.0})
+    assert model.fitted(particle, data)[0].reduced_chi_squared() > 5
+
+
 def test_dead_channels_are_left_out():
     rng = np.random.default_rng(0)
     data = plain.histogram(plain.exponential(1 / 8), 1e7, rng, background=0.05)

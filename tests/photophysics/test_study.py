@@ -80,8 +80,9 @@ def test_the_fast_model_agrees_with_the_simulators_plain_physics(family, orienta
     assert right > wrong + 10
 
 
+@pytest.mark.parametrize("planned", [at(433, 530, 40), at(420, 530, 40)], ids=["repeat", "new"])
 @pytest.mark.parametrize("seed", range(3))
-def test_the_forecast_predicts_the_likelihood_ratio_that_the_data_then_give(seed):
+def test_the_forecast_predicts_the_likelihood_ratio_that_the_data_then_give(seed, planned):
     # What a free shift absorbs depends on the coming histogram's anchor, which no forecast knows.
     steady = [f"instrument.simulation.faults.{key}=0" for key in ("shift_ns", "shift_ns_per_100nm")]
     fixed = ["analysis.discrepancy=0.002", "analysis.shift_ns=0"]
@@ -93,7 +94,6 @@ def test_the_forecast_predicts_the_likelihood_ratio_that_the_data_then_give(seed
         for setting in (*built.analysis.opening, at(433, 530, 20))
     ]
     particles = infer(model, data, 400, rng).particles
-    planned = at(433, 535, 40)
     means = built.analysis.forecast([particles, particles], data)([planned])[0].mean
     before, after = model.likelihood(data, [*data, twin.acquire(planned, Unobserved())])(particles)
     # If the summary is sufficient, the gain is -|mean - outcome|² / 2 for some outcome.
@@ -148,3 +148,59 @@ def test_saved_decays_can_stand_in_for_the_opening(tmp_path):
     np.savetxt(saved, np.loadtxt(saved)[:2048], fmt="%d")
     with pytest.raises(labloop.InputError, match="dye.txt: 2048 bins, but the instrument has 4096"):
         labloop.tell(run, first, file=saved)
+
+
+@pytest.mark.parametrize("emission_nm", [530, 535])
+def test_a_channel_that_has_levelled_off_is_forecast_so(emission_nm):
+    built = labloop.load_study(FRET, ["instrument.simulation.brightness=0.3"])
+    twin, model = built.rig.twin(0), built.analysis.hypotheses[0]
+    settings = (*built.analysis.opening, at(433, 475, 300), at(433, 530, 600))
+    data = [twin.acquire(setting, Unobserved()) for setting in settings]
+    particles = infer(model, data, 400, np.random.default_rng(0)).particles
+    forecast = built.analysis.forecast([particles, particles], data)
+    # A twentieth more of the same photons can add no more than a twentieth to what is known.
+    means = forecast([at(433, emission_nm, 30)])[0].mean
+    assert means.var(axis=0).max() < 0.07
+    assert forecast([at(500, 530, 30)])[0].mean.var(axis=0).max() > 1
+
+
+def test_a_photon_run_is_verified_and_profiled(tmp_path):
+    decays = 'hypotheses={one={decay="1exp"}}'
+    (tmp_path / "study.toml").write_text(
+        "[design]\nexposure_s = { choices = [2] }\n[stop]\nmax_measurements = 1\n"
+        '[instrument]\nkind = "tcspc"\nrepetition_mhz = 20\nbins = 512\n'
+        "irf = { centre_ns = 2.0, sd_ns = 0.15 }\n"
+        'simulation = { truth = "one", parameters = { tau1_ns = 3.0 } }\n'
+    )
+    labloop.run(tmp_path / "study.toml", tmp_path / "run", seed=0, overrides=[decays], report=False)
+    checked = labloop.verify(tmp_path / "run", methods=["thermodynamic"], particles=200)
+    assert abs(checked["hypotheses"]["one"]["thermodynamic"]["difference"]) < 0.5
+    lifetime = labloop.profile(tmp_path / "run")["parameters"]["tau1_ns"]
+    assert 2.8 < lifetime["low"] < 3 < lifetime["high"] < 3.2
+
+
+@pytest.mark.parametrize(
+    ("main_s", "change", "due"),
+    [
+        (600, [], False),
+        (1500, [], True),
+        (1500, ["stop.max_measurements=8"], False),
+        (1500, ["instrument.devices={}"], False),
+        (1500, ["instrument.simulation.faults.irf_tail=0.1"], False),
+    ],
+    ids=["too soon", "due", "budget nearly spent", "no changer", "errors that are real"],
+)
+def test_the_reference_is_repeated_only_where_that_will_pay(main_s, change, due):
+    dim = ["instrument.simulation.brightness=0.001", "design.exposure_s.max=2000"]
+    built = labloop.load_study(FRET, [*dim, "inference.particles=200", *change])
+    twin, campaign = built.rig.twin(1), labloop.Campaign(built)
+    for setting in (*built.analysis.opening, at(433, 475, main_s)):
+        campaign.tell(twin.acquire(setting, Unobserved()))
+    before = built.analysis.notes(campaign.data)["discrepancy"]
+    proposal = campaign.ask()
+    assert (proposal.kind == "control") == due
+    if due:
+        assert proposal.setting == at(433, 475, 100, "dye")
+        campaign.tell(twin.acquire(proposal.setting, Unobserved()))
+        assert built.analysis.notes(campaign.data)["discrepancy"] < before
+        assert campaign.ask().kind != "control"

@@ -67,9 +67,8 @@ class OdeSystem:
 
     @cached_property
     def _read(self) -> frozenset[str]:
-        return definitions_behind([*self.rates.values(), *self.initial.values()], self.definitions)[
-            1
-        ]
+        formulas = [*self.rates.values(), *self.initial.values()]
+        return definitions_behind(formulas, self.definitions)[1]
 
     @cached_property
     def conditions(self) -> tuple[str, ...]:

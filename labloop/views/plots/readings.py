@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from labloop.design.settings import n_levels
 from labloop.loop.wording import describe_setting
 from labloop.models.measurement import FloatArray, Setting
-from labloop.models.space import Choices, Range
+from labloop.models.space import Range, holds_words
 from labloop.views import style
 from labloop.views.plots.surface import levels
 from labloop.views.results import Results
@@ -28,9 +29,7 @@ def readings_figure(results: Results, names: Sequence[str]) -> Figure:
     """Draw against a numeric variable if a few panels can hold the rest, or else in order."""
     readings = results.readings
     for variable, values in results.study.space.variables.items():
-        if isinstance(values, Choices) and (
-            len(values.values) < 2 or any(isinstance(value, str) for value in values.values)
-        ):
+        if holds_words(values) or n_levels(values) < 2:
             continue
         read = {v for name in names for v in results.hypotheses[name].variables_read} - {variable}
         panels: dict[tuple, list[int]] = defaultdict(list)

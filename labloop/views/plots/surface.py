@@ -20,7 +20,7 @@ from scipy.interpolate import griddata
 from labloop.design import Scored
 from labloop.loop.wording import describe_setting
 from labloop.models.measurement import EXPOSURE, FloatArray, Setting
-from labloop.models.space import Choices, Range, Space
+from labloop.models.space import Choices, Range, Space, extent, holds_words
 from labloop.views import style
 
 _MAX_CURVES = 8
@@ -43,7 +43,7 @@ def surface_figure(
 ) -> Figure:
     """Draw the utility over the first two numeric variables, at its best over any others."""
     varied = [name for name in space.variables if len({p.setting[name] for p in surface}) > 1]
-    numeric = [name for name in varied if _is_numeric(space.variables[name])]
+    numeric = [name for name in varied if not holds_words(space.variables[name])]
     figure = style.new_figure(3.7 if len(numeric) > 1 else 2.8)
     axes = figure.subplots()
     if len(numeric) > 1:
@@ -60,16 +60,10 @@ def surface_figure(
     return figure
 
 
-def _is_numeric(variable: Range | Choices) -> bool:
-    return isinstance(variable, Range) or not any(isinstance(v, str) for v in variable.values)
-
-
 def levels(variable: Range | Choices, n: int) -> FloatArray:
     """Return `n` even values across a numeric variable's range."""
-    if isinstance(variable, Choices):
-        values = np.array(variable.values, dtype=float)
-        return np.linspace(values.min(), values.max(), n)
-    return (np.geomspace if variable.log else np.linspace)(variable.low, variable.high, n)
+    spaced = np.geomspace if isinstance(variable, Range) and variable.log else np.linspace
+    return spaced(*extent(variable), n)
 
 
 def _tested_levels(variable: Range | Choices) -> FloatArray:
