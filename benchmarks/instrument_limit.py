@@ -1,13 +1,12 @@
-"""How much sooner than the expert's alternating plan any mix of settings could be decisive.
+"""How much sooner than the alternating plan, or random settings, any mix of settings could be decisive.
 
 Noise-free histograms go through the full analysis, on the rigs and truths of `instrument_time`.
-The mix is tuned to each truth and rig, which no real policy knows. It pays for no moves, and gets
-more of the reference dye for nothing.
+The mix is tuned to each truth and rig, which no real policy knows. It gets more of the
+reference dye for nothing. No policy pays for moves or checks here.
 """
 
 import math
 from dataclasses import replace
-from statistics import median
 from unittest.mock import patch
 
 import numpy as np
@@ -17,6 +16,7 @@ import labloop
 from benchmarks.fret_verdicts import STUDY, drawn_truths
 from benchmarks.instrument_time import OVERRIDES, SEED
 from benchmarks.script import is_quick, print_table
+from labloop.design import random_setting
 from labloop.inference.smc import infer
 from labloop.instruments.basic import Unobserved
 from labloop.models.workers import Workers
@@ -26,6 +26,9 @@ ALTERNATING = {(433, 475, "pair"): 0.5, (433, 530, "pair"): 0.5}
 # Each dye's light alone, their mixtures, and a second excitation for the two brightest.
 _COLOURS_NM = [(452, 475), (436, 500), (465, 515), (400, 520), (440, 530), (480, 520), (500, 530)]
 CANDIDATES = [*ALTERNATING, *((*nm, "pair") for nm in _COLOURS_NM), (433, 475, "donor")]
+# As many as the median rehearsed run of that policy takes.
+_RANDOM_SETTINGS = 14
+_CHANNEL = "excitation_nm", "emission_nm", "sample"
 DECISIVE_NATS = math.log(100)
 LONGEST_S = 24 * 3600
 # Counts from an exposure this long, scaled down, stand for the expected ones.
@@ -35,6 +38,10 @@ _UNLIMITED = [
 ]
 
 
+def evenly(channels):
+    return dict.fromkeys(channels, 1 / len(set(channels)))
+
+
 class Case:
     """One truth on one rig."""
 
@@ -42,8 +49,11 @@ class Case:
         study = labloop.load_study(STUDY, [*OVERRIDES, *_UNLIMITED])
         twin = self._twin = study.rig.twin(seed, truth)
         self._endless = {}
-        for channel in CANDIDATES:
-            setting = dict(zip(("excitation_nm", "emission_nm", "sample"), channel, strict=True))
+        rng, fixed = np.random.default_rng(seed), study.main_sample
+        drawn = [random_setting(study.space, rng, fixed=fixed) for _ in range(_RANDOM_SETTINGS)]
+        self.random = evenly([tuple(setting[name] for name in _CHANNEL) for setting in drawn])
+        for channel in [*CANDIDATES, *self.random]:
+            setting = dict(zip(_CHANNEL, channel, strict=True))
             self._endless[channel] = twin.acquire(
                 setting | {"exposure_s": _ENDLESS_S}, Unobserved()
             )
@@ -104,34 +114,43 @@ class Case:
 
 
 def limit(job):
-    """Return the seconds, opening included, of the alternating plan and of the best mix."""
+    """Return the seconds, opening included, of the two plans and of the best mix."""
     # Counts without noise leave no echo of it to take off.
     with patch.object(LinearModel, "echo", lambda self, block: np.zeros(block.shape[1])):
         case = Case(*job)
         alternating_s = case.seconds_needed(ALTERNATING, 2000)
-        case.add_dye(alternating_s / 12)
-        shares, best_s = dict.fromkeys(CANDIDATES, 1 / len(CANDIDATES)), alternating_s
+        plans_s = alternating_s, case.seconds_needed(case.random, min(alternating_s, 8000))
+        case.add_dye(min(plans_s) / 12)
+        shares, best_s = evenly(CANDIDATES), min(plans_s)
         for _ in range(2):
             for _ in range(4):
                 shares = case.improved(shares, best_s)
             best_s = case.seconds_needed(shares, best_s)
-    return alternating_s + case.opening_s, min(best_s, alternating_s) + case.opening_s
+    return np.array([*plans_s, min(best_s, *plans_s)]) + case.opening_s
 
 
 def main():
     truths = drawn_truths(2 if is_quick() else 20, SEED)
     seeds = np.random.SeedSequence(SEED).generate_state(len(truths)).tolist()
-    times_s = list(Workers().map(limit, zip(seeds, truths, strict=True)))
+    times_s = np.array(list(Workers().map(limit, zip(seeds, truths, strict=True))))
     rows = [
-        [truth.hypothesis, *(f"{v:.2f}" for v in truth.parameters.values())]
-        + [f"{plan_s:.0f}", f"{best_s:.0f}", f"{plan_s / best_s:.2f}"]
-        for truth, (plan_s, best_s) in zip(truths, times_s, strict=True)
+        [truth.hypothesis, *np.round(list(truth.parameters.values()), 2), *each_s.astype(int)]
+        for truth, each_s in zip(truths, times_s, strict=True)
     ]
-    header = ["Truth", "Mean, nm", "Sd, nm", "Alternating, s", "Best mix, s", "Ratio"]
-    print_table(header, sorted(rows, key=lambda row: int(row[4])))
-    plan_s, best_s = map(median, zip(*times_s, strict=True))
-    typical = median(plan_s / best_s for plan_s, best_s in times_s)
-    print(f"Ratio of medians {plan_s / best_s:.2f}; median of ratios {typical:.2f}.")
+    header = ["Truth", "Mean, nm", "Sd, nm", "Alternating, s", "Random, s", "Best mix, s"]
+    print_table(header, sorted(rows, key=lambda row: row[-1]))
+    *plans_s, best_s = times_s.T
+    print_table(
+        ["Best mix against", "Ratio of medians", "Median of ratios"],
+        (
+            [
+                name,
+                f"{np.median(plan_s) / np.median(best_s):.2f}",
+                f"{np.median(plan_s / best_s):.2f}",
+            ]
+            for name, plan_s in zip(("Alternating", "Random"), plans_s, strict=True)
+        ),
+    )
 
 
 if __name__ == "__main__":
