@@ -101,7 +101,9 @@ class Chooser:
         flat = low_cycles and horizon.value < _FLAT_SHARE * math.log(self.question.stop.threshold)
         if (confirmed or flat) and self._check is not None:
             return self._checking("before giving up")
-        return self._stop(self.judge.below_threshold(horizon)) if confirmed else None
+        if confirmed and not self.judge.is_too_early(horizon):
+            return self._stop(self.judge.below_threshold(horizon))
+        return None
 
     @cached_property
     def criterion(self) -> design.Criterion:
@@ -262,7 +264,16 @@ class Chooser:
         if is_near(self.space, setting, taken):
             self.judge.note_filled()
             return None
-        return self._shortened(setting)
+        setting = self._shortened(setting)
+        if EXPOSURE not in setting or question.cost(None, setting) <= self._check_room_s:
+            return setting
+        exposure_s = float(setting[EXPOSURE])
+        room_s = self._check_room_s - (question.cost(None, setting) - exposure_s)
+        return with_exposure(self.space, setting, exposure_s, self.record.taken, room_s)
+
+    @property
+    def _check_room_s(self) -> float:
+        return self._seconds_left / (self._checks_left * self.question.replicates)
 
     @cached_property
     def _checks_seconds(self) -> float:

@@ -22,6 +22,8 @@ from labloop.study.options import JEFFREYS
 from labloop.study.study import Question
 
 LOW_CYCLES_TO_STOP = 2
+# Until this share of the horizon is spent, the threshold for giving up is lower in proportion.
+_EARLY_SHARE = 0.1
 # The model check walks all the data, so between stops it waits for them to grow by this factor.
 _FIT_CHECK_GROWTH = 1.15
 # A failed verdict is examined again once the effort has grown by the first factor and the lead
@@ -147,6 +149,17 @@ class Judge:
         low = not estimate.saturated and most < math.log(self.question.stop.threshold)
         low_cycles = self.memory.low_cycles + 1 if low else 0
         self._remember(low_cycles=low_cycles, horizon_plan=[dict(setting) for setting in plan])
+
+    def is_too_early(self, estimate: Estimate) -> bool:
+        """Whether a low estimate may only show how little has been measured so far.
+
+        Under a vague posterior the estimator sees little of what long exposures would tell.
+        """
+        stop = self.question.stop
+        if EXPOSURE not in self.question.space.variables or math.isinf(stop.horizon_s):
+            return False
+        trust = self.record.seconds / (_EARLY_SHARE * stop.horizon_s)
+        return estimate.value + N_ERRORS * estimate.error >= trust * math.log(stop.threshold)
 
     def note_filled(self) -> None:
         """Record that the data leave no gap for a check to fill."""

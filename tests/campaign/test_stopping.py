@@ -80,6 +80,27 @@ def test_below_threshold_needs_two_sure_low_cycles(monkeypatch, estimates, n_mea
     assert proposals[-1].stop_reason == ("budget" if n_measurements == 4 else "below_threshold")
 
 
+def timed_copies(**stop):
+    variables = {**STEPPED, "exposure_s": {"min": 1, "max": 100}}
+    return build(design=variables, hypotheses={"line": LINE, "copy": LINE}, stop=stop)
+
+
+@pytest.mark.parametrize(("nats", "least_s", "most_s"), [(0.0, 0, 110), (0.6, 180, 400)])
+def test_a_timed_run_gives_up_early_only_on_a_very_low_estimate(monkeypatch, nats, least_s, most_s):
+    monkeypatch.setattr(design, "horizon_value", lambda *a, **k: (design.Estimate(nats, 0.0), ()))
+    campaign, proposals = drive(timed_copies(checks=0, max_hours=1))
+    assert proposals[-1].stop_reason == "below_threshold"
+    assert least_s < campaign.standing()["instrument_seconds"] < most_s
+
+
+def test_the_last_checks_are_shortened_to_fit_the_time_left():
+    campaign = labloop.Campaign(timed_copies(checks=2, max_hours=315 / 3600))
+    for exposure_s in (100, 100, 100, 1):
+        campaign.tell({"x": 1, "exposure_s": exposure_s}, 1.5)
+    check = campaign.chooser()._check
+    assert 1 <= check["exposure_s"] <= 4
+
+
 def test_decisive_comes_before_budget_and_a_misfit_before_both():
     for last, reason in ((4.5, "decisive"), (40.0, "no_model_fits")):
         campaign = labloop.Campaign(build(stop={"max_measurements": 1}, measurements=STRAIGHT[:3]))
