@@ -1,4 +1,4 @@
-"""How much sooner than alternating or random settings any mix of settings could be decisive.
+"""How much sooner than alternating or random settings the best mix of ten settings is decisive.
 
 Noise-free histograms go through the full analysis, on the rigs and truths of `instrument_time`.
 The mix is tuned to each truth and rig, which no real policy knows. It gets more of the
