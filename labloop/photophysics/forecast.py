@@ -6,6 +6,7 @@ the directions in which they vary. Given the particle, the summary is normal wit
 """
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
@@ -108,6 +109,9 @@ class PhotonForecaster:
             edges, anchor = like.edges, like.anchor
             counts = (rate_hz + self._brightness.dark_hz) * exposure_s
             anchor = anchor.scaled(counts / anchor.expected.sum())
+            # The free fit to a faint histogram may dip below zero.
+            dark = self._brightness.dark_hz * exposure_s * np.diff(edges) / response.n_bins
+            anchor = replace(anchor, expected=np.where(anchor.expected < 0, dark, anchor.expected))
         else:
             edges = window_edges(response, slice(0, response.n_bins), self._noise.terms)
             anchor = _mean_anchor(coordinates, response, edges, rate_hz, self._brightness.dark_hz)

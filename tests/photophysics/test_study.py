@@ -164,6 +164,18 @@ def test_a_channel_that_has_levelled_off_is_forecast_so(emission_nm):
     assert forecast([at(500, 530, 30)])[0].mean.var(axis=0).max() > 1
 
 
+def test_a_faint_histogram_can_be_forecast_at_any_exposure():
+    built = labloop.load_study(FRET, ["instrument.simulation.dark_hz=1"])
+    model, rng, n_dips = built.analysis.hypotheses[0], np.random.default_rng(0), 0
+    particles = model.sample_prior(100, rng)
+    for seed in range(8):
+        data = [built.rig.twin(seed).acquire(at(405, 570, 2), Unobserved())]
+        n_dips += model.noise.observe(data).joint.parts[0].model.histogram.anchor.expected.min() < 0
+        forecast = built.analysis.forecast([particles, particles], data)
+        assert np.isfinite(forecast([at(405, 570, 7200)])[0].mean).all()
+    assert n_dips
+
+
 def test_a_photon_run_is_verified_and_profiled(tmp_path):
     decays = 'hypotheses={one={decay="1exp"}}'
     (tmp_path / "study.toml").write_text(
