@@ -1,13 +1,23 @@
 """How far photon counts lie from their fit."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from labloop.models.measurement import FloatArray
+
+if TYPE_CHECKING:
+    from labloop.photophysics.fitted import FittedDecay
 
 
 def weighted_residuals(counts: FloatArray, expected: FloatArray) -> FloatArray:
     """Return Pearson's residuals: each difference in units of the fit's Poisson noise."""
     return (counts - expected) / np.sqrt(np.maximum(expected, 1e-9))
+
+
+def reduced_chi_squared(fit: "FittedDecay") -> float:
+    """Return the mean squared residual of the whole window, as a reader would sum it."""
+    return float(np.mean(weighted_residuals(fit.counts, fit.expected)[fit.window] ** 2))
 
 
 def autocorrelation(residuals: FloatArray) -> FloatArray:

@@ -16,6 +16,7 @@ from labloop.views.report.blocks import (
     probability,
     with_error,
 )
+from labloop.views.residuals import reduced_chi_squared
 from labloop.views.results import Results, interval_of
 from labloop.views.style import colour
 
@@ -114,7 +115,7 @@ def _decays(results: Results, names: list[str]) -> Blocks:
             [
                 _untimed(same[0].setting),
                 number(same[0].counts[same[0].window].sum()),
-                *(f"{fit.reduced_chi_squared():.3f}" for fit in same),
+                *(f"{reduced_chi_squared(fit):.3f}" for fit in same),
             ]
             for same in decays
         ],
