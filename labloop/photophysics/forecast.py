@@ -6,7 +6,7 @@ the directions in which they vary. Given the particle, the summary is normal wit
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import eigh, solve_triangular
@@ -54,6 +54,18 @@ def _mean_anchor(
     return Anchor(np.append(decay, 0.0), 0.0, background, expected, np.zeros_like(expected))
 
 
+@dataclass(frozen=True)
+class _Planned:
+    """A histogram that is expected, with each particle's departure from its anchor.
+
+    `known` is its columns for the shared terms, scaled by what the data leave unknown of those.
+    """
+
+    part: Whitened
+    known: FloatArray
+    departure: FloatArray
+
+
 class PhotonForecaster:
     """A `Forecaster` for one set of populations and the data so far."""
 
@@ -63,10 +75,11 @@ class PhotonForecaster:
         self._noise = hypotheses[0].noise
         self._observed = self._noise.observe(data)
         models = [part.model for part in self._observed.joint.parts]
-        self._seen = [model.histogram for model in models]
+        seen = [model.histogram for model in models]
+        self._mixtures = {h: self._noise.optics(h.setting).mixture() for h in seen}
         # A repeat is pooled with what came before, so it meets the same shift and scatter again.
         joint = self._joint = Joint([self._whitened(model, model.histogram) for model in models])
-        self._brightness = Brightness(self._noise, self._seen)
+        self._brightness = Brightness(self._noise, seen)
         self._populations = [Population(h, p) for h, p in zip(hypotheses, particles, strict=True)]
         # Each particle explains the past with its own values of the shared terms.
         changes = np.vstack(
@@ -78,7 +91,7 @@ class PhotonForecaster:
         axes = axes[:, sizes > 1e-6]
         self._changes, self._directions = changes @ axes, joint.directions @ axes
         # The search tries each of a few settings in several sets.
-        self._plans: dict[Hashable, tuple[Whitened, FloatArray] | None] = {}
+        self._plans: dict[Hashable, _Planned | None] = {}
 
     def __call__(self, settings: Sequence[Setting]) -> list[Predictive]:
         pooled: dict[Hashable, dict[str, float | str]] = {}
@@ -96,8 +109,7 @@ class PhotonForecaster:
         bounds = np.cumsum([population.n for population in self._populations])[:-1]
         return [prediction_from(Normal(), [m, np.ones_like(m)]) for m in np.split(means, bounds)]
 
-    def _plan(self, setting: Setting) -> tuple[Whitened, FloatArray] | None:
-        """Return the model of the histogram that is expected, and each particle's departure."""
+    def _plan(self, setting: Setting) -> _Planned | None:
         exposure_s, rate_hz = float(setting[EXPOSURE]), self._brightness.rate_hz(setting)
         if rate_hz * exposure_s < 1:
             return None
@@ -122,7 +134,8 @@ class PhotonForecaster:
             setting, response, edges, anchor.expected, anchor, per_pulse, exposure_s, None
         )
         part = self._whitened(linearise(histogram, self._noise.terms), like or histogram)
-        return part, part.departure(coordinates)
+        known = self._joint.known_columns(part) @ self._joint.root.T
+        return _Planned(part, known, part.departure(coordinates))
 
     def _like(self, setting: Setting) -> Histogram | None:
         """Return the histogram that a setting repeats, or so nearly that it counts as a repeat."""
@@ -130,11 +143,11 @@ class PhotonForecaster:
         sample, mixture = noise.sample(setting), noise.optics(setting).mixture()
         near = [
             h
-            for h in self._seen
+            for h, its_mixture in self._mixtures.items()
             if noise.sample(h.setting) is sample
             and h.setting.get(TEMPERATURE) == setting.get(TEMPERATURE)
             and colour_gap_nm(setting, h.setting) <= _SAME_COLOUR_NM
-            and np.abs(noise.optics(h.setting).mixture() - mixture).max() <= _SAME_MIXTURE
+            and np.abs(its_mixture - mixture).max() <= _SAME_MIXTURE
         ]
         return min(near, key=lambda h: colour_gap_nm(setting, h.setting), default=None)
 
@@ -143,9 +156,9 @@ class PhotonForecaster:
             model.sharing(channel_of(like.setting)), self._observed.discrepancy
         )
 
-    def _summarise(self, planned: list[tuple[Whitened, FloatArray]]) -> FloatArray:
-        joint, parts = self._joint, [part for part, _ in planned]
-        known = np.vstack([joint.known_columns(part) for part in parts]) @ joint.root.T
+    def _summarise(self, planned: list[_Planned]) -> FloatArray:
+        joint, parts = self._joint, [each.part for each in planned]
+        known = np.vstack([each.known for each in planned])
         covariance = np.eye(len(known)) + known @ known.T
         starts = np.cumsum([0, *(len(part.residual) for part in parts)])
         basis = np.zeros((len(known), sum(part.basis.shape[1] for part in parts)))
@@ -164,11 +177,13 @@ class PhotonForecaster:
         loadings = solve_triangular(
             np.linalg.cholesky(covariance), loadings, lower=True, check_finite=False
         )
-        features = np.hstack([*(departure for _, departure in planned), self._changes])
+        # Distances stay the same in the loadings' own span, which is far smaller than the bins'.
+        loadings = np.linalg.qr(loadings, mode="r")
+        features = np.hstack([*(each.departure for each in planned), self._changes])
         alive = features[np.isfinite(features).all(axis=1)]
         centre = alive.mean(axis=0)
         sample = (alive[:: max(len(alive) // (2 * _SAMPLED_PARTICLES), 1)] - centre) @ loadings.T
-        widest = max(len(known) - MAX_DIMENSIONS, 0), len(known) - 1
+        widest = max(len(loadings) - MAX_DIMENSIONS, 0), len(loadings) - 1
         variances, axes = eigh(sample.T @ sample / len(sample), subset_by_index=widest)
         n_kept = max(int((variances > _MIN_VARIANCE).sum()), 1)
         return (features - centre) @ (loadings.T @ axes[:, : -n_kept - 1 : -1])
