@@ -14,6 +14,7 @@ from labloop.design.linearised import scatter_of, standardised
 from labloop.design.outcomes import usable_rows
 from labloop.design.outlook import Panel, Table, noise_variance
 from labloop.design.pairwise import FEWEST_EFFECTIVE, Weighing, weigh
+from labloop.models.distributions import LOG_ROOT_TWO_PI
 from labloop.models.measurement import FloatArray, Setting
 
 # An estimate is only a lower bound when this share of outcomes has collapsed weights.
@@ -132,7 +133,7 @@ def binned(panel: Panel, table: Table, utility: str) -> FloatArray | None:
     density = histogram(None).clip(min=0) @ kernel
     if utility == "parameter_information":
         entropy = -(density * np.log(density)).sum(axis=1)
-        return (entropy - (np.log(2 * np.pi) + 1) / 2).clip(min=0)
+        return (entropy - LOG_ROOT_TWO_PI - 0.5).clip(min=0)
     target = standardised(panel.pool(panel.targets))
     moment = histogram(np.tile(target, n_settings)) @ kernel
     # A lone particle would seem to give its target exactly; half another, at the mean, curbs that.

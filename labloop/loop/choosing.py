@@ -265,11 +265,11 @@ class Chooser:
             self.judge.note_filled()
             return None
         setting = self._shortened(setting)
-        if EXPOSURE not in setting or question.cost(None, setting) <= self._check_room_s:
+        excess_s = question.cost(None, setting) - self._check_room_s
+        if EXPOSURE not in setting or excess_s <= 0:
             return setting
-        exposure_s = float(setting[EXPOSURE])
-        room_s = self._check_room_s - (question.cost(None, setting) - exposure_s)
-        return with_exposure(self.space, setting, exposure_s, self.record.taken, room_s)
+        wanted_s = float(setting[EXPOSURE])
+        return with_exposure(self.space, setting, wanted_s, self.record.taken, wanted_s - excess_s)
 
     @property
     def _check_room_s(self) -> float:

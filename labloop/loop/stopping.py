@@ -145,8 +145,7 @@ class Judge:
 
     def note_horizon(self, estimate: Estimate, plan: Sequence[Setting]) -> None:
         """Count the cycle as low or not."""
-        most = estimate.value + N_ERRORS * estimate.error
-        low = not estimate.saturated and most < math.log(self.question.stop.threshold)
+        low = not estimate.saturated and self._share_of_threshold(estimate) < 1
         low_cycles = self.memory.low_cycles + 1 if low else 0
         self._remember(low_cycles=low_cycles, horizon_plan=[dict(setting) for setting in plan])
 
@@ -159,7 +158,11 @@ class Judge:
         if EXPOSURE not in self.question.space.variables or math.isinf(stop.horizon_s):
             return False
         trust = self.record.seconds / (_EARLY_SHARE * stop.horizon_s)
-        return estimate.value + N_ERRORS * estimate.error >= trust * math.log(stop.threshold)
+        return self._share_of_threshold(estimate) >= trust
+
+    def _share_of_threshold(self, estimate: Estimate) -> float:
+        """Return the most that an estimate may be, over the threshold."""
+        return (estimate.value + N_ERRORS * estimate.error) / math.log(self.question.stop.threshold)
 
     def note_filled(self) -> None:
         """Record that the data leave no gap for a check to fill."""

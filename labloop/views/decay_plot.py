@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 
 from labloop.models.measurement import FloatArray
 from labloop.views import style
-from labloop.views.residuals import autocorrelation, reduced_chi_squared, weighted_residuals
+from labloop.views.residuals import autocorrelation, mean_square, weighted_residuals
 
 if TYPE_CHECKING:
     from labloop.photophysics.fitted import FittedDecay
@@ -107,7 +107,7 @@ def _draw_decay(
         # Good fits coincide, so each has wider gaps than the one beneath it.
         dashes = (3, 3 * order) if order else ()
         handles += axes.plot(*fitted, color=colours[name], lw=1.3, dashes=dashes)
-        names.append(f"{style.label(name, 20)}\nχ²/bin = {reduced_chi_squared(fit):.2f}")
+        names.append(f"{style.label(name, 20)}\nχ²/bin = {mean_square(fit):.2f}")
     axes.set(xlim=(time_ns[0], time_ns[-1]), ylim=(floor, 2 * peak), ylabel="Counts per bin")
     style.logarithmic(axes.yaxis)
     axes.tick_params(labelbottom=False)

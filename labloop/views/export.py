@@ -14,7 +14,7 @@ import numpy as np
 
 from labloop.loop.wording import printable
 from labloop.models.measurement import FloatArray, Measurement
-from labloop.views.residuals import reduced_chi_squared, weighted_residuals
+from labloop.views.residuals import mean_square, weighted_residuals
 from labloop.views.results import Results, interval_of, open_results
 
 Rows = Iterable[Sequence[Any]]
@@ -140,7 +140,7 @@ def _decay_fits(results: Results) -> Tables:
         yield file, _columns({heading: values[window] for heading, values in columns.items()})
         setting = map(first.setting.get, variables)
         photons = float(first.counts[window].sum())
-        index.append([file, *setting, photons, *map(reduced_chi_squared, same)])
+        index.append([file, *setting, photons, *map(mean_square, same)])
     yield "fits.csv", index
 
 

@@ -15,7 +15,7 @@ def weighted_residuals(counts: FloatArray, expected: FloatArray) -> FloatArray:
     return (counts - expected) / np.sqrt(np.maximum(expected, 1e-9))
 
 
-def reduced_chi_squared(fit: "FittedDecay") -> float:
+def mean_square(fit: "FittedDecay") -> float:
     """Return the mean squared residual of the whole window, as a reader would sum it."""
     return float(np.mean(weighted_residuals(fit.counts, fit.expected)[fit.window] ** 2))
 

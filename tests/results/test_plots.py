@@ -7,7 +7,7 @@ from labloop.errors import InputError
 from labloop.photophysics.fitted import FittedDecay
 from labloop.views.decay_plot import plot_fits
 from labloop.views.rehearsal_plot import plot_rehearsal
-from labloop.views.residuals import autocorrelation, reduced_chi_squared
+from labloop.views.residuals import autocorrelation, mean_square
 from tests.results.runs import HTML
 
 
@@ -32,8 +32,8 @@ def text_of(path):
 
 
 def test_chi_squared_tells_a_right_fit_from_a_wrong_one():
-    assert reduced_chi_squared(fitted(3.0)) == pytest.approx(1, abs=0.1)
-    assert reduced_chi_squared(fitted(3.1)) > 1.5
+    assert mean_square(fitted(3.0)) == pytest.approx(1, abs=0.1)
+    assert mean_square(fitted(3.1)) > 1.5
 
 
 def test_autocorrelation_is_the_plain_sum():
@@ -45,7 +45,7 @@ def test_autocorrelation_is_the_plain_sum():
 def test_the_fit_plot_names_each_model_as_typed(tmp_path):
     fits = {"$a_{$ <b>": fitted(3.0), "_wrong\x1b": fitted(3.1)}
     text = text_of(plot_fits(fits, tmp_path / "new" / "fit.SVG", title=HTML))
-    for part in ("$a_{$ <b>", "_wrong?", HTML, f"χ²/bin = {reduced_chi_squared(fitted(3.1)):.2f}"):
+    for part in ("$a_{$ <b>", "_wrong?", HTML, f"χ²/bin = {mean_square(fitted(3.1)):.2f}"):
         assert part in text
 
 

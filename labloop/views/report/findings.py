@@ -16,7 +16,7 @@ from labloop.views.report.blocks import (
     probability,
     with_error,
 )
-from labloop.views.residuals import reduced_chi_squared
+from labloop.views.residuals import mean_square
 from labloop.views.results import Results, interval_of
 from labloop.views.style import colour
 
@@ -115,7 +115,7 @@ def _decays(results: Results, names: list[str]) -> Blocks:
             [
                 _untimed(same[0].setting),
                 number(same[0].counts[same[0].window].sum()),
-                *(f"{reduced_chi_squared(fit):.3f}" for fit in same),
+                *(f"{mean_square(fit):.3f}" for fit in same),
             ]
             for same in decays
         ],
