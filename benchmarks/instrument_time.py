@@ -75,7 +75,7 @@ def main():
     parser = options_parser()
     parser.add_argument("--save", type=argparse.FileType("w"), help="a JSON file for every run")
     arguments = parser.parse_args()
-    n_runs = 2 if arguments.quick else 60
+    n_runs = 2 if arguments.quick else 100
     result = labloop.rehearse(
         STUDY,
         n_runs,

@@ -16,16 +16,25 @@ _SLOWING = 1.5
 # A step may be a share of the exposure so far, which keeps the number of cycles logarithmic.
 # A small share notices a verdict sooner, and a large one makes few measurements last the budget.
 _STEP_SHARES = (0.1, 0.2)
+# Near the line, the best step grows as this power of the nats that are missing.
+_APPROACH_POWER = 1.4
 
 
-def _to_go_s(planner: Planner, plan: Plan, needed: float | None, most_s: float) -> float:
-    """Return the exposure that the plan needs to gain the nats that are still missing."""
-    needed = _DECISIVE_NATS if needed is None else needed
-    compared_s = planner.amount_for(plan, as_gain(planner, COMPARED_NATS), most_s)
+def _to_go_s(planner: Planner, compared_s: float, needed: float) -> float:
+    """Return the exposure that a plan needs to gain the nats that are still missing."""
     if planner.scorer.criterion.targeted:
         # That exposure doubles the precision, which must grow by a factor of exp(2 * needed).
         return _SLOWING * compared_s * math.expm1(2 * min(max(needed, 0.05), _DECISIVE_NATS))
     return _SLOWING * compared_s * max(needed, _LEAST_NATS) / COMPARED_NATS
+
+
+def _approach_s(nat_s: float, needed: float, overhead_s: float) -> float:
+    """Return the longest step that is worth the risk of passing the line by far.
+
+    A step that is expected to bring k nats scatters by sqrt(2k), so near the line most of a long
+    step is wasted. This fits the best rule for such a walk, found by dynamic programming.
+    """
+    return max(math.sqrt(overhead_s * nat_s) * needed**_APPROACH_POWER, 2 * overhead_s)
 
 
 def with_step(
@@ -42,7 +51,9 @@ def with_step(
     cycles, and t / 2 past the verdict. The sum is least at t = sqrt(2 * overhead * to_go).
     """
     search, most_s = planner.search, most_amount(planner, plan, seconds_left, left)
-    to_go_s = min(_to_go_s(planner, plan, evidence_needed, most_s), most_s)
+    needed = _DECISIVE_NATS if evidence_needed is None else evidence_needed
+    compared_s = planner.amount_for(plan, as_gain(planner, COMPARED_NATS), most_s)
+    to_go_s = min(_to_go_s(planner, compared_s, needed), most_s)
     overhead_s = step_overhead_s(planner, plan)
     so_far_s = sum(float(each.get(EXPOSURE, 0.0)) for each in planner.taken)
     step_s = math.sqrt(2 * overhead_s * to_go_s)
@@ -52,6 +63,10 @@ def with_step(
     if planner.scorer.criterion.targeted:
         # Precision grows steadily, so no lucky early finish rewards short steps.
         step_s = max(step_s, to_go_s / (len(plan) + 1))
+    elif lasting < _STEP_SHARES[0] and 2 * most_s < left * planner.most:
+        # The lead may fall back, but half of the measurements left could still use all the time.
+        approach_s = _approach_s(compared_s / COMPARED_NATS, needed, overhead_s)
+        step_s = min(step_s, max(approach_s, to_go_s / left))
     # Early forecasts are vague and a short measurement sharpens them, so the total exposure at
     # most doubles in a step, unless too few steps are left for that.
     step_s = min(step_s, max(so_far_s, 4 * overhead_s, to_go_s * 0.5 ** (left - 1)))

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from labloop.design.plans import MARGIN, Planner
 from labloop.design.settings import (
+    allowed,
     candidates,
     embed,
     is_listed,
@@ -64,6 +65,11 @@ def earlier_settings(planner: Planner) -> list[Setting]:
         totals[channel_of(setting)] = amount, setting
     ordered = [setting for _, setting in sorted(totals.values(), key=lambda total: -total[0])]
     return [setting for setting in ordered if space.objection(setting) is None][:_EARLIER]
+
+
+def _landmarks(planner: Planner) -> list[Setting]:
+    space, landmarks = planner.search.space, planner.scorer.outlook.analysis.landmarks
+    return [s for s in allowed(space, landmarks, planner.taken) if space.objection(s) is None]
 
 
 def pool_of(planner: Planner, rng: Generator) -> list[Setting]:
@@ -130,28 +136,29 @@ def _explore(
     """Try earlier settings and Sobol points, then follow the acquisition function.
 
     Returns the settings tried with the process's mean there: the largest raw estimate is
-    biased upwards.
+    biased upwards. A peak too narrow for the process keeps the least that its estimate allows.
     """
     from labloop.design.surrogate import Surrogate
 
     search = planner.search
     space = without_exposure(search.space)
     earlier = earlier_settings(planner)[: search.evaluations // 4]
-    pool = channels([*earlier, *pool])
+    known = channels([*earlier, *_landmarks(planner)[: search.evaluations * 3 // 8]])
+    pool = channels([*known, *pool])
     points = embed(space, pool)
-    tried = list(range(len(earlier)))
-    n_start = search.evaluations // 2
+    tried = list(range(len(known)))
+    n_start = search.evaluations // 2 - (len(known) - len(earlier))
     # A list in full is in no useful order, whereas any prefix of Sobol points is spread out.
     start = spread_out(points, n_start) if is_listed(search.space) else range(n_start + len(tried))
     tried = list(dict.fromkeys([*tried, *start]))
 
-    def fit(length_scale: float | None) -> Surrogate:
+    def rates_and_errors() -> tuple[FloatArray, FloatArray]:
         plans = [(pool[row],) for row in tried]
         rates = np.array([planner.rate(plan, amount) for plan in plans])
         errors = [planner.estimate(p, amount).error / planner.charge_s(p, amount) for p in plans]
-        return Surrogate(points[tried], rates, np.array(errors), length_scale)
+        return rates, np.array(errors)
 
-    surrogate = fit(None)
+    surrogate = Surrogate(points[tried], *rates_and_errors())
     hopeless = _hopeless_words(planner, [pool[row] for row in tried], amount)
     while len(tried) < min(search.evaluations, len(pool)):
         if len(tried) == search.evaluations * 3 // 4 and not is_listed(search.space):
@@ -162,8 +169,10 @@ def _explore(
         promise[[not hopeless.isdisjoint(setting.items()) for setting in pool]] = -1e300
         promise[tried] = -np.inf
         tried.append(int(promise.argmax()))
-        surrogate = fit(surrogate.length_scale)
-    return [pool[row] for row in tried], fit(None).mean(points[tried])
+        surrogate = Surrogate(points[tried], *rates_and_errors(), surrogate.length_scale)
+    rates, errors = rates_and_errors()
+    means = Surrogate(points[tried], rates, errors).mean(points[tried])
+    return [pool[row] for row in tried], np.maximum(means, rates - 2 * errors)
 
 
 def _hopeless_words(planner: Planner, tried: Sequence[Setting], amount: float) -> set[tuple]:

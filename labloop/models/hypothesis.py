@@ -87,6 +87,8 @@ class Analysis:
     opening
         Settings to measure first, such as controls, unless earlier data already covers them.
         They may name only some variables of the space; design chooses the rest.
+    landmarks
+        Settings that are likely to be good, which the search tries first.
     due_control
         A control that these data make worth repeating, for a gain that no forecast shows.
     challenges
@@ -105,6 +107,7 @@ class Analysis:
     forecast: Forecast
     constraints: tuple[Constraint, ...] = ()
     opening: tuple[Setting, ...] = ()
+    landmarks: tuple[Setting, ...] = ()
     due_control: Callable[[Dataset], Setting | None] = lambda data: None
     challenges: Mapping[str, tuple[Hypothesis, ...]] = field(default_factory=dict)
     outsiders: tuple[Hypothesis, ...] = ()

@@ -1,7 +1,7 @@
 """The tables of a photon study: [fret], [samples], [analysis] and its [hypotheses]."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -32,8 +32,9 @@ PriorTable = dict[str, str | float]
 # The reference comes first, since it sizes the discrepancy, and the main sample last, since a rig
 # with no changer keeps it for the night.
 _OPENING_ORDER = ("reference", "blank", "donor_only", "acceptor_only", "main")
+_DYE_CONTROLS = {"donor_only", "acceptor_only"}
 _CONTROL_EXPOSURE_S, _FIRST_EXPOSURE_S = 30.0, 10.0
-_OPENING_CANDIDATES = 400
+_OPENING_CANDIDATES, _LANDMARK_CANDIDATES = 400, 800
 
 
 class DyeSection(Section):
@@ -123,6 +124,7 @@ class PhotonStudy:
     def analysis(self, counter: PhotonCounter, space: Space) -> Analysis:
         # Imported here so that other studies do not wait for the compiler.
         from labloop.photophysics import catalogue, optics
+        from labloop.photophysics.landmarks import brightest_mixtures
         from labloop.photophysics.noise import MAIN, PhotonNoise, Sample
         from labloop.photophysics.response import Response
         from labloop.photophysics.terms import Term, Terms
@@ -166,13 +168,20 @@ class PhotonStudy:
             donor, acceptor = channel(setting).photons()
             return donor**2 / (donor + acceptor + 1e-300)
 
-        return catalogue.Catalogue(
-            PhotonNoise(samples, Terms(**terms), channel),
+        noise, opening = PhotonNoise(samples, Terms(**terms), channel), self._opening(space, merit)
+        analysis = catalogue.Catalogue(
+            noise,
             pair,
             self.fret.priors if self.fret else {},
             f"{self.source}: fret.priors",
             TEMPERATURE in space.variables,
-        ).analysis(models, self._opening(space, merit))
+        ).analysis(models, opening)
+        if not self.fret:
+            return analysis
+        fixed = {k: v for k, v in opening[-1].items() if k not in (EXCITATION, EMISSION)}
+        colours = grid_settings(space, _LANDMARK_CANDIDATES, fixed)
+        controls = [each for each in opening if noise.sample(each).role in _DYE_CONTROLS]
+        return replace(analysis, landmarks=(*controls, *brightest_mixtures(noise, colours)))
 
     def read_measurement(self, setting: Setting, path: Path, counter: PhotonCounter) -> Measurement:
         """Read a saved decay, which must lie on the rig's time axis."""
@@ -266,7 +275,7 @@ def describe_sample(
         for role, dye in (("donor", fret.donor), ("acceptor", fret.acceptor)):
             where = dye.file if is_built_in(dye.file) else locate(dye.file)
             dyes[role] = load_dye(where, **dye.model_dump(exclude={"file"}))
-    elif {"donor_only", "acceptor_only"} & set(roles):
+    elif _DYE_CONTROLS & set(roles):
         raise InputError(f"{source}: samples: donor and acceptor controls need a [fret] table")
     options = parse_section(AnalysisSection, document.get("analysis", {}), source, "analysis")
     return PhotonStudy(source, fret, dyes, samples, hypotheses, options)

@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -192,6 +193,36 @@ def test_exposures_waste_little_on_moves_or_past_the_verdict(ideal_s):
     taken, seconds = play(lambda settings: 4.6 * exposure_at("a", settings) / ideal_s, CHANNELS)
     assert seconds < 1.3 * ideal_s + 30
     assert len(taken) <= 25
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_steps_shrink_near_the_line_unless_few_measurements_are_left(seed):
+    outlook = timed(lambda settings: exposure_at("a", settings) / 1000, seed)
+
+    def step_s(needed, left):
+        so_far = [{"channel": "a", "exposure_s": 400.0}] * 10
+        limits = {"seconds_left": 10_000, "measurements_left": left, "evidence_needed": needed}
+        decision = decide(outlook, CHANNELS, KL, rng(seed), taken=so_far, **limits)
+        return decision.setting["exposure_s"]
+
+    assert 14 <= step_s(0.3, 70) < 60 < step_s(1.5, 70) < 300 < step_s(4.6, 70)
+    assert step_s(0.3, 25) > 300
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_landmark_leads_the_search_to_a_narrow_peak_if_it_is_allowed(seed):
+    def information(settings):
+        peaks = [(s["exposure_s"], math.hypot(s["x"] - 0.83, s["y"] - 0.21)) for s in settings]
+        return sum(seconds * (0.01 + 0.1 * (gap < 0.01)) for seconds, gap in peaks)
+
+    landmark, outlook = {"x": 0.83, "y": 0.21, "exposure_s": 10.0}, timed(information, seed)
+    outlook = replace(outlook, analysis=replace(outlook.analysis, landmarks=(landmark,)))
+    space = Space({"x": Range(0, 1), "y": Range(0, 1), "exposure_s": EXPOSURES})
+    search = Search(space, rig_seconds)
+    assert decide(outlook, search, KL, rng(seed)).setting["x"] == 0.83
+    assert decide(outlook, search, KL, rng(seed), fixed={"x": 0.5}).setting["x"] == 0.5
+    ruled = replace(space, constraints=(Constraint("x < 0.8", lambda s: s["x"] < 0.8),))
+    assert decide(outlook, replace(search, space=ruled), KL, rng(seed)).setting["x"] < 0.8
 
 
 def test_two_channels_that_only_tell_together_are_mixed():

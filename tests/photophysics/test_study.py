@@ -37,6 +37,17 @@ def test_a_fret_study_must_say_where_its_donor_decay_comes_from():
     assert 420 <= opening["excitation_nm"] <= 445 and 465 <= opening["emission_nm"] <= 490
 
 
+def test_the_landmarks_are_the_control_and_the_peak_of_each_kind_of_light():
+    fret = study()
+    control, *colours = fret.analysis.landmarks
+    assert control["sample"] == "donor"
+    assert not any(map(fret.space.objection, colours))
+    # CFP absorbs most at 433 nm and emits most at 475; YFP at 514, beyond the range, and at 527.
+    for peak_nm in [(433, 475), (433, 527), (500, 527)]:
+        found_nm = np.array([(s["excitation_nm"], s["emission_nm"]) for s in colours])
+        assert np.abs(found_nm - peak_nm).max(axis=1).min() <= 5
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
