@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from benchmarks.script import is_quick
@@ -19,10 +20,12 @@ def main():
     for script in scripts:
         print(f"\n## {script.stem}\n", flush=True)
         command = [sys.executable, "-m", f"benchmarks.{script.stem}", *flags]
+        start = time.monotonic()
         if subprocess.run(
             command, cwd=FOLDER.parent, env=os.environ | {"OMP_NUM_THREADS": "1"}
         ).returncode:
             failed.append(script.stem)
+        print(f"{script.stem} took {time.monotonic() - start:.0f} s.", flush=True)
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 

@@ -21,12 +21,13 @@ from labloop.inference.smc import infer
 from labloop.instruments.basic import Unobserved
 from labloop.models.workers import Workers
 from labloop.photophysics.nuisance import LinearModel
+from labloop.photophysics.recalibration import BEST_SHARE
 
 ALTERNATING = {(433, 475, "pair"): 0.5, (433, 530, "pair"): 0.5}
 # Each dye's light alone, their mixtures, and a second excitation for the two brightest.
 _COLOURS_NM = [(452, 475), (436, 500), (465, 515), (400, 520), (440, 530), (480, 520), (500, 530)]
 CANDIDATES = [*ALTERNATING, *((*nm, "pair") for nm in _COLOURS_NM), (433, 475, "donor")]
-# As many as the median rehearsed run of that policy takes.
+# Somewhat fewer than the median rehearsed run of that policy takes.
 _RANDOM_SETTINGS = 14
 _CHANNEL = "excitation_nm", "emission_nm", "sample"
 DECISIVE_NATS = math.log(100)
@@ -120,7 +121,7 @@ def limit(job):
         case = Case(*job)
         alternating_s = case.seconds_needed(ALTERNATING, 2000)
         plans_s = alternating_s, case.seconds_needed(case.random, min(alternating_s, 8000))
-        case.add_dye(min(plans_s) / 12)
+        case.add_dye(min(plans_s) * BEST_SHARE)
         shares, best_s = evenly(CANDIDATES), min(plans_s)
         for _ in range(2):
             for _ in range(4):
