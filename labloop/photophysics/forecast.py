@@ -178,7 +178,7 @@ class PhotonForecaster:
             np.linalg.cholesky(covariance), loadings, lower=True, check_finite=False
         )
         # Distances stay the same in the loadings' own span, which is far smaller than the bins'.
-        loadings = np.linalg.qr(loadings, mode="r")
+        loadings = np.asarray(np.linalg.qr(loadings, mode="r"))
         features = np.hstack([*(each.departure for each in planned), self._changes])
         alive = features[np.isfinite(features).all(axis=1)]
         centre = alive.mean(axis=0)
