@@ -108,7 +108,7 @@ def seconds(call):
 def steering(study, out, way):
     """Time `pause` and `stop` on a live run whose every measurement takes a second."""
     Path("slow.py").write_text("import time\n\ndef read(x):\n    time.sleep(1)\n    return 2\n")
-    rig = 'instrument={kind="function", function="slow.py:read"}'
+    rig = 'instrument={kind="python", function="slow.py:read"}'
     command = [*LABLOOP, "run", study, "--out", out, "--no-report", "--set", rig]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         next(line for line in process.stdout if "Decision 1" in line)
