@@ -67,12 +67,18 @@ def earlier_settings(planner: Planner) -> list[Setting]:
     return [setting for setting in ordered if space.objection(setting) is None][:_EARLIER]
 
 
-def _landmarks(planner: Planner) -> list[Setting]:
-    space, landmarks = planner.search.space, planner.scorer.outlook.analysis.landmarks
-    return [s for s in allowed(space, landmarks, planner.taken) if space.objection(s) is None]
+def _on_offer(planner: Planner, settings: Sequence[Setting]) -> list[Setting]:
+    space = planner.search.space
+    return [s for s in allowed(space, settings, planner.taken) if space.objection(s) is None]
 
 
 def pool_of(planner: Planner, rng: Generator) -> list[Setting]:
+    """Return the settings to choose among: only known ones, once the analysis has its fill."""
+    analysis = planner.scorer.outlook.analysis
+    if analysis.most_channels and len(used := channels(planner.taken)) >= analysis.most_channels:
+        known = channels(_on_offer(planner, [*used, *analysis.landmarks]))
+        if known:
+            return known[-_SMALL_SPACE:]
     pool = candidates(planner.search.space, _POOL, rng, planner.taken)
     return channels(pool) if planner.timed else pool
 
@@ -143,7 +149,8 @@ def _explore(
     search = planner.search
     space = without_exposure(search.space)
     earlier = earlier_settings(planner)[: search.evaluations // 4]
-    known = channels([*earlier, *_landmarks(planner)[: search.evaluations * 3 // 8]])
+    landmarks = _on_offer(planner, planner.scorer.outlook.analysis.landmarks)
+    known = channels([*earlier, *landmarks[: search.evaluations * 3 // 8]])
     pool = channels([*known, *pool])
     points = embed(space, pool)
     tried = list(range(len(known)))

@@ -89,6 +89,9 @@ class Analysis:
         They may name only some variables of the space; design chooses the rest.
     landmarks
         Settings that are likely to be good, which the search tries first.
+    most_channels
+        Where inference slows with each distinct setting, the number from which the search keeps
+        to earlier ones and the landmarks.
     due_control
         A control that these data make worth repeating, for a gain that no forecast shows.
     challenges
@@ -108,6 +111,7 @@ class Analysis:
     constraints: tuple[Constraint, ...] = ()
     opening: tuple[Setting, ...] = ()
     landmarks: tuple[Setting, ...] = ()
+    most_channels: int | None = None
     due_control: Callable[[Dataset], Setting | None] = lambda data: None
     challenges: Mapping[str, tuple[Hypothesis, ...]] = field(default_factory=dict)
     outsiders: tuple[Hypothesis, ...] = ()

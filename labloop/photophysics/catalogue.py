@@ -26,6 +26,8 @@ DECAY_MODELS = (*(f"{n}exp" for n in range(1, MAX_LIFETIMES + 1)), "stretched", 
 DISTANCE_MODELS = tuple(distances.FAMILIES)
 _PRIOR_WIDENING = 2.0
 _LEAST_POSSIBLE_SHARE = 0.02
+# Each is a histogram of its own, and this many already cover the mixtures several times over.
+_MOST_CHANNELS = 40
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Catalogue:
             hypotheses,
             partial(PhotonForecaster, hypotheses),
             opening=tuple(opening),
+            most_channels=_MOST_CHANNELS,
             due_control=partial(due_reference, self.noise),
             challenges={
                 "another window": tuple(replace(h, noise=tail_only) for h in hypotheses),

@@ -225,6 +225,20 @@ def test_a_landmark_leads_the_search_to_a_narrow_peak_if_it_is_allowed(seed):
     assert decide(outlook, replace(search, space=ruled), KL, rng(seed)).setting["x"] < 0.8
 
 
+def test_an_analysis_that_has_its_fill_of_settings_gets_only_repeats():
+    outlook = timed(lambda settings: sum(s["exposure_s"] * s["x"] ** 2 / 50 for s in settings))
+    outlook = replace(outlook, analysis=replace(outlook.analysis, most_channels=3))
+    search = Search(Space({"x": Range(0, 1), "exposure_s": EXPOSURES}), rig_seconds)
+    earlier = [{"x": x, "exposure_s": 30.0} for x in (0.1, 0.5, 0.1, 0.2)]
+
+    def chosen(taken, **fixed):
+        return decide(outlook, search, KL, rng(), taken=taken, fixed=fixed).setting["x"]
+
+    assert chosen(earlier[:3]) > 0.8
+    assert chosen(earlier) == 0.5
+    assert chosen(earlier, x=0.7) == 0.7
+
+
 def test_two_channels_that_only_tell_together_are_mixed():
     # A nuisance that both channels share: the best mix is half and half, for 1000 s in all.
     def information(settings):
