@@ -69,7 +69,7 @@ def earlier_settings(planner: Planner) -> list[Setting]:
 
 def _on_offer(planner: Planner, settings: Sequence[Setting]) -> list[Setting]:
     space = planner.search.space
-    return [s for s in allowed(space, settings, planner.taken) if space.objection(s) is None]
+    return allowed(space, (s for s in settings if space.objection(s) is None), planner.taken)
 
 
 def pool_of(planner: Planner, rng: Generator) -> list[Setting]:
