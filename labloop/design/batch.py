@@ -15,10 +15,10 @@ from labloop.design.ranking import Ranking, shortlist_of
 from labloop.design.scoring import Scorer
 from labloop.design.settings import (
     SpaceExhausted,
-    allowed,
     candidates,
     distinct,
     embed,
+    on_offer,
     restrict,
     spread_out,
     with_exposure,
@@ -161,6 +161,6 @@ def _promising(
             [with_exposure(space, each, exposure_s, taken) for each in part]
             for part in (good, pool)
         )
-    good = [setting for setting in allowed(space, good, taken) if not space.objection(setting)]
+    good = on_offer(space, good, taken)
     others = spread_out(embed(space, pool), 2 * n, embed(space, good))
     return distinct([*good, *(pool[row] for row in others)])[:n]

@@ -8,11 +8,11 @@ from numpy.random import Generator
 
 from labloop.design.plans import MARGIN, Planner
 from labloop.design.settings import (
-    allowed,
     candidates,
     embed,
     is_listed,
     neighbours,
+    on_offer,
     spread_out,
     without_exposure,
 )
@@ -64,22 +64,17 @@ def earlier_settings(planner: Planner) -> list[Setting]:
         amount = totals.get(channel_of(setting), (0.0,))[0] + float(setting.get(EXPOSURE, 1.0))
         totals[channel_of(setting)] = amount, setting
     ordered = [setting for _, setting in sorted(totals.values(), key=lambda total: -total[0])]
-    return [setting for setting in ordered if space.objection(setting) is None][:_EARLIER]
-
-
-def _on_offer(planner: Planner, settings: Sequence[Setting]) -> list[Setting]:
-    space = planner.search.space
-    return allowed(space, (s for s in settings if space.objection(s) is None), planner.taken)
+    return on_offer(space, ordered, planner.taken)[:_EARLIER]
 
 
 def pool_of(planner: Planner, rng: Generator) -> list[Setting]:
     """Return the settings to choose among: only known ones, once the analysis has its fill."""
-    analysis = planner.scorer.outlook.analysis
+    analysis, space = planner.scorer.outlook.analysis, planner.search.space
     if analysis.most_channels and len(used := channels(planner.taken)) >= analysis.most_channels:
-        known = channels(_on_offer(planner, [*used, *analysis.landmarks]))
+        known = channels(on_offer(space, [*used, *analysis.landmarks], planner.taken))
         if known:
             return known[-_SMALL_SPACE:]
-    pool = candidates(planner.search.space, _POOL, rng, planner.taken)
+    pool = candidates(space, _POOL, rng, planner.taken)
     return channels(pool) if planner.timed else pool
 
 
@@ -149,7 +144,7 @@ def _explore(
     search = planner.search
     space = without_exposure(search.space)
     earlier = earlier_settings(planner)[: search.evaluations // 4]
-    landmarks = _on_offer(planner, planner.scorer.outlook.analysis.landmarks)
+    landmarks = on_offer(search.space, planner.scorer.outlook.analysis.landmarks, planner.taken)
     known = channels([*earlier, *landmarks[: search.evaluations * 3 // 8]])
     pool = channels([*known, *pool])
     points = embed(space, pool)

@@ -120,6 +120,15 @@ def allowed(
     """Keep the settings that meet the constraints and, where each serves once, are unused."""
     for constraint in space.constraints:
         settings = filter(constraint.allows, settings)
+    return _unspent(space, settings, taken)
+
+
+def on_offer(space: Space, settings: Iterable[Setting], taken: Sequence[Setting]) -> list[Setting]:
+    """As `allowed`, for settings from elsewhere, which may lie outside the space altogether."""
+    return _unspent(space, (each for each in settings if space.objection(each) is None), taken)
+
+
+def _unspent(space: Space, settings: Iterable[Setting], taken: Sequence[Setting]) -> list[Setting]:
     if not space.once:
         return list(settings)
     used = set(map(key_of, taken))

@@ -13,6 +13,7 @@ from labloop.design.settings import (
     SpaceExhausted,
     allowed,
     embed,
+    on_offer,
     random_setting,
     space_filling_setting,
     with_exposure,
@@ -240,7 +241,7 @@ class Chooser:
         if due is None or self._measurements_left <= self._checks_left + _STEPS_TO_PROFIT:
             return None
         setting = with_exposure(self.space, due, float(due[EXPOSURE]), self.record.taken)
-        if self.space.objection(setting) or not allowed(self.space, [setting], self.record.taken):
+        if not on_offer(self.space, [setting], self.record.taken):
             return None
         seconds = self.question.cost(self.record.previous, setting)
         affordable_s = min(2 * float(setting[EXPOSURE]), self._seconds_left / _STEPS_TO_PROFIT)

@@ -4,7 +4,7 @@ Particles are arrays of shape (n_particles, n_dimensions) in unconstrained coord
 samplers never meet a boundary. `Hypothesis.parameters` turns them into named physical values.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -110,7 +110,7 @@ class Analysis:
     forecast: Forecast
     constraints: tuple[Constraint, ...] = ()
     opening: tuple[Setting, ...] = ()
-    landmarks: tuple[Setting, ...] = ()
+    landmarks: Iterable[Setting] = ()
     most_channels: int | None = None
     due_control: Callable[[Dataset], Setting | None] = lambda data: None
     challenges: Mapping[str, tuple[Hypothesis, ...]] = field(default_factory=dict)

@@ -52,6 +52,9 @@ def assemble(document: Mapping[str, Any], source: str, locate: Callable[[str], P
 
     photons, read_decay, main_sample = None, None, {}
     if has_photons:
+        # Imported here so that other studies do not wait for the compiler.
+        from labloop.study.photon_analysis import photon_analysis
+
         if inference.move == "fisher":
             raise InputError(
                 f'{source}: inference.move: photon studies use "mixed"; remove the key'
@@ -69,7 +72,7 @@ def assemble(document: Mapping[str, Any], source: str, locate: Callable[[str], P
         if counter is None:
             raise InputError(f'{source}: instrument.kind: decays need a photon counter, "tcspc"')
         constraints = (*build_constraints(rules, variables, source), *rig.constraints)
-        analysis = sample.analysis(counter, Space(variables, constraints))
+        analysis = photon_analysis(sample, counter, Space(variables, constraints))
         if "checks" not in stop.model_fields_set:
             stop = stop.model_copy(update={"checks": PHOTON_CHECKS})
 

@@ -237,7 +237,7 @@ def test_an_analysis_that_has_its_fill_of_settings_gets_only_repeats():
     assert chosen(earlier[:3]) > 0.8
     assert chosen(earlier) == 0.5
     assert chosen(earlier, x=0.7) == 0.7
-    # A saved measurement need not state an exposure, which a constraint may read.
+    # A caller's earlier setting may lack the exposure, which a constraint reads.
     dose = Constraint("dose", lambda setting: setting["exposure_s"] <= 100)
     search = replace(search, space=replace(search.space, constraints=(dose,)))
     assert chosen([{"x": 0.9}, *earlier]) == 0.5
