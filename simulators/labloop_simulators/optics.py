@@ -24,6 +24,8 @@ _SUBDIVISIONS = 4
 _IRF_TAIL_NS = 1.0
 _RAMAN_SD_PER_NM = 170e-7
 _BANDPASS_SD_NM = 2.0
+# Equal slits pass a triangle, whose base is twice the bandpass.
+_SLIT = np.linspace(-1, 1, 21)
 _RAYLEIGH = 1000.0
 _CENTRE_NM = 500.0
 _DONOR, _LONE_DONOR, _SENSITISED, _DIRECT, _REFERENCE, _SCATTER = range(6)
@@ -141,8 +143,12 @@ class Optics:
         dye, donor = self._dyes[role], self._dyes["donor"]
         excitation_nm = excitation_nm or donor.wavelength_nm[donor.absorption.argmax()]
         emission_nm = emission_nm or donor.wavelength_nm[donor.emission.argmax()]
-        absorbs = np.interp(excitation_nm, dye.wavelength_nm, dye.absorption, 0, 0)
-        emits = np.interp(emission_nm, dye.wavelength_nm, dye.emission, 0, 0)
+        nm = dye.wavelength_nm + self._faults.acceptor_shift_nm * (role == "acceptor")
+        slit_nm = self._faults.bandpass_nm * _SLIT
+        absorbs, emits = (
+            np.average(np.interp(at_nm + slit_nm, nm, spectrum, 0, 0), weights=1 - np.abs(_SLIT))
+            for at_nm, spectrum in ((excitation_nm, dye.absorption), (emission_nm, dye.emission))
+        )
         return (
             float(absorbs) * dye.extinction_per_m_cm / donor.extinction_per_m_cm,
             float(emits) * _peak_yield_per_nm(dye) / _peak_yield_per_nm(donor),

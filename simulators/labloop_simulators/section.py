@@ -42,6 +42,8 @@ class Faults(Section):
     unpaired_donors: _Fraction = 0.0
     irf_tail: _Fraction = 0.0
     ripple: Annotated[float, Field(ge=0, le=0.2)] = 0.0
+    acceptor_shift_nm: Annotated[float, Field(ge=-20, le=20)] = 0.0
+    bandpass_nm: Annotated[float, Field(ge=0, le=40)] = 0.0
 
     bleaching_dose_s: PositiveFloat | None = None
     lost_sync: Episode | None = None
@@ -69,6 +71,8 @@ class Faults(Section):
             "unpaired_donors": rng.uniform(0.02, 0.15),
             "irf_tail": rng.uniform(0.0, 0.005),
             "ripple": rng.uniform(0.0, 0.002),
+            "acceptor_shift_nm": rng.uniform(-2.0, 2.0),
+            "bandpass_nm": rng.uniform(0.0, 8.0),
         }
         stated = self.model_fields_set
         return self.model_copy(update={k: v for k, v in drawn.items() if k not in stated})
