@@ -16,7 +16,13 @@ from labloop.photophysics.forecast import PhotonForecaster
 from labloop.photophysics.fret import Fret
 from labloop.photophysics.hypothesis import PhotonHypothesis
 from labloop.photophysics.noise import PhotonNoise
-from labloop.photophysics.optics import donor_light_only
+from labloop.photophysics.optics import (
+    DIRECT_SD,
+    GAIN_SD,
+    SLOPE_SD,
+    SpectralOptics,
+    donor_light_only,
+)
 from labloop.photophysics.recalibration import due_reference
 
 PriorTable = Mapping[str, str | float]
@@ -133,10 +139,16 @@ class Catalogue:
         priors["donor_only_fraction"] = "beta(1, 2)"
         if self.noise.optics is not donor_light_only:
             priors["acceptor_tau_ns"] = self._any_lifetime
-            priors["acceptor_gain"] = "log_normal(0, 0.2)"
-            priors["gain_slope"] = "normal(0, 0.1)"
-            priors["direct_excitation"] = "log_normal(0, 0.3)"
-            priors["direct_slope"] = "normal(0, 0.1)"
+            priors["acceptor_gain"] = f"log_normal(0, {GAIN_SD})"
+            priors["gain_slope"] = f"normal(0, {SLOPE_SD})"
+            priors["direct_excitation"] = f"log_normal(0, {DIRECT_SD})"
+            priors["direct_slope"] = f"normal(0, {SLOPE_SD})"
+        if isinstance(optics := self.noise.optics, SpectralOptics):
+            errors = {"emission": optics.emission_errors, "excitation": optics.excitation_errors}
+            for side, each in errors.items():
+                priors |= {
+                    f"{side}_error{k + 1}": "normal(0, 1)" for k in range(each.modes.shape[1])
+                }
         return priors
 
     def _outsiders(self, kinds: set[str]) -> tuple[PhotonHypothesis, ...]:

@@ -72,9 +72,12 @@ class Fret:
         gain: FloatArray | float = channel.acceptor_gain
         direct: FloatArray | float = channel.acceptor_absorption
         if "acceptor_gain" in p:
-            gain = gain * p["acceptor_gain"] * np.exp(p["gain_slope"] * channel.emission_offset)
-            tilt = np.exp(p["direct_slope"] * channel.excitation_offset)
-            direct = direct * p["direct_excitation"] * tilt
+            tilt = p["gain_slope"] * channel.emission_offset
+            tilt = tilt + _error(p, "emission_error{}", channel.emission_errors)
+            gain = gain * p["acceptor_gain"] * np.exp(tilt)
+            tilt = p["direct_slope"] * channel.excitation_offset
+            tilt = tilt + _error(p, "excitation_error{}", channel.excitation_errors)
+            direct = direct * p["direct_excitation"] * np.exp(tilt)
         absorbed = channel.donor_absorption
         return [absorbed * channel.donor_gain, absorbed * gain, direct * gain]
 
@@ -95,6 +98,10 @@ class Fret:
             transfer = (transfer[:, :, None] * factors).reshape(len(transfer), -1)
             weights = (weights[:, :, None] * shares).reshape(len(transfer), -1)
         return transfer, weights
+
+
+def _error(p: Parameters, pattern: str, modes: tuple[float, ...]) -> FloatArray | float:
+    return sum(p[pattern.format(k)] * mode for k, mode in enumerate(modes, 1))
 
 
 def _donor(p: Parameters) -> tuple[FloatArray, FloatArray, FloatArray]:

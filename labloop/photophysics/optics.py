@@ -1,12 +1,18 @@
 """What the dyes' spectra say about a pair of wavelengths, and about the Förster radius."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from labloop.models.measurement import EMISSION, EXCITATION, FloatArray, Setting
 from labloop.models.photons import Dye
+from labloop.photophysics.spectral_errors import ErrorModes, error_modes
+
+# Prior sds of the log ratio of acceptor to donor light, and of its slope per `_SPAN_NM`.
+GAIN_SD, DIRECT_SD, SLOPE_SD = 0.2, 0.3, 0.1
+_SPAN_NM = 50.0
 
 
 @dataclass(frozen=True)
@@ -15,6 +21,7 @@ class Channel:
 
     Absorptions are relative. A gain is the photons detected per de-excitation without transfer.
     Offsets are from the acceptor's emission peak and the donor's absorption peak, per 50 nm.
+    Errors are those of the log ratio of acceptor to donor, for one sd of each of their parameters.
     """
 
     donor_absorption: float
@@ -23,6 +30,8 @@ class Channel:
     acceptor_gain: float
     excitation_offset: float = 0.0
     emission_offset: float = 0.0
+    excitation_errors: tuple[float, ...] = ()
+    emission_errors: tuple[float, ...] = ()
 
     def photons(self, efficiency: float = 0.5) -> tuple[float, float]:
         """Return the relative photons from donor and acceptor at a transfer efficiency."""
@@ -45,11 +54,29 @@ def donor_light_only(setting: Setting) -> Channel:
 
 
 class SpectralOptics:
-    """Optics that follow two dyes' spectra."""
+    """Optics that follow two dyes' spectra, allowing for errors at the wavelengths in use."""
 
-    def __init__(self, donor: Dye, acceptor: Dye) -> None:
+    def __init__(
+        self,
+        donor: Dye,
+        acceptor: Dye,
+        error_nm: float = 0.0,
+        excitations_nm: Sequence[float] = (),
+        emissions_nm: Sequence[float] = (),
+    ) -> None:
         self.donor, self.acceptor = donor, acceptor
         self._channels: dict[tuple[float, float], Channel] = {}
+        ends_nm = np.concatenate([donor.wavelength_nm, acceptor.wavelength_nm])
+        nm = np.arange(np.floor(ends_nm.min()), ends_nm.max() + 1)
+        self.excitation_errors = self.emission_errors = ErrorModes(nm, np.empty((len(nm), 0)))
+        if error_nm:
+            x, m = self._offsets(nm, nm)
+            flat = np.ones_like(nm)
+            allowed = np.c_[DIRECT_SD * flat, SLOPE_SD * x], np.c_[GAIN_SD * flat, SLOPE_SD * m]
+            self.excitation_errors, self.emission_errors = (
+                error_modes(nm, self._absorbed(nm), allowed[0], excitations_nm, error_nm),
+                error_modes(nm, self._gains(nm), allowed[1], emissions_nm, error_nm),
+            )
 
     def __call__(self, setting: Setting) -> Channel:
         colours_nm = float(setting[EXCITATION]), float(setting[EMISSION])
@@ -57,26 +84,38 @@ class SpectralOptics:
             self._channels[colours_nm] = self._channel(*colours_nm)
         return self._channels[colours_nm]
 
-    def _channel(self, excitation_nm: float, emission_nm: float) -> Channel:
-        pair = self.donor, self.acceptor
-        absorbed = [
-            dye.extinction_per_m_cm
-            * np.interp(excitation_nm, dye.wavelength_nm, dye.absorption, 0, 0)
-            for dye in pair
+    def _absorbed(self, nm: Any) -> list[Any]:
+        return [
+            dye.extinction_per_m_cm * np.interp(nm, dye.wavelength_nm, dye.absorption, 0, 0)
+            for dye in (self.donor, self.acceptor)
         ]
-        gains = [
+
+    def _gains(self, nm: Any) -> list[Any]:
+        return [
             dye.quantum_yield
-            * np.interp(emission_nm, dye.wavelength_nm, dye.emission, 0, 0)
+            * np.interp(nm, dye.wavelength_nm, dye.emission, 0, 0)
             / np.trapezoid(dye.emission, dye.wavelength_nm)
-            for dye in pair
+            for dye in (self.donor, self.acceptor)
         ]
+
+    def _offsets(self, excitation_nm: Any, emission_nm: Any) -> tuple[Any, Any]:
+        donor, acceptor = self.donor, self.acceptor
+        return (
+            (excitation_nm - donor.wavelength_nm[donor.absorption.argmax()]) / _SPAN_NM,
+            (emission_nm - acceptor.wavelength_nm[acceptor.emission.argmax()]) / _SPAN_NM,
+        )
+
+    def _channel(self, excitation_nm: float, emission_nm: float) -> Channel:
+        donor_absorption, acceptor_absorption = map(float, self._absorbed(excitation_nm))
+        donor_gain, acceptor_gain = map(float, self._gains(emission_nm))
         return Channel(
-            float(absorbed[0]),
-            float(absorbed[1]),
-            float(gains[0]),
-            float(gains[1]),
-            (excitation_nm - self.donor.wavelength_nm[self.donor.absorption.argmax()]) / 50,
-            (emission_nm - self.acceptor.wavelength_nm[self.acceptor.emission.argmax()]) / 50,
+            donor_absorption,
+            acceptor_absorption,
+            donor_gain,
+            acceptor_gain,
+            *self._offsets(excitation_nm, emission_nm),
+            self.excitation_errors.at(excitation_nm),
+            self.emission_errors.at(emission_nm),
         )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from labloop.design.settings import levels
 from labloop.errors import InputError
 from labloop.models.hypothesis import Analysis
 from labloop.models.measurement import EMISSION, EXCITATION, SAMPLE, TEMPERATURE
@@ -21,7 +22,7 @@ from labloop.study.photons import FretSection, PhotonStudy
 def photon_analysis(study: PhotonStudy, counter: PhotonCounter, space: Space) -> Analysis:
     models = _models(study)
     _check_variables(study, space)
-    noise, fret = _noise(study, counter), study.fret
+    noise, fret = _noise(study, counter, space), study.fret
     catalogue = Catalogue(
         noise,
         _pair(study, fret) if fret else None,
@@ -56,14 +57,18 @@ def _check_variables(study: PhotonStudy, space: Space) -> None:
         raise InputError(f"{study.source}: design.sample: remove it; [samples] lists the samples")
 
 
-def _noise(study: PhotonStudy, counter: PhotonCounter) -> PhotonNoise:
+def _noise(study: PhotonStudy, counter: PhotonCounter, space: Space) -> PhotonNoise:
     response, roles = Response(counter), study.samples or {MAIN: MAIN}
     stated = study.options.model_dump(exclude_none=True).items()
     terms: dict[str, Any] = {k: Term(**v) if isinstance(v, dict) else v for k, v in stated}
     samples = {name: Sample(role, response) for name, role in roles.items()}
     if not study.fret:
         return PhotonNoise(samples, Terms(**terms))
-    optics = SpectralOptics(study.dyes["donor"], study.dyes["acceptor"])
+    x_nm, m_nm = (
+        list(map(float, levels(space.variables[name], 128))) for name in (EXCITATION, EMISSION)
+    )
+    dyes = study.dyes["donor"], study.dyes["acceptor"]
+    optics = SpectralOptics(*dyes, study.fret.spectra_error_nm, x_nm, m_nm)
     return PhotonNoise(samples, Terms(**terms), optics)
 
 

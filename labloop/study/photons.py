@@ -40,6 +40,7 @@ class FretSection(Section):
     donor_lifetimes: int | None = Field(None, ge=1, le=4)
     orientation: Literal["dynamic", "static"] = "dynamic"
     refractive_index: float = Field(1.33, ge=1, le=2)
+    spectra_error_nm: float = Field(2.0, ge=0, le=10)
     priors: PriorTable = {}
 
     @property
