@@ -9,7 +9,7 @@ from labloop.models.hypothesis import Analysis
 from labloop.models.measurement import EMISSION, EXCITATION, SAMPLE, TEMPERATURE
 from labloop.models.photons import PhotonCounter
 from labloop.models.sections import did_you_mean
-from labloop.models.space import Choices, Space
+from labloop.models.space import Choices, Space, holds_words
 from labloop.photophysics.catalogue import DECAY_MODELS, DISTANCE_MODELS, Catalogue, Model, Pair
 from labloop.photophysics.noise import MAIN, PhotonNoise, Sample
 from labloop.photophysics.optics import SpectralOptics, forster_radius_nm
@@ -46,10 +46,10 @@ def _models(study: PhotonStudy) -> list[Model]:
 
 
 def _check_variables(study: PhotonStudy, space: Space) -> None:
-    for name in (EXCITATION, EMISSION):
-        if study.fret and name not in space.variables:
+    for name in (EXCITATION, EMISSION) if study.fret else ():
+        if name not in space.variables or holds_words(space.variables[name]):
             raise InputError(
-                f"{study.source}: design: a FRET study needs {name}; for a fixed "
+                f"{study.source}: design: a FRET study needs {name}, in numbers; for a fixed "
                 f"wavelength write {name} = {{ choices = [475] }}"
             )
     listed = space.variables.get(SAMPLE, Choices(()))

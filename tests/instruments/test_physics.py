@@ -122,6 +122,23 @@ def test_rates_follow_the_spectra():
         assert rate_hz == pytest.approx(UNIT_RATE_HZ * absorbed * emitted, rel=1e-6)
 
 
+def test_a_shifted_acceptor_is_the_same_dye_at_other_wavelengths():
+    plain, shifted = (
+        optics("single", {"mean_nm": 5.0}, {"acceptor_shift_nm": nm}) for nm in (0, 3)
+    )
+    assert shifted._dye("acceptor", 473, 513) == pytest.approx(plain._dye("acceptor", 470, 510))
+    assert shifted._dye("donor", 473, 513) == plain._dye("donor", 473, 513)
+
+
+def test_a_bandpass_averages_the_spectra_over_a_triangle():
+    plain, wide = (optics("single", {"mean_nm": 5.0}, {"bandpass_nm": nm}) for nm in (0, 10))
+    gaps_nm = np.linspace(-10, 10, 201)
+    sharp = [plain._dye("acceptor", 470 + gap, 505 + gap) for gap in gaps_nm]
+    expected = np.average(sharp, axis=0, weights=10 - np.abs(gaps_nm))
+    assert wide._dye("acceptor", 470, 505) == pytest.approx(expected, rel=0.005)
+    assert expected[1] > 1.15 * plain._dye("acceptor", 470, 505)[1]
+
+
 def test_a_blank_shows_the_raman_band_only():
     light = optics("single", {"mean_nm": 5}, more={"raman": 0.02})
     on_band, beside = (light.signal_hz("blank", 440, nm, 0.0).sum() for nm in (517.4, 560))

@@ -58,6 +58,7 @@ def test_the_landmarks_are_the_control_and_the_peak_of_each_kind_of_light():
         ),
         ({"fret": {"donor": "YFP", "acceptor": "CFP"}}, "exchanged"),
         ({"hypotheses": {"gaussian": {"distance": "shell", "priors": {"sd_nm": 4}}}}, "0.258"),
+        ({"design": {"excitation_nm": {"choices": ["blue"]}}}, "excitation_nm, in numbers"),
         ({"analysis": {"scater": 0}}, "did you mean 'scatter'"),
         ({"samples": {"a": {"role": "donor_only"}}}, "exactly one sample"),
     ],
@@ -79,6 +80,7 @@ def test_the_fast_model_agrees_with_the_simulators_plain_physics(family, orienta
     model = built.analysis.hypotheses[-1]
     values = simulation["parameters"] | {"near_fraction": 0.3, "donor_only_fraction": 0.01}
     values |= {"acceptor_gain": 1, "direct_excitation": 0.99, "gain_slope": 0, "direct_slope": 0}
+    values |= {name: 0 for name in model.priors.names if "_error" in name}
     particle = model.priors.unconstrain(values | {"reference_tau_ns": 4.0})
     truth = Truth("other", {name: float(v[0]) for name, v in model.parameters(particle).items()})
     twin = built.rig.twin(0, truth)
@@ -219,11 +221,19 @@ def test_the_reference_is_repeated_only_where_that_will_pay(main_s, change, due)
     twin, campaign = built.rig.twin(1), labloop.Campaign(built)
     for setting in (*built.analysis.opening, at(433, 475, main_s)):
         campaign.tell(twin.acquire(setting, Unobserved()))
-    before = built.analysis.notes(campaign.data)["discrepancy"]
     proposal = campaign.ask()
     assert (proposal.kind == "control") == due
     if due:
         assert proposal.setting == at(433, 475, 100, "dye")
         campaign.tell(twin.acquire(proposal.setting, Unobserved()))
-        assert built.analysis.notes(campaign.data)["discrepancy"] < before
         assert campaign.ask().kind != "control"
+
+
+def test_more_of_the_reference_tightens_the_discrepancy():
+    built, ratios = labloop.load_study(FRET), []
+    for seed in range(8):
+        twin = built.rig.twin(seed)
+        dye = [twin.acquire(at(433, 475, seconds, "dye"), Unobserved()) for seconds in (30, 400)]
+        before, after = (built.analysis.notes(data)["discrepancy"] for data in (dye[:1], dye))
+        ratios.append(after / before)
+    assert np.median(ratios) < 0.8
