@@ -98,7 +98,9 @@ class PhotonHypothesis:
 
     def parameters(self, particles: FloatArray) -> dict[str, FloatArray]:
         values = Population(self, particles).values
-        return {**values, **self.kinetics.derived(values)}
+        named = {**values, **self.kinetics.derived(values)}
+        # The spectra's errors interest a reader least.
+        return dict(sorted(named.items(), key=lambda item: "_error" in item[0]))
 
     def likelihood(self, *datasets: Dataset) -> LogLikelihood:
         joints = [self.noise.observe(data).joint for data in datasets]
