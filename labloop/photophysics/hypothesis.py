@@ -18,6 +18,7 @@ from labloop.photophysics.fret import Fret
 from labloop.photophysics.joint import Joint, Whitened
 from labloop.photophysics.noise import PhotonNoise
 from labloop.photophysics.rates import Exponentials
+from labloop.photophysics.spectral_errors import is_spectral_error
 
 _GAS_CONSTANT_KJ_PER_MOL_K = 8.314462618e-3
 _ZERO_CELSIUS_K, _ROOM_K = 273.15, 293.15
@@ -100,7 +101,7 @@ class PhotonHypothesis:
         values = Population(self, particles).values
         named = {**values, **self.kinetics.derived(values)}
         # The spectra's errors interest a reader least.
-        return dict(sorted(named.items(), key=lambda item: "_error" in item[0]))
+        return dict(sorted(named.items(), key=lambda item: is_spectral_error(item[0])))
 
     def likelihood(self, *datasets: Dataset) -> LogLikelihood:
         joints = [self.noise.observe(data).joint for data in datasets]

@@ -24,6 +24,10 @@ _FLOOR = 0.01
 _UNSEEN = 0.01
 
 
+def is_spectral_error(parameter: str) -> bool:
+    return parameter.startswith(("emission_error", "excitation_error"))
+
+
 @dataclass(frozen=True, eq=False)
 class ErrorModes:
     """Errors of the log ratio, one column for each standard normal parameter."""

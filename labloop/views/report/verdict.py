@@ -5,14 +5,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from labloop.loop.beliefs import N_ERRORS
 from labloop.loop.journal import plain
 from labloop.loop.runs import versions
 from labloop.loop.verdict import MIN_P_VALUE
+from labloop.photophysics.spectral_errors import is_spectral_error
 from labloop.views import style
 from labloop.views.report.blocks import count, probability, sentence, with_error
 from labloop.views.results import Results
 
 Tone = Literal["good", "note", "warning"]
+_MOST_SPECTRAL_SDS = 3.0
 _NO_VERDICT = {
     "below_threshold": "this experiment cannot tell the hypotheses apart",
     "budget": "the budget ran out first",
@@ -83,7 +86,10 @@ def headline(results: Results) -> Headline:
     else:
         text = f"No verdict: {_NO_VERDICT[reason]}." if reason in _NO_VERDICT else "No verdict yet."
 
-    if reason == "decisive":
+    if _is_outdated(results):
+        text = f"The recorded verdict, “{verdict}”, does not hold in this release."
+        ending, tone = "Analysed afresh, the data do not favour it decisively.", "warning"
+    elif reason == "decisive":
         ending = "The run stopped because that lead passed every check."
     elif summary["explanation"]:
         ending = (
@@ -105,6 +111,7 @@ def trust(results: Results) -> list[Point]:
             *_strength(summary),
             *_checks(results),
             *_calibration(results),
+            *_spectra(results),
             *_release(results),
         ]
     return points + list(_data(results))
@@ -183,6 +190,29 @@ def _calibration(results: Results) -> Iterator[Point]:
         yield Point("warning", "Analysis", sentence(warning))
 
 
+def _spectra(results: Results) -> Iterator[Point]:
+    summary, photons = results.summary, results.study.photons
+    if not photons or not photons.fret:
+        return
+    error_nm = photons.fret.spectra_error_nm
+    parameters = summary["hypotheses"][summary["leader"]]["parameters"]
+    sds = [abs(each["mean"] or 0) for name, each in parameters.items() if is_spectral_error(name)]
+    if not error_nm:
+        text = (
+            "The dyes’ spectra were taken as exact. With more than two pairs of wavelengths, an "
+            "error of 2 nm in them can reverse a verdict."
+        )
+        yield Point("warning", "Spectra", text)
+    elif sds:
+        text = (
+            f"The evidence allows for errors of about {error_nm:g} nm in the dyes’ spectra, and "
+            f"the largest that the fit needs is {max(sds):.1f} sd."
+        )
+        if max(sds) > _MOST_SPECTRAL_SDS:
+            text += " That is too far: give the study spectra measured on these dyes."
+        yield Point("warning" if max(sds) > _MOST_SPECTRAL_SDS else "good", "Spectra", text)
+
+
 def _release(results: Results) -> Iterator[Point]:
     then, now = results.journal.header.versions["labloop"], versions()["labloop"]
     if then == now:
@@ -195,7 +225,16 @@ def _release(results: Results) -> Iterator[Point]:
         refitted = results.campaign.standing()
         factor = bayes_factor(plain(refitted["log_bayes_factor"]))
         text += f" By that release, {refitted['leader']} leads by a Bayes factor of {factor}."
-    yield Point("note", "Another release", text)
+    yield Point("warning" if _is_outdated(results) else "note", "Another release", text)
+
+
+def _is_outdated(results: Results) -> bool:
+    """Whether an earlier release gave a verdict that this one's evidence does not support."""
+    verdict, study = results.summary["verdict"], results.study
+    if not verdict or results.journal.header.versions["labloop"] == versions()["labloop"]:
+        return False
+    lead = results.campaign.beliefs.lead_of(study.names.index(verdict))
+    return lead.log_factor + N_ERRORS * lead.error < math.log(study.stop.decisive)
 
 
 def _data(results: Results) -> Iterator[Point]:
