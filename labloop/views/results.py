@@ -1,5 +1,6 @@
 """What a run has found, in the forms that the report and the export share."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from labloop.loop.beliefs import N_ERRORS
 from labloop.loop.journal import Event, plain
-from labloop.loop.runs import Run, open_run
+from labloop.loop.runs import Run, open_run, versions
 from labloop.loop.status import status
 from labloop.models.measurement import Dataset, FloatArray, Setting
 from labloop.models.photons import PhotonCounter
@@ -80,6 +82,15 @@ class Results:
         if "analysis" not in summary:
             summary["analysis"] = plain(self.study.analysis.notes(self.data))
         return summary
+
+    @cached_property
+    def verdict_is_outdated(self) -> bool:
+        """Whether another release gave a verdict that this one's evidence does not support."""
+        verdict = self.summary["verdict"]
+        if not verdict or self.journal.header.versions["labloop"] == versions()["labloop"]:
+            return False
+        lead = self.campaign.beliefs.lead_of(self.study.names.index(verdict))
+        return lead.log_factor + N_ERRORS * lead.error < math.log(self.study.stop.decisive)
 
     @cached_property
     def updates(self) -> list[Event]:

@@ -123,7 +123,7 @@ class Prospects:
 
     def next_steps(self) -> Blocks:
         summary = self.results.summary
-        if advice := _ADVICE.get(summary["stop_reason"]):
+        if (advice := _ADVICE.get(summary["stop_reason"])) and not self.results.verdict_is_outdated:
             yield Paragraph(advice)
         latest = self.results.journal.last("decision", "measurement", "retraction", "ended")
         if latest and latest.kind == "decision":

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from labloop.loop.beliefs import N_ERRORS
 from labloop.loop.journal import plain
 from labloop.loop.runs import versions
 from labloop.loop.verdict import MIN_P_VALUE
@@ -86,7 +85,7 @@ def headline(results: Results) -> Headline:
     else:
         text = f"No verdict: {_NO_VERDICT[reason]}." if reason in _NO_VERDICT else "No verdict yet."
 
-    if _is_outdated(results):
+    if results.verdict_is_outdated:
         text = f"The recorded verdict, “{verdict}”, does not hold in this release."
         ending, tone = "Analysed afresh, the data do not favour it decisively.", "warning"
     elif reason == "decisive":
@@ -186,8 +185,6 @@ def _calibration(results: Results) -> Iterator[Point]:
             yield Point("good", "Calibrated", text)
         else:
             yield Point("warning", "Uncalibrated", text)
-    for warning in notes.get("warnings", ()):
-        yield Point("warning", "Analysis", sentence(warning))
 
 
 def _spectra(results: Results) -> Iterator[Point]:
@@ -225,16 +222,7 @@ def _release(results: Results) -> Iterator[Point]:
         refitted = results.campaign.standing()
         factor = bayes_factor(plain(refitted["log_bayes_factor"]))
         text += f" By that release, {refitted['leader']} leads by a Bayes factor of {factor}."
-    yield Point("warning" if _is_outdated(results) else "note", "Another release", text)
-
-
-def _is_outdated(results: Results) -> bool:
-    """Whether an earlier release gave a verdict that this one's evidence does not support."""
-    verdict, study = results.summary["verdict"], results.study
-    if not verdict or results.journal.header.versions["labloop"] == versions()["labloop"]:
-        return False
-    lead = results.campaign.beliefs.lead_of(study.names.index(verdict))
-    return lead.log_factor + N_ERRORS * lead.error < math.log(study.stop.decisive)
+    yield Point("warning" if results.verdict_is_outdated else "note", "Another release", text)
 
 
 def _data(results: Results) -> Iterator[Point]:
