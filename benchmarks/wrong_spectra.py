@@ -28,6 +28,8 @@ DYES = {
     "As tabulated": faults(0, 0),
     "Acceptor 2 nm to the red": faults(2, 0),
     "2 nm to the blue, 8 nm bandpass": faults(-2, 8),
+    "10 nm to the red": faults(10, 0),
+    "10 nm to the blue": faults(-10, 0),
     "Measured spectra": [
         *faults(0, 0),
         f"fret.donor='{_MEASURED}/CFP.csv'",
