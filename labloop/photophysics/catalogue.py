@@ -24,6 +24,7 @@ from labloop.photophysics.optics import (
     donor_light_only,
 )
 from labloop.photophysics.recalibration import due_reference
+from labloop.photophysics.spectral_errors import EMISSION_ERROR, EXCITATION_ERROR
 
 PriorTable = Mapping[str, str | float]
 
@@ -144,11 +145,12 @@ class Catalogue:
             priors["direct_excitation"] = f"log_normal(0, {DIRECT_SD})"
             priors["direct_slope"] = f"normal(0, {SLOPE_SD})"
         if isinstance(optics := self.noise.optics, SpectralOptics):
-            errors = {"emission": optics.emission_errors, "excitation": optics.excitation_errors}
-            for side, each in errors.items():
-                priors |= {
-                    f"{side}_error{k + 1}": "normal(0, 1)" for k in range(each.modes.shape[1])
-                }
+            errors = {
+                EMISSION_ERROR: optics.emission_errors,
+                EXCITATION_ERROR: optics.excitation_errors,
+            }
+            for stem, each in errors.items():
+                priors |= {f"{stem}{k + 1}": "normal(0, 1)" for k in range(each.modes.shape[1])}
         return priors
 
     def _outsiders(self, kinds: set[str]) -> tuple[PhotonHypothesis, ...]:

@@ -16,6 +16,7 @@ from labloop.models.measurement import FloatArray, Setting
 from labloop.photophysics.distances import Distances, Parameters, fractions, numbered
 from labloop.photophysics.optics import Optics
 from labloop.photophysics.rates import Exponentials
+from labloop.photophysics.spectral_errors import EMISSION_ERROR, EXCITATION_ERROR
 
 _ORIENTATION_NODES = 10
 
@@ -73,10 +74,10 @@ class Fret:
         direct: FloatArray | float = channel.acceptor_absorption
         if "acceptor_gain" in p:
             tilt = p["gain_slope"] * channel.emission_offset
-            tilt = tilt + _error(p, "emission_error{}", channel.emission_errors)
+            tilt = tilt + _error(p, EMISSION_ERROR, channel.emission_errors)
             gain = gain * p["acceptor_gain"] * np.exp(tilt)
             tilt = p["direct_slope"] * channel.excitation_offset
-            tilt = tilt + _error(p, "excitation_error{}", channel.excitation_errors)
+            tilt = tilt + _error(p, EXCITATION_ERROR, channel.excitation_errors)
             direct = direct * p["direct_excitation"] * np.exp(tilt)
         absorbed = channel.donor_absorption
         return [absorbed * channel.donor_gain, absorbed * gain, direct * gain]
@@ -100,8 +101,8 @@ class Fret:
         return transfer, weights
 
 
-def _error(p: Parameters, pattern: str, modes: tuple[float, ...]) -> FloatArray | float:
-    return sum(p[pattern.format(k)] * mode for k, mode in enumerate(modes, 1))
+def _error(p: Parameters, stem: str, modes: tuple[float, ...]) -> FloatArray | float:
+    return sum(p[f"{stem}{k}"] * mode for k, mode in enumerate(modes, 1))
 
 
 def _donor(p: Parameters) -> tuple[FloatArray, FloatArray, FloatArray]:

@@ -13,6 +13,8 @@ from scipy.ndimage import gaussian_filter1d
 
 from labloop.models.measurement import FloatArray
 
+# Each mode's parameter is one of these, followed by its number.
+EMISSION_ERROR, EXCITATION_ERROR = "emission_error", "excitation_error"
 MOST_MODES = 4
 # For each nanometre of error, each dye's spectrum may have this shift and this blur, a smooth
 # relative error, and a smooth error of its baseline as a share of its peak.
@@ -25,7 +27,7 @@ _UNSEEN = 0.01
 
 
 def is_spectral_error(parameter: str) -> bool:
-    return parameter.startswith(("emission_error", "excitation_error"))
+    return parameter.startswith((EMISSION_ERROR, EXCITATION_ERROR))
 
 
 @dataclass(frozen=True, eq=False)

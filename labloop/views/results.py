@@ -83,11 +83,17 @@ class Results:
             summary["analysis"] = plain(self.study.analysis.notes(self.data))
         return summary
 
+    @property
+    def other_release(self) -> str | None:
+        """The release under which the run began, unless it is this one."""
+        release = self.journal.header.versions["labloop"]
+        return None if release == versions()["labloop"] else release
+
     @cached_property
     def verdict_is_outdated(self) -> bool:
         """Whether another release gave a verdict that this one's evidence does not support."""
         verdict = self.summary["verdict"]
-        if not verdict or self.journal.header.versions["labloop"] == versions()["labloop"]:
+        if not verdict or not self.other_release:
             return False
         lead = self.campaign.beliefs.lead_of(self.study.names.index(verdict))
         return lead.log_factor + N_ERRORS * lead.error < math.log(self.study.stop.decisive)

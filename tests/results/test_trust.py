@@ -4,7 +4,7 @@ from labloop.loop import campaign, runs
 from labloop.loop.examples import examples
 from labloop.views.report.verdict import headline, trust
 from labloop.views.results import open_results
-from tests.results.runs import LINES, make_run, simulated
+from tests.results.runs import LINES, SMALL, make_run, simulated
 
 
 def opening_of(folder):
@@ -20,7 +20,7 @@ def test_a_fret_report_says_how_the_spectra_fared(tmp_path, shift_nm, error_nm, 
     study = examples()["fret"].read_text(encoding="utf-8").replace("bins = 4096", "bins = 1024")
     study = study.replace("[fret]", f"[fret]\nspectra_error_nm = {error_nm}")
     study += f"[instrument.simulation.faults]\nacceptor_shift_nm = {shift_nm}\n"
-    study += "[inference]\nparticles = 200\n"
+    study += SMALL
     channels = [("dye", 475), ("donor", 475), *(("pair", nm) for nm in (475, 505, 515, 530, 560))]
     readings = [
         simulated({"excitation_nm": 420, "emission_nm": nm, "exposure_s": 10, "sample": sample})

@@ -63,6 +63,9 @@ def bayes_factor(log_factor: float | None) -> str:
 def headline(results: Results) -> Headline:
     summary = results.summary
     reason, verdict = summary["stop_reason"], summary["verdict"]
+    if results.verdict_is_outdated:
+        text = f"The recorded verdict, “{verdict}”, does not hold in this release."
+        return Headline(text, "Analysed afresh, the data do not favour it decisively.", "warning")
     compared = len(summary["hypotheses"]) > 1
     estimates = "; ".join(
         f"{each['label']} = {with_error(each['mean'], each['sd'])}" for each in summary["targets"]
@@ -85,10 +88,7 @@ def headline(results: Results) -> Headline:
     else:
         text = f"No verdict: {_NO_VERDICT[reason]}." if reason in _NO_VERDICT else "No verdict yet."
 
-    if results.verdict_is_outdated:
-        text = f"The recorded verdict, “{verdict}”, does not hold in this release."
-        ending, tone = "Analysed afresh, the data do not favour it decisively.", "warning"
-    elif reason == "decisive":
+    if reason == "decisive":
         ending = "The run stopped because that lead passed every check."
     elif summary["explanation"]:
         ending = (
@@ -205,14 +205,15 @@ def _spectra(results: Results) -> Iterator[Point]:
             f"The evidence allows for errors of about {error_nm:g} nm in the dyes’ spectra, and "
             f"the largest that the fit needs is {max(sds):.1f} sd."
         )
-        if max(sds) > _MOST_SPECTRAL_SDS:
+        too_far = max(sds) > _MOST_SPECTRAL_SDS
+        if too_far:
             text += " That is too far: give the study spectra measured on these dyes."
-        yield Point("warning" if max(sds) > _MOST_SPECTRAL_SDS else "good", "Spectra", text)
+        yield Point("warning" if too_far else "good", "Spectra", text)
 
 
 def _release(results: Results) -> Iterator[Point]:
-    then, now = results.journal.header.versions["labloop"], versions()["labloop"]
-    if then == now:
+    then, now = results.other_release, versions()["labloop"]
+    if not then:
         return
     text = (
         f"The run began under labloop {then}. Its verdict and evidence are shown as recorded, and "
