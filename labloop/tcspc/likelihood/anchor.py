@@ -94,10 +94,15 @@ def shape_changes(
     response: Response, edges: np.ndarray, shift_bins: float, coordinates: FloatArray
 ) -> FloatArray:
     """Return, as columns, the change per bin of delay, then five changes of the IRF's shape."""
-    step = _shift_step_bins(response)
-    changes = _TAPS @ (response.rows(edges, shift_bins + step * np.arange(-3, 4)) @ coordinates)
-    changes[0] /= step
+    changes = _TAPS @ (_rows_around(response, edges, np.array(shift_bins)) @ coordinates)
+    changes[0] /= _shift_step_bins(response)
     return changes.T
+
+
+def _rows_around(response: Response, edges: np.ndarray, shifts_bins: FloatArray) -> FloatArray:
+    """Return the response's rows at each tap around each shift; the middle tap is the shift."""
+    taps = _shift_step_bins(response) * np.arange(-3, 4)
+    return response.rows(edges, shifts_bins[..., None] + taps)
 
 
 def free_components(response: Response, counts: FloatArray, edges: np.ndarray) -> FloatArray:
@@ -128,17 +133,19 @@ def fit_anchor(counts: FloatArray, edges: np.ndarray, response: Response, terms:
     # A generous error while searching keeps a misshapen IRF from dragging the shift about.
     generous = shot_variance(counts) + (0.02 * counts) ** 2
 
-    def misfit(shift: float) -> float:
-        anchor, squares = fit.at(shift, generous)
-        lacking = min(anchor.coordinates[-1], 0) / (_NEGATIVE_SCATTER_SD * counts.sum())
-        return squares + lacking**2 + ((shift - mean) / (sd or 1)) ** 2
+    def best_of(shifts: FloatArray) -> float:
+        design, sizes = fit.at(shifts, generous)
+        misses = counts - _expected(design, sizes)
+        lacking = np.minimum(fit.coordinates(sizes)[:, -1], 0) / counts.sum()
+        squares = misses**2 @ (1 / generous) + np.vecdot(sizes, sizes)
+        squares += (lacking / _NEGATIVE_SCATTER_SD) ** 2 + ((shifts - mean) / (sd or 1)) ** 2
+        return float(shifts[squares.argmin()])
 
     n_steps = int(min(_SHIFT_REACH_SDS * sd / step, 12))
-    coarse = np.arange(-n_steps, n_steps + 1) * max(step, _SHIFT_REACH_SDS * sd / 13)
-    shift = min(mean + coarse, key=misfit)
-    shift = min(shift + np.unique(min(step, sd) * _FINE_STEPS), key=misfit)
-    expected = fit.at(shift, generous, terms.afterpulses)[0].expected
-    return fit.at(shift, shot_variance(expected) + (0.002 * expected) ** 2, terms.afterpulses)[0]
+    shift = best_of(mean + np.arange(-n_steps, n_steps + 1) * max(step, _SHIFT_REACH_SDS * sd / 13))
+    shift = best_of(shift + np.unique(min(step, sd) * _FINE_STEPS))
+    expected = _expected(*fit.at(np.array([shift]), generous, terms.afterpulses))[0]
+    return fit.anchor(shift, shot_variance(expected) + (0.002 * expected) ** 2, terms.afterpulses)
 
 
 class _FreeFit:
@@ -154,33 +161,48 @@ class _FreeFit:
         self._background_sd = background_sd(counts, edges)
         self._shape_sd = terms.irf_width.sd
 
+    def coordinates(self, sizes: FloatArray) -> FloatArray:
+        return sizes[..., : len(self._lights)] @ self._lights
+
     def at(
-        self, shift_bins: float, variance: FloatArray, afterpulses: float = 0.0
-    ) -> tuple[Anchor, float]:
-        """Return the fit at a shift, and its chi-squared with the priors' share."""
-        response, edges, n = self._response, self._edges, len(self._lights)
-        lights = response.rows(edges, shift_bins) @ self._lights.T
-        design = self._sizes * np.column_stack([lights, self._background_sd * np.diff(edges)])
-        decay = (_estimator(design, variance) @ self._counts)[:n] @ self._lights
-        shapes = self._shape_sd * shape_changes(response, edges, shift_bins, decay)[:, 1:]
+        self, shifts_bins: FloatArray, variance: FloatArray, afterpulses: float = 0.0
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the columns (n_shifts, n_bins, k) at each shift, and their best sizes."""
+        response, edges = self._response, self._edges
+        rows = _rows_around(response, edges, shifts_bins)
+        flat = np.tile(self._background_sd * np.diff(edges), (len(shifts_bins), 1))
+        design = self._sizes * np.dstack([rows[:, 3] @ self._lights.T, flat])
+        decays = self.coordinates(self._best_sizes(design, variance))
+        delayed = (rows @ decays[:, None, :, None])[..., 0]
+        shapes = self._shape_sd * (_TAPS[1:] @ delayed).mT
         if afterpulses:
-            echoes = response.afterpulses(decay, edges, shift_bins)
-            shapes = np.column_stack([shapes, afterpulses * echoes])
-        design = np.column_stack([design, self._sizes * shapes])
-        estimator = _estimator(design, variance)
-        solution = estimator @ self._counts
-        anchor = Anchor(
-            coordinates=solution[:n] @ self._lights,
-            shift_bins=float(shift_bins),
-            background=float(self._background_sd * solution[n]),
-            expected=design @ solution,
+            pairs = zip(decays, shifts_bins, strict=True)
+            echoes = np.array([response.afterpulses(decay, edges, shift) for decay, shift in pairs])
+            shapes = np.dstack([shapes, afterpulses * echoes])
+        design = np.dstack([design, self._sizes * shapes])
+        return design, self._best_sizes(design, variance)
+
+    def anchor(self, shift_bins: float, variance: FloatArray, afterpulses: float) -> Anchor:
+        (design,), (sizes,) = self.at(np.array([shift_bins]), variance, afterpulses)
+        estimator = np.linalg.solve(*_normal_equations(design, variance))
+        return Anchor(
+            coordinates=self.coordinates(sizes),
+            shift_bins=shift_bins,
+            background=float(self._background_sd * sizes[len(self._lights)]),
+            expected=design @ sizes,
             leverage=np.einsum("bk,kb->b", design, estimator),
         )
-        squares = (self._counts - anchor.expected) ** 2 @ (1 / variance) + solution @ solution
-        return anchor, float(squares)
+
+    def _best_sizes(self, design: FloatArray, variance: FloatArray) -> FloatArray:
+        normal, weighted = _normal_equations(design, variance)
+        return np.linalg.solve(normal, weighted @ self._counts[:, None])[..., 0]
 
 
-def _estimator(design: FloatArray, variance: FloatArray) -> FloatArray:
-    """Return the matrix that turns counts into the columns' sizes, each of prior N(0, 1)."""
-    weighted = design.T / variance
-    return np.linalg.solve(weighted @ design + np.eye(len(weighted)), weighted).astype(float)
+def _expected(design: FloatArray, sizes: FloatArray) -> FloatArray:
+    return (design @ sizes[..., None])[..., 0]
+
+
+def _normal_equations(design: FloatArray, variance: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return the precision of sizes of prior N(0, 1), and what turns counts into their pull."""
+    weighted = design.mT / variance
+    return weighted @ design + np.eye(design.shape[-1]), weighted
