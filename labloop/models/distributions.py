@@ -5,10 +5,11 @@ Densities are those of the coordinate `z`, so they include the transform's Jacob
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import betaln, gammaln, logit, ndtr, ndtri
+from scipy.special import betaln, expit, gammaln, logit, ndtr, ndtri
 
 from labloop.core.measurement import FloatArray
 
@@ -16,6 +17,7 @@ from labloop.core.measurement import FloatArray
 Numbers = float | FloatArray
 
 LOG_ROOT_TWO_PI = 0.5 * np.log(2 * np.pi)
+SCIPY = "scipy_"
 
 
 @dataclass(frozen=True)
@@ -210,3 +212,32 @@ DISTRIBUTIONS = {
         lambda value, a, b: logit(value),
     ),
 }
+
+
+@cache
+def distribution(name: str) -> Distribution | None:
+    """Return a family of `DISTRIBUTIONS`, or a continuous one of SciPy's, named "scipy_NAME"."""
+    if not name.startswith(SCIPY):
+        return DISTRIBUTIONS.get(name)
+    from scipy import stats
+
+    family = getattr(stats, name.removeprefix(SCIPY), None)
+    if not isinstance(family, stats.rv_continuous):
+        return None
+
+    # The coordinate is the logit of the quantile. Each tail is taken from its own end.
+    def constrain(z: FloatArray, *arguments: Numbers) -> FloatArray:
+        tail = expit(-np.abs(z))
+        return np.where(z < 0, family.ppf(tail, *arguments), family.isf(tail, *arguments))
+
+    return Distribution(
+        (*(family.shapes or "").replace(",", " ").split(), "loc", "scale"),
+        "the ranges that SciPy allows",
+        lambda *arguments: ~np.isnan(family.support(*arguments)[0]),
+        _sample_logistic,
+        _logistic_log_density,
+        constrain,
+        lambda value, *arguments: (
+            family.logcdf(value, *arguments) - family.logsf(value, *arguments)
+        ),
+    )

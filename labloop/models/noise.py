@@ -233,6 +233,59 @@ class Poisson(Noise):
         return outcomes @ np.log(mean).T - mean.sum(axis=1) - log_factorials[:, None]
 
 
+class Binomial(Noise):
+    """Successes in `n` trials, with the prediction as their probability."""
+
+    arguments = ("n",)
+    # A probability may lie this far outside 0 to 1 by rounding alone.
+    _ROUNDING = 1e-6
+
+    @property
+    def has_scale(self) -> bool:
+        return False
+
+    def _probability(self, p: FloatArray) -> FloatArray:
+        usable = np.abs(p - 0.5) < 0.5 + self._ROUNDING
+        return np.where(usable, np.clip(p, 1e-300, np.nextafter(1, 0)), np.nan)
+
+    def log_density(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        p, n = self._probability(arguments[0]), arguments[1]
+        return y * np.log(p) + (n - y) * np.log(1 - p) + _log_choose(n, y)
+
+    def moments(self, *arguments: FloatArray) -> tuple[FloatArray, FloatArray]:
+        p, n = self._probability(arguments[0]), arguments[1]
+        mean = _positive(n) * p
+        return mean, mean * (1 - p) + self._ROUNDING
+
+    def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
+        p, n = self._probability(arguments[0]), arguments[1]
+        return rng.binomial(n.astype(np.int64), p).astype(float)
+
+    def objection(self, y: FloatArray) -> str | None:
+        if _are_counts(y).all():
+            return None
+        return "binomial noise gives only whole numbers from 0; give the successes, not their share"
+
+    def deviance(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
+        p, n = self._probability(arguments[0]), arguments[1]
+        return 2 * (xlogy(y, y / (n * p)) + xlogy(n - y, (n - y) / (n * (1 - p))))
+
+    def pairwise_log_density(self, outcomes: FloatArray, *arguments: FloatArray) -> FloatArray:
+        # The number of trials is the same for every particle.
+        p, n = self._probability(arguments[0]), arguments[1][0]
+        log_failure = np.log(1 - p)
+        # One product gives all three terms.
+        counts = np.column_stack(
+            [outcomes, np.ones(len(outcomes)), _log_choose(n, outcomes).sum(1)]
+        )
+        return counts @ np.vstack([(np.log(p) - log_failure).T, log_failure @ n, np.ones(len(p))])
+
+
+def _log_choose(n: FloatArray, y: FloatArray) -> FloatArray:
+    ways = gammaln(n + 1) - gammaln(y + 1) - gammaln(n - y + 1)
+    return np.where(_are_counts(y) & (y <= n), ways, -np.inf)
+
+
 def _are_counts(y: FloatArray) -> np.ndarray:
     return (y >= 0) & (y == np.rint(y))
 
@@ -243,4 +296,5 @@ NOISES: dict[str, Noise] = {
     "student_t": StudentT(),
     "log_normal": LogNormal(),
     "poisson": Poisson(),
+    "binomial": Binomial(),
 }

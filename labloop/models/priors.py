@@ -1,8 +1,10 @@
 """A joint prior over named parameters, each of which may depend on the others."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.random import Generator
@@ -10,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from labloop.core.errors import InputError
 from labloop.core.measurement import FloatArray
-from labloop.models.distributions import DISTRIBUTIONS
+from labloop.models.distributions import DISTRIBUTIONS, SCIPY, Distribution, distribution
 from labloop.models.formula import Formula, in_dependency_order, parse_formula, refuse_inner_calls
 
 MAX_PARAMETERS = 200
@@ -36,7 +38,7 @@ class Priors:
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The free parameters, in the order of the particles' columns."""
-        return tuple(name for name, f in self.formulas.items() if f.operation in DISTRIBUTIONS)
+        return tuple(name for name, f in self.formulas.items() if distribution(f.operation))
 
     @cached_property
     def _columns(self) -> dict[str, int]:
@@ -45,6 +47,9 @@ class Priors:
     @cached_property
     def _parents(self) -> frozenset[str]:
         return frozenset().union(*(formula.names for formula in self.formulas.values()))
+
+    def _family(self, name: str) -> Distribution:
+        return cast(Distribution, distribution(self.formulas[name].operation))
 
     def _arguments(self, name: str, values: Mapping[str, object]) -> list[object]:
         return [
@@ -57,7 +62,7 @@ class Priors:
         if name not in self._columns:
             return np.full(len(particles), formula(values), dtype=float)
         z = particles[:, self._columns[name]]
-        return DISTRIBUTIONS[formula.operation].constrain(z, *self._arguments(name, values))
+        return self._family(name).constrain(z, *self._arguments(name, values))
 
     @np.errstate(all="ignore")
     def sample(self, n: int, rng: Generator) -> FloatArray:
@@ -66,7 +71,7 @@ class Priors:
         values: dict[str, FloatArray] = {}
         for name in self.order:
             if name in self._columns:
-                family = DISTRIBUTIONS[self.formulas[name].operation]
+                family = self._family(name)
                 draws = family.sample(rng, n, *self._arguments(name, values))
                 particles[:, self._columns[name]] = draws
             values[name] = self._value(name, particles, values)
@@ -79,7 +84,7 @@ class Priors:
         values: dict[str, FloatArray] = {}
         for name in self.order:
             if name in self._columns:
-                family = DISTRIBUTIONS[self.formulas[name].operation]
+                family = self._family(name)
                 z = particles[:, self._columns[name]]
                 total += family.log_density(z, *self._arguments(name, values))
             if name in self._parents:
@@ -110,7 +115,7 @@ class Priors:
         known = self.complete(values)
         particles = np.empty((max(map(len, known.values()), default=1), len(self.names)))
         for name, column in self._columns.items():
-            family = DISTRIBUTIONS[self.formulas[name].operation]
+            family = self._family(name)
             particles[:, column] = family.unconstrain(known[name], *self._arguments(name, known))
         return particles
 
@@ -119,7 +124,8 @@ def parse_priors(table: Mapping[str, str | float], place: str) -> Priors:
     """Read a table in which each entry is a distribution, a number, or a formula of the others."""
     if len(table) > MAX_PARAMETERS:
         raise InputError(f"{place}: a hypothesis may have {MAX_PARAMETERS} parameters; fix some")
-    calls = {name: (len(family.arguments),) for name, family in DISTRIBUTIONS.items()}
+    named = [*DISTRIBUTIONS, *re.findall(rf"\b{SCIPY}\w+", " ".join(map(str, table.values())))]
+    calls = {name: (len(family.arguments),) for name in named if (family := distribution(name))}
     formulas = {}
     for name, text in table.items():
         formulas[name] = parse_formula(text, table, f"{place}.{name}", calls=calls)
@@ -136,7 +142,7 @@ def _try_out(priors: Priors, table: Mapping[str, str | float], place: str) -> No
     values: dict[str, FloatArray] = {}
     for name in priors.order:
         formula = priors.formulas[name]
-        family = DISTRIBUTIONS.get(formula.operation)
+        family = distribution(formula.operation)
         if family is None:
             values[name] = formula(values)
             if np.isnan(values[name]).any():

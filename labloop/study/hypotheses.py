@@ -25,10 +25,11 @@ from labloop.models.formula import (
     words_of,
 )
 from labloop.models.function import RESULT, function_model
-from labloop.models.noise import NOISES, Noise
+from labloop.models.noise import NOISES, Binomial, Noise
 from labloop.models.parametric import ParametricHypothesis
 from labloop.models.priors import parse_priors
 from labloop.models.readings import columns_of
+from labloop.models.trials import counting_trials
 from labloop.study.kinetics import KineticsSection, build_system, time_variable
 from labloop.study.options import Formulas, FormulaText
 
@@ -37,7 +38,9 @@ OBSERVABLE = "observable"
 MAX_DEFINITIONS = 500
 MAX_FORMULAS_AN_OUTCOME = 100
 _TRIAL_DRAWS = 64
-_NOISE_FORMS = '"normal(sd)", "student_t(dof, scale)", "log_normal(sigma)" or "poisson"'
+_NOISE_FORMS = (
+    '"normal(sd)", "student_t(dof, scale)", "log_normal(sigma)", "poisson" or "binomial(n)"'
+)
 
 
 class HypothesisSection(KineticsSection):
@@ -89,6 +92,8 @@ class _Builder:
 
             model = self._loaded(self.section.pymc, place)
             hypothesis = pymc_hypothesis(name, model, self._trial_settings(), place)
+        if isinstance(hypothesis.noise, Binomial):
+            hypothesis = counting_trials(hypothesis, self._trial_settings(), f"{self.place}.noise")
         self._try_out(hypothesis)
         return hypothesis
 
@@ -242,6 +247,6 @@ class _Builder:
         if not any(hypothesis.predict(particles, [s]).alive.any() for s in self._trial_settings()):
             raise InputError(
                 f"{self.place}: no trial draw from the priors gives a finite prediction with valid "
-                "noise; look for a root or logarithm of a negative number, a division by zero, or "
-                "a noise scale that is not positive"
+                "noise; look for a root or logarithm of a negative number, a division by zero, "
+                "a noise scale that is not positive, or a probability outside 0 to 1"
             )
