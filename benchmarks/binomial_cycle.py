@@ -7,7 +7,7 @@ import labloop
 from labloop.instruments.basic import Unobserved
 from tests.paths import ROOT
 
-SEEDS, CYCLES = 5, 40
+SEEDS, CYCLES = 4, 40
 BINOMIAL = ["target.sd=1e-5"]
 # The share of 50 shots has an sd of 0.07 at most.
 NORMAL = [*BINOMIAL, "hypotheses.ramsey.noise=normal(0.06)"]

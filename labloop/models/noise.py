@@ -14,6 +14,9 @@ from scipy.special import chdtrc, gammaln, xlogy
 from labloop.core.measurement import FloatArray
 from labloop.models.distributions import LOG_ROOT_TWO_PI, normal_log_density, student_t_log_density
 
+# So many larger deviances give a p-value to 20 %.
+_PLAINLY_MANY = 25
+
 
 class Noise(ABC):
     """A family of distributions for one reading."""
@@ -60,16 +63,19 @@ class Noise(ABC):
     def p_values(
         self, y: FloatArray, repeats: int, rng: Generator, *arguments: FloatArray
     ) -> FloatArray:
-        """Return each particle's chance of a larger deviance, from `repeats` replicated datasets.
+        """Return each particle's chance of a larger deviance, from replicated datasets.
 
+        There are `repeats` of them, or fewer once the chance is plainly not small.
         The arguments have shape (n_readings, n_particles).
         """
         observed = self.deviance(y, *arguments).sum(axis=0)
         larger = np.zeros(len(observed))
-        for _ in range(repeats):
+        done = 0
+        while done < repeats and larger.sum() < _PLAINLY_MANY:
+            done += 1
             replicated = self.deviance(self.draw(rng, *arguments), *arguments).sum(axis=0)
             larger += replicated >= observed
-        return larger / repeats
+        return larger / done
 
 
 def _positive(scale: FloatArray) -> FloatArray:

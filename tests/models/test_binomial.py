@@ -5,6 +5,9 @@ import pytest
 from scipy import special, stats
 
 import labloop
+from labloop.design import Criterion
+from labloop.design.ensemble import Ensemble
+from labloop.design.estimators.scoring import Scorer
 from labloop.instruments.basic import Unobserved
 from labloop.models.noise import NOISES
 from tests.paths import ROOT
@@ -81,3 +84,19 @@ def test_the_ramsey_example_finds_its_detuning():
     summary = campaign.summary()
     assert summary["stop_reason"] == "target_reached"
     assert summary["target"]["mean"] == pytest.approx(1.873, abs=0.003)
+
+
+@pytest.mark.parametrize("utility", ["variance_reduction", "parameter_information"])
+def test_the_screen_of_settings_gives_the_exact_utilities(utility):
+    shots = np.array([1, 5, 60, 150])
+    study = coin(shots={"choices": shots.tolist()})
+    draws = stats.beta.ppf((np.arange(1000) + 0.5) / 1000, 2, 3)
+    population = study.analysis.hypotheses[0].priors.unconstrain({"p": draws})
+    ensemble = Ensemble(study.analysis, [population], [1.0], (), lambda h, z: h.parameters(z)["p"])
+    scorer = Scorer(ensemble, Criterion(utility), np.random.default_rng(0))
+    values, faithful = scorer.screen([{"shots": n} for n in shots])
+    exact = shots / (shots + 5)
+    if utility == "parameter_information":
+        noise = [stats.binom.entropy(n, draws).mean() for n in shots]
+        exact = [stats.betabinom.entropy(n, 2, 3) for n in shots] - np.array(noise)
+    assert faithful and values == pytest.approx(exact, rel=0.03)

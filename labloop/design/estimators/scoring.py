@@ -11,6 +11,7 @@ from labloop.core.measurement import FloatArray, Setting
 from labloop.core.results import EvidenceOdds
 from labloop.design.criterion import Collapsed, Criterion, Estimate, Unpredictable
 from labloop.design.ensemble import RANKING_PARTICLES, REPORTING_PARTICLES, Ensemble, Subsample
+from labloop.design.estimators.binned import binned
 from labloop.design.estimators.discrimination import (
     RANKING,
     REPORTING,
@@ -21,7 +22,7 @@ from labloop.design.estimators.discrimination import (
 )
 from labloop.design.estimators.fisher import Sensitivities
 from labloop.design.estimators.linearised import Scatter, scatter_of
-from labloop.design.estimators.targeted import binned, importance_sample
+from labloop.design.estimators.targeted import importance_sample
 
 # A screen of many settings uses fewer particles, to make about this many predictions.
 _SCREENED_VALUES = 25_000

@@ -10,19 +10,14 @@ import numpy as np
 
 from labloop.core.measurement import FloatArray, Setting
 from labloop.design.criterion import Criterion, Estimate
-from labloop.design.ensemble import ForecastTable, Subsample, noise_variance
+from labloop.design.ensemble import Subsample
 from labloop.design.estimators.discrimination import block_error
 from labloop.design.estimators.linearised import scatter_of, standardised
 from labloop.design.estimators.outcomes import usable_rows
 from labloop.design.estimators.pairwise import FEWEST_EFFECTIVE, Weighing, weigh
-from labloop.models.distributions import LOG_ROOT_TWO_PI
 
 # An estimate is only a lower bound when this share of outcomes has collapsed weights.
 _COLLAPSED_SHARE = 0.2
-# Binning pays while the predictions span at most this many noise standard deviations.
-_MOST_BINS = 48
-# Outcomes are followed this many standard deviations beyond the outermost prediction.
-_MARGIN_BINS = 4
 
 
 def importance_sample(
@@ -99,46 +94,3 @@ def _information(weighing: Weighing, collapsed: np.ndarray, n_particles: int) ->
     """
     with_own = np.logaddexp(weighing.log_density, weighing.log_own - np.log(n_particles))
     return np.where(collapsed, weighing.log_own - with_own, weighing.information)
-
-
-def binned(subsample: Subsample, table: ForecastTable, utility: str) -> FloatArray | None:
-    """Return the utility of every tabulated setting at once, or None where binning does not apply.
-
-    For one reading with known normal noise, the predictions are counted into bins one standard
-    deviation wide, and the sum over particles and outcomes becomes a small matrix product.
-    """
-    if not table.normal or table.width > 1:
-        return None
-    variance = subsample.pool([noise_variance(predictive) for predictive in table.predictives])
-    if not (variance[:16] == variance[-1]).all():
-        return None
-    means = subsample.pool([predictive.mean for predictive in table.predictives]).T
-    places = (means - means.min(axis=1, keepdims=True)) * variance[0, :, None] ** -0.5
-    span = places.max()
-    if not span < _MOST_BINS:
-        return None
-    n_settings, n_particles = places.shape
-    n_bins = int(span) + 2
-    below = places.astype(np.intp)
-    upper_share = (places - below).ravel()
-    below = (below + n_bins * np.arange(n_settings)[:, None]).ravel()
-
-    # Sharing a particle between two bins adds a sixth of a bin's width squared to the noise.
-    gaps = np.arange(n_bins)[:, None] - np.arange(-_MARGIN_BINS, n_bins + _MARGIN_BINS)
-    kernel = np.exp(-np.minimum(gaps**2 / (2 * 5 / 6), 100))
-    kernel /= kernel.sum(axis=1, keepdims=True)
-
-    def histogram(weights: FloatArray | None) -> FloatArray:
-        upper = upper_share if weights is None else upper_share * weights
-        moved = np.bincount(below, upper, n_settings * n_bins)
-        counts = np.bincount(below, weights, n_settings * n_bins) - moved + np.roll(moved, 1)
-        return counts.reshape(n_settings, n_bins) / n_particles
-
-    density = histogram(None).clip(min=0) @ kernel
-    if utility == "parameter_information":
-        entropy = -(density * np.log(density)).sum(axis=1)
-        return (entropy - LOG_ROOT_TWO_PI - 0.5).clip(min=0)
-    target = standardised(subsample.pool(subsample.targets))
-    moment = histogram(np.tile(target, n_settings)) @ kernel
-    # A lone particle would seem to give its target exactly; half another, at the mean, curbs that.
-    return (moment**2 / (density + kernel.max() / (2 * n_particles))).sum(axis=1)
