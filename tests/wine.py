@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+
 needs_windows_clock = pytest.mark.skipif(
-    sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version"),
+    UNDER_WINE,
     reason="Wine's clock lacks Windows's coarse ticks, for which Dask waits without end",
 )

@@ -15,6 +15,7 @@ from labloop.instruments.devices import (
     Device,
     Histogrammer,
     Monochromator,
+    Polariser,
     Positioner,
     Shutter,
     Thermostat,
@@ -68,12 +69,17 @@ _CHANGERS: dict[str, type[Positioner]] = {
     "elliptec": elliptec.ElliptecChanger,
     "python": adapter.AdaptedChanger,
 }
+_POLARISERS: dict[str, type[Polariser]] = {
+    "elliptec": elliptec.ElliptecPolariser,
+    "python": adapter.AdaptedPolariser,
+}
 _THERMOSTATS: dict[str, type[Thermostat]] = {"tc1": TC1, "python": adapter.AdaptedThermostat}
 DRIVERS: Mapping[str, Mapping[str, type]] = {
     "shutter": _SHUTTERS,
     "attenuator": _ATTENUATORS,
     "excitation": _MONOCHROMATORS,
     "emission": _MONOCHROMATORS,
+    "polariser": _POLARISERS,
     "histogrammer": _HISTOGRAMMERS,
     "changer": _CHANGERS,
     "thermostat": _THERMOSTATS,

@@ -15,7 +15,7 @@ from labloop.core.space import Constraint
 from labloop.instruments.clock import SystemClock
 from labloop.instruments.lookup import load_plug_in
 from labloop.instruments.protocol import Instrument, Rig, RigContext, Truth
-from labloop.tcspc.facts import EMISSION, EXCITATION
+from labloop.tcspc.facts import EMISSION, EXCITATION, POLARISER
 from labloop.tcspc.rig.axes import objections
 from labloop.tcspc.rig.history import sample_of
 from labloop.tcspc.rig.simulation import Layout, Simulation
@@ -72,6 +72,7 @@ class TcspcRig:
                     for r, f in self._fittings.items()
                 },
                 positions,
+                POLARISER in context.variables,
             )
             place = f"{context.source}: instrument.simulation"
             build = load_plug_in("labloop.simulators", "tcspc", place)

@@ -52,6 +52,11 @@ class Positioner(Device, Protocol):
         """Return once the position, counted from 1, has been reached and read back."""
 
 
+class Polariser(Device, Protocol):
+    def move_to(self, angle_deg: float) -> None:
+        """Return once this angle from the vertical has been reached and read back."""
+
+
 class Thermostat(Device, Protocol):
     def settled_at(self, temperature_c: float) -> bool:
         """Hold this temperature, and say whether it has been reached."""

@@ -6,6 +6,8 @@ from labloop.core.measurement import FloatArray
 
 # The design variables that a spectrometer sets and its analysis reads.
 EXCITATION, EMISSION, TEMPERATURE = "excitation_nm", "emission_nm", "temperature_c"
+# The angle of the polariser before the detector, from the vertical.
+POLARISER = "polariser_deg"
 
 
 @dataclass(frozen=True, eq=False)

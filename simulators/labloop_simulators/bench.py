@@ -10,6 +10,7 @@ import numpy as np
 
 from labloop.core.measurement import FloatArray
 from labloop.instruments.devices import MONOCHROMATORS
+from labloop.tcspc.facts import POLARISER
 from labloop.tcspc.rig.simulation import Layout
 from labloop_simulators.kinetics import ROOM_C
 from labloop_simulators.optics import Optics
@@ -57,6 +58,7 @@ class Bench:
         self.time_s = 0.0
         self.positions: dict[str, float] = {"attenuator": 1, "changer": 1}
         self.wavelengths_nm: dict[str, float] = {}
+        self.polariser_deg: float | None = None
         self.blocked: set[str] = set()
         self._still_at: dict[str, float] = defaultdict(float)
         self._sample = next(iter(layout.positions), "")
@@ -92,16 +94,21 @@ class Bench:
     def adjust(self, role: str, value: float) -> None:
         if role in MONOCHROMATORS:
             self.wavelengths_nm[role] = value
+        elif role == "polariser":
+            self.polariser_deg = value
         else:
             self.temperature_c = value
 
     def dim_source(self, colours_nm: Iterable[Mapping[str, float]]) -> None:
         """Turn the source down until every sample is within the limit at all these wavelengths."""
         peak_hz = 0.0
+        vertical = 0.0 if self.layout.turns_polariser else None
         for self.wavelengths_nm in map(dict, colours_nm):
             excitation_nm, emission_nm = (self.wavelengths_nm.get(name) for name in MONOCHROMATORS)
             for sample, role in (self._roles or {"": "main"}).items():
-                signal_hz = self._signal(sample, ROOM_C, role, excitation_nm, emission_nm, 0.0)
+                signal_hz = self._signal(
+                    sample, ROOM_C, role, excitation_nm, emission_nm, 0.0, vertical
+                )
                 peak_hz = max(peak_hz, float(np.sum(signal_hz)) * self._transmission())
         self.wavelengths_nm = {}
         wanted_hz = _DIMMED_TO * self.layout.counter.max_rate_hz
@@ -125,6 +132,10 @@ class Bench:
             distance = abs(target - self.wavelengths_nm.get(role, target))
             self.wavelengths_nm[role] = target
             seconds = distance / timing.slew_nm_per_s
+        elif role == "polariser":
+            before_deg, self.polariser_deg = self.polariser_deg, target
+            distance = 0.0 if before_deg is None else abs(target - before_deg)
+            seconds = distance / timing.turn_deg_per_s
         else:
             distance, self.positions[role] = abs(target - self.positions[role]), target
             seconds = timing.probing_s / 10 if role == "attenuator" else 0.8 * timing.swap_s
@@ -154,7 +165,14 @@ class Bench:
             strength *= math.exp(-self._doses_s[self._sample] / faults.bleaching_dose_s)
         wavelengths_nm = (self.wavelengths_nm.get(name) for name in MONOCHROMATORS)
         delay_ns = _IRF_MOVE_NS * self.during(faults.moved_irf)
-        source = (self._sample, self.temperature_c, role, *wavelengths_nm, delay_ns)
+        source = (
+            self._sample,
+            self.temperature_c,
+            role,
+            *wavelengths_nm,
+            delay_ns,
+            self.polariser_deg,
+        )
         return source, strength, background_hz
 
     def _signal(
@@ -165,8 +183,11 @@ class Bench:
         excitation_nm: float | None,
         emission_nm: float | None,
         delay_ns: float,
+        polariser_deg: float | None,
     ) -> FloatArray:
         setting = {f"{name}_nm": nm for name, nm in self.wavelengths_nm.items()}
+        if polariser_deg is not None:
+            setting[POLARISER] = polariser_deg
         optics = self._optics_at({**setting, "sample": sample, "temperature_c": temperature_c})
         return optics.signal_hz(role, excitation_nm, emission_nm, delay_ns)
 

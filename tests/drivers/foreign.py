@@ -73,6 +73,7 @@ def adapted_on(bench, role):
     if role == "thermostat":
         keys = {"set": "heater.setpoint", "get": "temperature", "offset": 273.15, "tolerance": 0.2}
         return adapt(role, partial(cryostat, bench), bench, **keys)
-    units = {"scale": 1000} if role == "excitation" else {"places": [1000, 2000, 3000, 4000]}
+    places = {"places": [1000, 2000, 3000, 4000]}
+    units = {"scale": 1000} if role in ("excitation", "polariser") else places
     keys = {"set": "move_to", "get": "get_position", "tolerance": 1}
     return adapt(role, partial(Motor, bench, role), bench, **keys, **units)

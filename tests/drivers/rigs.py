@@ -21,6 +21,7 @@ TEXT_SHUTTER = {"model": "text", "open": "O", "close": "C", "state": "S", "comma
 ELLIPTECS = {
     "shutter": {"model": "elliptec", "closed_at": 0, "open_at": 31},
     "attenuator": {"model": "elliptec", "places": [0, 60, 120, 180, 240, 300], "bus_address": 10},
+    "polariser": {"model": "elliptec", "vertical_at": 300},
     "changer": {"model": "elliptec", "places": [0, 24, 48, 72, 96]},
 }
 

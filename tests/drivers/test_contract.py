@@ -135,6 +135,17 @@ def test_positioners_return_only_when_still(plugged, role, model):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@models("polariser")
+def test_polarisers_return_only_when_still_at_the_angle_from_the_vertical(plugged, model, seed):
+    with plugged("polariser", model, seed) as (device, bench):
+        device.connect()
+        for angle_deg in (90.0, 54.7, 54.7, 0.0):
+            device.move_to(angle_deg)
+            assert (bench.polariser_deg - angle_deg + 90) % 180 == pytest.approx(90, abs=0.01)
+            assert not bench.moving("polariser")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 @models("thermostat")
 def test_thermostats_settle_no_sooner_than_the_holder(plugged, model, seed):
     with plugged("thermostat", model, seed) as (device, bench):

@@ -69,7 +69,7 @@ class ChangerOptions(AttenuatorOptions):
 
 
 class ScaledOptions(AdapterOptions):
-    """The object's value is `scale` times labloop's (in nm or °C), plus `offset`."""
+    """The object's value is `scale` times labloop's (in nm, degrees or °C), plus `offset`."""
 
     scale: PositiveFloat = 1.0
     offset: float = 0.0
@@ -213,6 +213,13 @@ class AdaptedMonochromator(Adapter[ScaledOptions]):
 
     def block(self) -> bool:
         return False
+
+
+class AdaptedPolariser(Adapter[ScaledOptions]):
+    Options = ScaledOptions
+
+    def move_to(self, angle_deg: float) -> None:
+        self._go_to(self.options.convert(angle_deg))
 
 
 class AdaptedThermostat(Adapter[ThermostatOptions]):

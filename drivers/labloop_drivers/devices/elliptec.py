@@ -1,4 +1,4 @@
-"""Thorlabs Elliptec sliders and rotators, as a shutter, an attenuator or a sample changer."""
+"""Thorlabs Elliptec sliders and rotators: shutter, filter holder, changer or polariser."""
 
 from typing import Annotated, Self
 
@@ -50,6 +50,12 @@ class AttenuatorOptions(_Options):
 
 class ChangerOptions(AttenuatorOptions):
     positions: dict[str, PositiveInt] = {}
+
+
+class PolariserOptions(_Options):
+    """`vertical_at` is the rotator's own angle at which the polariser is vertical."""
+
+    vertical_at: float = 0.0
 
 
 class _Elliptec(WireDevice):
@@ -120,3 +126,18 @@ class ElliptecAttenuator(_Elliptec):
 
 class ElliptecChanger(ElliptecAttenuator):
     Options = ChangerOptions
+
+
+class ElliptecPolariser(_Elliptec):
+    Options = PolariserOptions
+
+    def connect(self) -> str:
+        identity = super().connect()
+        if not self._rotates:
+            raise InstrumentError(
+                f"polariser: {identity} is a slider; connect a rotator, such as the ELL14"
+            )
+        return identity
+
+    def move_to(self, angle_deg: float) -> None:
+        self._go_to((self.options.vertical_at + angle_deg) % _FULL_TURN_DEG)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from labloop.core.measurement import EXPOSURE, SAMPLE, Setting
 from labloop.core.sections import did_you_mean
-from labloop.tcspc.facts import EMISSION, EXCITATION, TEMPERATURE
+from labloop.tcspc.facts import EMISSION, EXCITATION, POLARISER, TEMPERATURE
 
 if TYPE_CHECKING:
     from labloop.tcspc.rig.guards import Guards
@@ -71,6 +71,13 @@ def _slewing(timing: "Timing") -> Travel:
 AXES = [
     Axis(EXCITATION, "excitation", "move", lambda guards: guards.excitation_nm, _slewing),
     Axis(EMISSION, "emission", "move", lambda guards: guards.emission_nm, _slewing),
+    Axis(
+        POLARISER,
+        "polariser",
+        "move",
+        lambda guards: (0, 180),
+        lambda timing: Travel(timing.move_s, timing.turn_deg_per_s),
+    ),
     Axis(SAMPLE, "changer", None, None, lambda timing: Travel(timing.swap_s), alters_sample=True),
     Axis(
         TEMPERATURE,

@@ -34,6 +34,7 @@ class Layout:
     timing: Timing
     devices: Mapping[str, Mapping[str, Any]]
     positions: Mapping[str, int]
+    turns_polariser: bool
 
 
 class Stage(Clock, Protocol):
@@ -49,7 +50,7 @@ class Stage(Clock, Protocol):
         """Put a cuvette in a rig that has no changer."""
 
     def adjust(self, role: str, value: float) -> None:
-        """Set a wavelength or the temperature in a rig that has no device for it."""
+        """Set a wavelength, the polariser or the temperature in a rig that has no device for it."""
 
 
 class Simulation(Protocol):

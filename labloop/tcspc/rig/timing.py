@@ -14,6 +14,7 @@ class Timing(Section):
     probing_s: NonNegativeFloat = 4.0
     move_s: NonNegativeFloat = 0.3
     slew_nm_per_s: PositiveFloat = 100.0
+    turn_deg_per_s: PositiveFloat = 90.0
     swap_s: NonNegativeFloat = 5.0
     settle_s: NonNegativeFloat = 180.0
     ramp_c_per_min: PositiveFloat = 4.0

@@ -13,7 +13,10 @@ _BLADE_S = 0.1
 class Elliptec(SimulatedDevice):
     def power_up(self) -> None:
         options = self.options
-        self.places = options.get("places") or (options["closed_at"], options["open_at"])
+        if self.role == "shutter":
+            self.places = options["closed_at"], options["open_at"]
+        else:  # A polariser's places are the whole circle.
+            self.places = options.get("places", (0, 360))
         fitting = [m for m in _MODELS if max(self.places) <= m[1]] or _MODELS[-1:]
         is_whole = all(place == round(place) for place in self.places)
         self.model, self.travel, self.pulses = self.either(fitting) if is_whole else _MODELS[-1]
@@ -64,6 +67,9 @@ class Elliptec(SimulatedDevice):
 
     def move(self, place: float) -> float:
         self.position = round(place * self.per_unit)
+        if self.role == "polariser":
+            # Its steps are thousandths of a degree, which would only slow the optics down.
+            return self.bench.move(self.role, round(place - self.options["vertical_at"], 2) % 360)
         slot = min(range(len(self.places)), key=lambda index: abs(self.places[index] - place))
         if self.role != "shutter":
             return self.bench.move(self.role, slot + 1)

@@ -3,7 +3,6 @@
 No step here would end within the tests' patience. `benchmarks.upsets` has the seconds to safe.
 """
 
-import ctypes
 import sys
 import threading
 from contextlib import suppress
@@ -15,6 +14,7 @@ from labloop.instruments.function import FunctionInstrument
 from tests.runtime.studies import events, wait_until
 from tests.runtime.upsets import Lamp, Source, Spectrometer, frozen, supervising, upset
 from tests.tcspc.quiet_rig import STUDY
+from tests.wine import UNDER_WINE
 
 UNHARMED = (0, 0, 0)
 
@@ -85,7 +85,7 @@ if sys.platform == "win32":
         import win32con
         import win32service
 
-        if not hasattr(ctypes.windll.ntdll, "wine_get_version"):
+        if not UNDER_WINE:
             yield
             return
         usual = win32service.GetThreadDesktop(win32api.GetCurrentThreadId())

@@ -18,7 +18,7 @@ def with_variable(name):
 
 @pytest.mark.parametrize(
     ("name", "hint"),
-    [("temperature_C", "did you mean 'temperature_c'"), ("polariser_deg", "choose from exc")],
+    [("temperature_C", "did you mean 'temperature_c'"), ("slit", "choose from exc")],
 )
 def test_a_variable_that_nothing_sets_is_refused_but_its_run_opens(tmp_path, name, hint):
     with (
@@ -52,17 +52,17 @@ def test_the_monochromators_are_the_axes_that_move():
 
 
 def test_a_new_variable_is_one_declaration_and_its_driver(monkeypatch):
-    polariser = Axis("angle_deg", "polariser", "move", lambda _: (0, 180), lambda _: Travel(1, 30))
-    monkeypatch.setattr(axes, "AXES", [*AXES, polariser])
+    turning = Axis("angle_deg", "stage", "move", lambda _: (0, 180), lambda _: Travel(1, 30))
+    monkeypatch.setattr(axes, "AXES", [*AXES, turning])
     context = make_context((*VARIABLES, "angle_deg"))
-    with pytest.raises(InputError, match="add .*polariser"):
+    with pytest.raises(InputError, match="add .*stage"):
         make_rig(False, context=context)
 
     # The driver: any device with `move_to`.
-    monkeypatch.setitem(DRIVERS, "polariser", DRIVERS["emission"])
+    monkeypatch.setitem(DRIVERS, "stage", DRIVERS["emission"])
     rig = make_rig(context=context)
     assert rig.objections == ()
     assert rig.seconds(at(angle_deg=0), at(angle_deg=90)) == 6 + 1 + 3
     (broken,) = [each.rule for each in rig.constraints if not each.allows(at(angle_deg=200))]
     assert "angle_deg between 0 and 180" in broken
-    assert ("polariser", 90) in axes.targets(at(angle_deg=90), "move")
+    assert ("stage", 90) in axes.targets(at(angle_deg=90), "move")
