@@ -43,7 +43,7 @@ class _Histogram:
         self.shift_bins: float | None = None if record.shows_pulse else 0.0
         if SHIFT in held and record.irf_origin != "fitted":
             self.shift_bins = (held[SHIFT] - record.moved_ns) / record.saved.bin_width_ns
-        self.n_linear = 3 - len(self.held.keys() & {SCATTER, BACKGROUND})
+        self.is_free = np.array([True, SCATTER not in self.held, BACKGROUND not in self.held])
         self.is_tied = linked.is_polarised and record.source.role == MAIN
         self.error = self.counts.sum() ** -0.5
 
@@ -52,34 +52,19 @@ class _Histogram:
 
     def solve(self, decays: FloatArray, shifts: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the sizes (n, 3) of decay, scatter and background, and their counts."""
-        distinct, index = np.unique(shifts, return_inverse=True)
-        rows = self.record.response.rows(self.record.edges, distinct)[:, self.used]
-        rows = rows if len(distinct) == 1 else rows[index]
+        from labloop.tcspc.fit.linear_terms import best_sizes
+
+        # Points come in runs of one shift, since only one of a Jacobian's nudges changes it.
+        is_new = np.append(True, shifts[1:] != shifts[:-1])
+        rows = self.record.response.rows(self.record.edges, shifts[is_new])[:, self.used]
+        rows = rows if len(rows) == 1 else rows[np.cumsum(is_new) - 1]
         design = np.empty((len(shifts), 3, len(self.counts)))
         design[:, 0] = (rows[..., :-1] @ decays[..., None])[..., 0] * self.sizes
         design[:, 1], design[:, 2] = rows[..., -1] * self.sizes, self.flat
         share, background = self.held.get(SCATTER, 0.0), self.held.get(BACKGROUND, 0.0)
-        odds = share / (1 - share) * design[:, 0].sum(axis=1) if share else 0.0
-        if share:
-            design[:, 0] += odds[:, None] * design[:, 1]  # type: ignore[index]
-        # A term is left out by a ridge that dwarfs its column.
-        ridge = np.tile(np.diag([1e-30, 1e-30, 1e-30]), (len(shifts), 1, 1))
-        ridge[:, 1, 1] += 1e30 * (SCATTER in self.held)
-        ridge[:, 2, 2] += 1e30 * (BACKGROUND in self.held)
-        net, expected = self.counts - background * self.flat, self.counts + 1
-        for _ in range(2):
-            weighted = design / expected[..., None, :]
-            normal, pull = weighted @ design.mT + ridge, (weighted @ net)[..., None]
-            normal *= 1 + 1e-12 * np.eye(3)
-            sizes = np.linalg.solve(normal, pull)
-            # Light cannot be negative. If scatter could, an earlier decay would be its twin.
-            for term in (1, 2, 1):
-                if (lacking := sizes[:, term, 0] < -1e-9).any():
-                    normal[lacking, term, term] = 1e30
-                    sizes = np.linalg.solve(normal, pull)
-            expected = (sizes.mT @ design)[:, 0] + background * self.flat
-            expected = np.maximum(expected, 0.01 * (self.counts + 1))
-        sizes = sizes[..., 0]
+        odds = share / (1 - share) * design[:, 0].sum(axis=1)
+        design[:, 0] += odds[:, None] * design[:, 1]
+        sizes, expected = best_sizes(design, self.counts, background * self.flat, self.is_free)
         sizes[:, 1] += odds * sizes[:, 0]
         sizes[:, 2] += background
         return sizes, expected
@@ -236,10 +221,10 @@ def _record_fit(histogram: _Histogram, best: Minimum, root: FloatArray) -> Recor
         values,
         record.moved_ns + float(shift[0]) * record.saved.bin_width_ns,
         float(photons),
-        float(max(scattered, 0) / light[curve.window].sum()),
-        float(background if abs(background) > 1e-9 else 0),
+        float(scattered / light[curve.window].sum()),
+        float(background),
         curve,
         histogram.deviances(merged)[0],
         record.edges[:-1][histogram.used],
-        n_own + histogram.n_linear + (histogram.shift_bins is None),
+        n_own + int(histogram.is_free.sum()) + (histogram.shift_bins is None),
     )

@@ -50,6 +50,7 @@ class _Group:
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
+        self.columns = np.unique(np.concatenate([part.columns for part in parts]))
         widths = {key: block.shape[1] for part in parts for key, block in part.shared.items()}
         self.projections: list[FloatArray | None] = [None] * len(parts)
         self.offset, self.log_determinant = np.zeros(0), 0.0
@@ -97,7 +98,7 @@ class Misfit:
         n, d = points.shape
         total, last = np.zeros((n, d + 1, d + 1)), np.array([d])
         for group in self._groups:
-            used = np.unique(np.concatenate([last, *(part.columns for part in group.parts)]))
+            used = np.concatenate([group.columns, last])
             explained = np.zeros((n, len(used), len(group.offset)))
             explained[:, -1] = -group.offset
             for part, projection in zip(group.parts, group.projections, strict=True):
@@ -137,7 +138,7 @@ class Misfit:
             gains = costs[active] - found[:, d, d]
             better = gains > 0
             points[active[better]], forms[active[better]] = tried[better], found[better]
-            quality = np.clip(np.nan_to_num(gains / promised), 0, 1)
+            quality = np.fmin(np.fmax(gains / promised, 0), 1)
             dampings[active] = np.where(
                 better,
                 dampings[active] * np.maximum(0.1, 1 - (2 * quality - 1) ** 3),

@@ -199,7 +199,7 @@ class _FreeFit:
 
 
 def _expected(design: FloatArray, sizes: FloatArray) -> FloatArray:
-    return (design @ sizes[..., None])[..., 0]
+    return np.einsum("sbk,sk->sb", design, sizes)
 
 
 def _normal_equations(design: FloatArray, variance: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -190,7 +190,8 @@ def _even_axis(table: Table, column: int) -> tuple[float, float]:
     """Return an axis's first value and its step, fitted because exports round their times."""
     values = table.numbers(column)
     bins = np.arange(values.size)
-    step, offset = np.polyfit(bins, values, 1)
+    step = (bins - bins.mean()) @ values / (bins.size * bins.var())
+    offset = values.mean() - step * bins.mean()
     if step <= 0 or np.abs(values - offset - step * bins).max() > _MAX_STRAY * step:
         steps = np.diff(values)
         row = int(np.argmax(np.abs(steps - abs(np.median(steps))))) + 1
