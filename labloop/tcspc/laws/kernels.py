@@ -1,4 +1,4 @@
-"""The two compiled loops. They are imported at first use, since the compiler takes 100 MB."""
+"""The compiled loops. They are imported at first use, since the compiler takes 100 MB."""
 
 import numba
 import numpy as np
@@ -81,3 +81,23 @@ def transfer_photons(
                 total += share * rates[i, column]
             rates[i, n_donor + a], photons[1, i, n_donor + a] = k_a, total
     return rates, photons
+
+
+@numba.njit(cache=True, fastmath={"contract"})
+def convolve(irf: FloatArray, rates_per_bin: FloatArray, period_bins: float) -> FloatArray:
+    """Return the decay at each rate, as a column integrated over bins. The period may be inf."""
+    curves = np.empty((len(irf), len(rates_per_bin)))
+    losses = -np.expm1(-rates_per_bin)
+    carried = losses / rates_per_bin  # the share of a bin's excitation that outlasts the bin
+    excited = np.zeros(len(losses))
+    # A first pulse shows what each one leaves to the next.
+    for is_first in (True, False):
+        for k, light in enumerate(irf):
+            for j, loss in enumerate(losses):
+                if not is_first:
+                    curves[k, j] = excited[j] * loss + light * (1 - carried[j])
+                # The tiny floor keeps denormal numbers out, which would slow every later product.
+                excited[j] += light * carried[j] + 1e-100 - excited[j] * loss
+        left = np.exp(-np.minimum(rates_per_bin * (period_bins - len(irf)), 200))
+        excited *= left / -np.expm1(-rates_per_bin * period_bins)
+    return curves

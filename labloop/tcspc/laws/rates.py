@@ -7,7 +7,7 @@ log rate. So each grid rate is convolved once, and any other rate is a cubic spl
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import CubicSpline
+from scipy.linalg import solveh_banded
 
 from labloop.core.measurement import FloatArray
 
@@ -46,8 +46,30 @@ def rate_grid(shortest_ns: float, longest_ns: float) -> FloatArray:
 
 def tabulate(rates_per_ns: FloatArray, curves: FloatArray) -> RateTable:
     """Return the table that passes through one curve (a row) for each grid rate."""
-    knots = np.arange(-1, len(curves) + 1)
-    spline = CubicSpline(knots[1:-1], curves)
-    return RateTable(
-        float(np.log(rates_per_ns[0])), np.ascontiguousarray(spline(knots) - spline(knots, 2) / 6)
-    )
+    return RateTable(float(np.log(rates_per_ns[0])), spline_coefficients(curves))
+
+
+def spline_coefficients(values: FloatArray) -> FloatArray:
+    """Return the B-spline coefficients of the not-a-knot cubic through evenly spaced rows."""
+    # Each value is (1, 4, 1) / 6 of the coefficients around it. One cubic runs through the three
+    # values at each end, which settles the middle one's coefficient.
+    found = np.empty((len(values) + 2, values.shape[1]))
+    for ends, given in ((found, values), (found[::-1], values[::-1])):
+        ends[2] = (8 * given[1] - given[0] - given[2]) / 6
+    inner = 6 * values[2:-2]
+    inner[0] -= found[2]
+    inner[-1] -= found[-3]
+    found[3:-3] = solveh_banded(np.tile([[1.0], [4.0]], len(inner)), inner, check_finite=False)
+    for ends, given in ((found, values), (found[::-1], values[::-1])):
+        for k in (1, 0):
+            ends[k] = 6 * given[k] - 4 * ends[k + 1] - ends[k + 2]
+    return found
+
+
+def spline_at(coefficients: FloatArray, positions: FloatArray) -> FloatArray:
+    """Return the spline's columns, along a new last axis. Positions beyond it sit at its ends."""
+    from labloop.tcspc.laws.kernels import superpose
+
+    column = np.ascontiguousarray(positions, dtype=float).reshape(-1, 1)
+    found = superpose(column, np.ones((1, *column.shape)), coefficients)
+    return found.reshape(*positions.shape, -1)

@@ -5,12 +5,10 @@ along them, and bins appear only when a histogram is prepared.
 """
 
 import numpy as np
-from scipy.interpolate import CubicSpline, PPoly
-from scipy.linalg.blas import dtbsv
 
 from labloop.core.measurement import FloatArray
 from labloop.tcspc.facts import PhotonCounter
-from labloop.tcspc.laws.rates import rate_grid, tabulate
+from labloop.tcspc.laws.rates import rate_grid, spline_at, spline_coefficients, tabulate
 from labloop.tcspc.likelihood.pulse import FWHM_PER_SD, Pulse, clean_pulse, without_noise
 
 # A merged bin is this share of its distance from the pulse. It loses under 1 % of the information.
@@ -67,7 +65,7 @@ class Response:
         rows = np.vstack([basis, self.pulse.shape])
         cumulative = np.hstack([np.zeros((len(rows), 1)), np.cumsum(rows, axis=1)])
         self._totals = cumulative.T
-        self._cumulative = CubicSpline(np.arange(self.n_bins + 1), cumulative.T)
+        self._cumulative = spline_coefficients(self._totals)
 
         self._first_level, self._last_level = rows[:, 0], rows[:, -1]
 
@@ -106,23 +104,25 @@ class Response:
 
         The shape is (n_merged, n_coordinates + 1), after a leading axis for several shifts.
         """
-        positions = edges - np.asarray(shift_bins)[..., None]
-        cumulative = self._cumulative(np.clip(positions, 0, self.n_bins))
-        # Beyond the axis the curves carry on at the level of their outermost bins.
-        early, late = positions < 0, positions > self.n_bins
-        cumulative[early] += positions[early, None] * self._first_level
-        cumulative[late] += (positions[late, None] - self.n_bins) * self._last_level
-        return np.diff(cumulative, axis=-2)
+        positions: FloatArray = edges - np.asarray(shift_bins)[..., None]
+        return self._between(positions, self._cumulative, self._first_level, self._last_level)
 
     def curve(self, coordinates: FloatArray, shift_bins: float) -> FloatArray:
         """Return a decay and its scattered photons, as in `rows`, on every raw bin."""
-        cumulative = PPoly.construct_fast(self._cumulative.c @ coordinates, self._cumulative.x)
+        parts = self._cumulative, self._first_level, self._last_level
         positions = np.arange(self.n_bins + 1) - shift_bins
-        inside = np.clip(positions, 0, self.n_bins)
-        levels = np.where(
-            positions < 0, self._first_level @ coordinates, self._last_level @ coordinates
-        )
-        return np.diff(cumulative(inside) + (positions - inside) * levels)
+        return self._between(positions, *(each @ coordinates[:, None] for each in parts))[:, 0]
+
+    def _between(
+        self, positions: FloatArray, cumulative: FloatArray, first: FloatArray, last: FloatArray
+    ) -> FloatArray:
+        totals = spline_at(cumulative, positions)
+        # Beyond the axis the curves carry on at the level of their outermost bins.
+        if (early := positions < 0).any():
+            totals[early] += positions[early, None] * first
+        if (late := positions > self.n_bins).any():
+            totals[late] += (positions[late, None] - self.n_bins) * last
+        return totals[..., 1:, :] - totals[..., :-1, :]
 
     def impulse_responses(
         self, coordinates: FloatArray, edges: np.ndarray, shift_bins: float
@@ -180,18 +180,7 @@ def excited_decays(
     irf: FloatArray, rates_per_bin: FloatArray, period_bins: float | None
 ) -> FloatArray:
     """Return the decay at each rate, as a row integrated over bins, earlier pulses included."""
-    n_bins, losses = len(irf), -np.expm1(-rates_per_bin)
-    curves, band = np.empty((len(losses), n_bins)), np.ones((2, n_bins + 1), order="F")
-    # The tiny floor keeps denormal numbers out, which would slow every later product.
-    light = np.append(0, irf) + 1e-100
-    for curve, rate, loss in zip(curves, rates_per_bin, losses, strict=True):
-        carried = loss / rate  # the share of a bin's excitation that outlasts the bin
-        # excited[k + 1] = (1 - loss) excited[k] + carried irf[k], at the start of each bin
-        band[1] = loss - 1
-        excited = dtbsv(1, band, light * carried, lower=1, diag=1)
-        if period_bins is not None:
-            period = max(period_bins, n_bins)
-            left = np.exp(-np.minimum(rate * (np.arange(n_bins + 1) + period - n_bins), 200))
-            excited += excited[-1] * left / -np.expm1(-rate * period)
-        curve[:] = excited[:-1] * loss + irf * (1 - carried)
-    return curves
+    from labloop.tcspc.laws.kernels import convolve
+
+    period = max(period_bins or np.inf, len(irf))
+    return convolve(np.ascontiguousarray(irf, dtype=float), rates_per_bin, float(period)).T
