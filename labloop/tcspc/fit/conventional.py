@@ -56,11 +56,11 @@ class _Histogram:
 
         # Points come in runs of one shift, since only one of a Jacobian's nudges changes it.
         is_new = np.append(True, shifts[1:] != shifts[:-1])
-        rows = self.record.response.rows(self.record.edges, shifts[is_new])[:, self.used]
+        rows = self.record.response.rows(self.record.edges, shifts[is_new])
         rows = rows if len(rows) == 1 else rows[np.cumsum(is_new) - 1]
         design = np.empty((len(shifts), 3, len(self.counts)))
-        design[:, 0] = (rows[..., :-1] @ decays[..., None])[..., 0] * self.sizes
-        design[:, 1], design[:, 2] = rows[..., -1] * self.sizes, self.flat
+        design[:, 0] = (rows[..., :-1] @ decays[..., None])[:, self.used, 0] * self.sizes
+        design[:, 1], design[:, 2] = rows[:, self.used, -1] * self.sizes, self.flat
         share, background = self.held.get(SCATTER, 0.0), self.held.get(BACKGROUND, 0.0)
         odds = share / (1 - share) * design[:, 0].sum(axis=1)
         design[:, 0] += odds[:, None] * design[:, 1]

@@ -27,10 +27,6 @@ _MERGED = 0.2
 _BRIGHTNESS_SD = 30.0
 
 
-def sample_name(index: int) -> str:
-    return str(index)
-
-
 class Linked:
     """`own` names the parameters that have a value for each decay; controls use the first one's."""
 
@@ -38,7 +34,7 @@ class Linked:
         self, hypothesis: PhotonHypothesis, records: Sequence[Record], own: Collection[str] = ()
     ) -> None:
         self.hypothesis, self.records, self.own = hypothesis, records, own
-        self.data = tuple(record.measurement(sample_name(k)) for k, record in enumerate(records))
+        self.data = tuple(record.measurement for record in records)
         self.decays = [k for k, record in enumerate(records) if record.source.role == MAIN]
         self.is_own = np.array([name in own for name in hypothesis.priors.names], dtype=bool)
         d, n_own = len(self.is_own), int(self.is_own.sum())

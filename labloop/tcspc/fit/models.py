@@ -9,7 +9,7 @@ from labloop.core.hypothesis import Analysis
 from labloop.core.sections import did_you_mean
 from labloop.models.scopes import Scopes
 from labloop.tcspc.catalogue import Catalogue, Model, Pair
-from labloop.tcspc.fit.linking import Linked, sample_name
+from labloop.tcspc.fit.linking import Linked
 from labloop.tcspc.fit.options import SCATTER, SHIFT, FitOptions, words
 from labloop.tcspc.fit.prepare.records import Record
 from labloop.tcspc.laws.anisotropy import ROTATION_MODELS, polarised
@@ -82,7 +82,7 @@ class Builder:
         self.records, self.options = records, options
         samples = {(r.source.role, r.response): Sample(r.source.role, r.response) for r in records}
         self.noise = PhotonNoise(
-            {sample_name(k): samples[r.source.role, r.response] for k, r in enumerate(records)},
+            {str(r.index): samples[r.source.role, r.response] for r in records},
             self._terms(),
         )
 

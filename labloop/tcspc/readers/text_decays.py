@@ -180,7 +180,7 @@ def _is_axis(table: Table, column: int) -> bool:
     """Whether a column runs in one direction, in steps of one size, as no decay does."""
     if re.match(r"time\b", table.names[column], re.IGNORECASE):
         return True
-    values = (table.number(row, column) for row in range(min(len(table), 200)))
+    values = (table.number(row, column) for row in range(min(len(table), 100)))
     steps = np.diff([value for value in values if value is not None])
     typical = np.median(steps) if steps.size else 0.0
     return bool(typical and np.mean(np.abs(steps / typical - 1) < 2 * _MAX_STRAY) > 0.9)

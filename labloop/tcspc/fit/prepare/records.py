@@ -39,6 +39,8 @@ class Record:
 
     Attributes
     ----------
+    index
+        Its place among the records that are fitted together.
     start_ns
         The time of the first bin, on the file's own axis.
     moved_ns
@@ -49,6 +51,7 @@ class Record:
         Where each came from: "measured", "dye" or "fitted"; "stated", "pulses", "inferred" or None.
     """
 
+    index: int
     source: Source
     saved: SavedDecay
     counts: FloatArray
@@ -83,12 +86,14 @@ class Record:
     def time_ns(self) -> FloatArray:
         return self.start_ns + np.arange(len(self.counts)) * self.saved.bin_width_ns
 
-    def measurement(self, name: str) -> Measurement:
+    @cached_property
+    def measurement(self) -> Measurement:
+        """One object for all models, since the likelihood reuses its work by identity."""
         ranges = {"live": self.live, "window": self.window}
         details = {key: (each.start, each.stop) for key, each in ranges.items()}
         # Cutting a record to one period changes the count rate that its live time would give.
         live_s = None if self.period_origin == "pulses" else self.saved.live_s
-        setting: Setting = {**self.source.variables, SAMPLE: name}
+        setting: Setting = {**self.source.variables, SAMPLE: str(self.index)}
         return Measurement(setting, self.counts, details={**details, "live_s": live_s})
 
 
@@ -125,19 +130,19 @@ class _Trace:
 
 def prepare(sources: Sequence[Source], reader: Reader, options: FitOptions) -> list[Record]:
     """Return a record for each source. Those with one IRF and one axis share a response."""
-    groups: dict[Hashable, list[tuple[Source, SavedDecay, SavedDecay | None]]] = {}
-    for source in sources:
+    groups: dict[Hashable, list[tuple[int, SavedDecay, SavedDecay | None]]] = {}
+    for index, source in enumerate(sources):
         decay, irf = reader.read(source)
         if decay.counts.sum() < MIN_PHOTONS:
             raise too_few_counts(decay)
         axis = decay.bin_width_ns, decay.start_ns, len(decay.counts)
-        groups.setdefault((axis, irf and irf.counts.tobytes()), []).append((source, decay, irf))
-    records: dict[Source, Record] = {}
+        groups.setdefault((axis, irf and irf.counts.tobytes()), []).append((index, decay, irf))
+    records = []
     for group in groups.values():
-        members, decays, irfs = zip(*group, strict=True)
-        prepared = _Group(decays, irfs[0], reader, options).records(members)
-        records.update(zip(members, prepared, strict=True))
-    return [records[source] for source in sources]
+        indices, decays, irfs = zip(*group, strict=True)
+        members = [(index, sources[index]) for index in indices]
+        records += _Group(decays, irfs[0], reader, options).records(members)
+    return sorted(records, key=lambda record: record.index)
 
 
 def too_few_counts(decay: SavedDecay) -> InputError:
@@ -222,7 +227,7 @@ class _Group:
         usual = usual if abs(usual) > doubt else 0
         return [round(lag if abs(lag - usual) > doubt else usual) for lag in lags]
 
-    def records(self, sources: Sequence[Source]) -> list[Record]:
+    def records(self, members: Sequence[tuple[int, Source]]) -> list[Record]:
         lags = self._lags()
         usual = sorted(lags)[len(lags) // 2]
         leader = self.traces[lags.index(usual)]
@@ -241,10 +246,10 @@ class _Group:
         pulse = self.pulse and placed(self.pulse, 0)
         response, irf_origin = self._response(traces, pulse, flat)
         records = []
-        for source, decay, trace, lag in zip(sources, self.decays, traces, lags, strict=True):
+        for member, decay, trace, lag in zip(members, self.decays, traces, lags, strict=True):
             start_ns = decay.start_ns + (origin + lag - usual) * self.width_ns
             record = Record(
-                source,
+                *member,
                 decay,
                 trace.counts,
                 response,
