@@ -22,7 +22,7 @@ _UNLIMITED = [
 
 def no_echo():
     """Counts without noise leave no echo of it for the analysis to take off."""
-    return patch.object(LinearModel, "echo", lambda self, block: np.zeros(block.shape[1]))
+    return patch.object(LinearModel, "echo", lambda self, block, _: np.zeros(block.shape[1]))
 
 
 class QuietRig:

@@ -22,7 +22,6 @@ from labloop.tcspc.fit.linking import Linked
 from labloop.tcspc.likelihood.hypothesis import Population
 from labloop.tcspc.likelihood.joint import Whitened
 from labloop.tcspc.likelihood.noise import MAIN, Sample
-from labloop.tcspc.likelihood.nuisance import LinearModel
 from labloop.tcspc.likelihood.response import Response
 
 _PARTICLES = 400
@@ -44,10 +43,13 @@ class LinkedLikelihood:
         observed, parts = linked.hypothesis.noise.observe(linked.data), []
         self.n_bins, normaliser, first_seen = 0, 0.0, dict[Response, Sample]()
         for prepared in observed.prepared.values():
-            # Decays with one response share its smooth errors, and have as much again of their own.
-            model = prepared.model
-            sample = first_seen.setdefault(model.histogram.response, prepared.sample)
-            whitened = observed.whiten(_with_own(model, observed.discrepancy.smooth), sample)
+            model, sample = prepared.model, prepared.sample
+            if len(linked.decays) > 1:
+                # Decays with one response share its smooth errors, and have as much again each.
+                sample = first_seen.setdefault(model.histogram.response, sample)
+                own = np.hstack([model.own, observed.discrepancy.smooth * model.smooth])
+                model = replace(model, own=own)
+            whitened = observed.whiten(model, sample)
             parts.append(self._part(int(model.histogram.setting[SAMPLE]), whitened))
             self.n_bins += len(whitened.residual)
             normaliser += whitened.log_normaliser
@@ -78,6 +80,23 @@ class LinkedLikelihood:
         group = None if linked.is_polarised else record.response
         return Part(linked.columns[k], residuals, group, shared, whitened.echoes)
 
+    def log_likelihood(self, points: FloatArray) -> FloatArray:
+        if len(self.linked.decays) > 1:
+            return self.log_normaliser - self.misfit.of_data(points) / 2
+        # The loop's own, which goes beyond second order, so that the evidences can be compared.
+        return self.linked.hypothesis.likelihood(self.linked.data)(points)[0]
+
+    def _heights(self, points: FloatArray) -> FloatArray:
+        return self.linked.log_prior(points) + self.log_likelihood(points)
+
+    @np.errstate(all="ignore")
+    def has_lost_mode(self, posterior: Posterior, starts: FloatArray) -> bool:
+        """Whether these starts lead clearly higher than any particle of a posterior has come."""
+        if (mode := self.misfit.minimum(starts)) is None:
+            return False
+        heights = self._heights(np.vstack([mode.point, posterior.particles]))
+        return bool(heights[0] > heights[1:].max() + 1)
+
     def p_value(self, posterior: Posterior) -> float:
         return float(chdtrc(self.n_bins, self.misfit.of_data(posterior.particles[::8])).mean())
 
@@ -88,12 +107,12 @@ class LinkedLikelihood:
         if (mode := self.misfit.minimum(starts)) is None:
             return Posterior(starts[:1].repeat(_PARTICLES, axis=0), even, -np.inf, 0.0, 0, False)
         root = covariance_root(mode.precision, self.misfit.spread)
-        constant = self.log_normaliser + np.linalg.slogdet(root)[1] + d / 2 * np.log(2 * np.pi)
+        constant = np.linalg.slogdet(root)[1] + d / 2 * np.log(2 * np.pi)
 
         def path(noise: FloatArray) -> FloatArray:
             """Return the logs of the normal, and of the posterior over it."""
             points, normal = mode.point + noise @ root.T, -0.5 * np.vecdot(noise, noise)
-            height = self.linked.log_prior(points) - self.misfit.of_data(points) / 2
+            height = self._heights(points)
             return np.stack(
                 [normal, np.nan_to_num(constant + height - normal, nan=-np.inf, neginf=-np.inf)]
             )
@@ -101,17 +120,6 @@ class LinkedLikelihood:
         noise, log_evidence, error, is_mixed = _tempered(path, d, rng)
         converged = is_mixed and mode.is_reached
         return Posterior(mode.point + noise @ root.T, even, log_evidence, error, 0, converged)
-
-
-def _with_own(model: LinearModel, smooth_size: float) -> LinearModel:
-    """Return a model with smooth errors of its own."""
-    model = replace(model, own=np.hstack([model.own, smooth_size * model.smooth]))
-    # Noise that the own terms take up cannot pull on the shared ones, so it needs no correction.
-    # Over fifty files, correcting for it anyway would move a lifetime by 5 %.
-    histogram, anchor = model.histogram, model.histogram.anchor
-    precision = np.linalg.inv(model.covariance() + np.outer(model.signal, model.signal))
-    left = np.maximum(anchor.leverage - 1 + histogram.variance * np.diag(precision), 0)
-    return replace(model, histogram=replace(histogram, anchor=replace(anchor, leverage=left)))
 
 
 def _tempered(path: Path, d: int, rng: Generator) -> tuple[FloatArray, float, float, bool]:

@@ -49,15 +49,15 @@ class Anchor:
         The decay, scaled to the counts, followed by its scattered photons.
     background
         Flat counts per raw bin.
-    leverage
-        The share of each bin's own noise that `expected` follows.
+    covariance
+        Of `expected` (rows) with the counts (columns), whose noise it partly follows.
     """
 
     coordinates: FloatArray
     shift_bins: float
     background: float
     expected: FloatArray
-    leverage: FloatArray
+    covariance: FloatArray
 
     def scaled(self, factor: float) -> Self:
         return replace(
@@ -190,7 +190,7 @@ class _FreeFit:
             shift_bins=shift_bins,
             background=float(self._background_sd * sizes[len(self._lights)]),
             expected=design @ sizes,
-            leverage=np.einsum("bk,kb->b", design, estimator),
+            covariance=design @ estimator * shot_variance(design @ sizes),
         )
 
     def _best_sizes(self, design: FloatArray, variance: FloatArray) -> FloatArray:

@@ -73,11 +73,10 @@ def pool(measurements: Dataset, response: Response, terms: Terms) -> Histogram |
     # The anchor always sees the pulse, without which it could not place the decay in time.
     whole = window_edges(response, live, Terms())
     anchor = fit_anchor(response.merge(raw, whole), whole, response, terms)
-    expected, leverage = (
-        np.diff(np.interp(edges, whole, np.append(0, np.cumsum(values))))
-        for values in (anchor.expected, anchor.leverage)
-    )
-    anchor = replace(anchor, expected=expected, leverage=leverage)
+    # The share of each of its bins that lies in each of the window's.
+    shares = np.diff(np.clip((edges[:, None] - whole[:-1]) / np.diff(whole), 0, 1), axis=0)
+    covariance = shares @ anchor.covariance @ shares.T
+    anchor = replace(anchor, expected=shares @ anchor.expected, covariance=covariance)
 
     live_s = exposure_s = per_pulse = None
     if all(m.details.get("live_s") for m in measurements):

@@ -62,13 +62,14 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
     weighted, net = np.linalg.solve(marginal, model.signal), model.histogram.counts - model.offset
     factor = np.linalg.cholesky(covariance + np.outer(model.signal, model.signal))
     inverse = solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
+    precision = inverse.T @ inverse
     return Whitened(
         model,
         weighted @ model.basis / max(weighted @ net, 0.1 * weighted @ model.signal, 1e-300),
         inverse @ model.basis,
         inverse @ (net - model.signal),
         {key: inverse @ block for key, block in shared.items()},
-        {key: model.echo(block) for key, block in discrepancy.items() if key in shared},
+        {key: model.echo(block, precision) for key, block in discrepancy.items() if key in shared},
         -float(np.log(np.diag(factor) * np.sqrt(2 * np.pi)).sum()),
         model.histogram.variance[:, None] * inverse.T,
     )

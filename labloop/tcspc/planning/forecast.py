@@ -44,7 +44,7 @@ def _mean_anchor(
     decay = rate_hz * np.nanmean(sample / (sample @ rows.sum(axis=0))[:, None], axis=0)
     background = dark_hz / response.n_bins
     expected = np.maximum(rows @ decay + background * sizes * np.diff(edges), 1e-12)
-    return Anchor(np.append(decay, 0.0), 0.0, background, expected, np.zeros_like(expected))
+    return Anchor(np.append(decay, 0.0), 0.0, background, expected, np.diag(0 * expected))
 
 
 @dataclass(frozen=True)
