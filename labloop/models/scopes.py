@@ -6,7 +6,7 @@ Any other parameter is shared by all the data. A scoped `tau_ns` becomes `tau_ns
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from labloop.core.errors import InputError
 from labloop.core.measurement import FloatArray, Setting
@@ -14,6 +14,16 @@ from labloop.core.sections import did_you_mean
 
 Level = float | str
 _NAME = re.compile(r"[A-Za-z_]\w*")
+
+
+def names_in(prior: str | float) -> list[str]:
+    return _NAME.findall(prior) if isinstance(prior, str) else []
+
+
+def renamed(prior: str | float, new_names: Mapping[str, str]) -> str | float:
+    if not isinstance(prior, str):
+        return prior
+    return _NAME.sub(lambda found: new_names.get(found[0], found[0]), prior)
 
 
 def named_at(name: str, *levels: Level) -> str:
@@ -26,10 +36,15 @@ def named_at(name: str, *levels: Level) -> str:
 
 @dataclass(frozen=True)
 class Scopes:
-    """Each scoped parameter's design variable, and each such variable's values."""
+    """Each scoped parameter's design variable, and each such variable's values.
+
+    Any other number takes the nearest level's value, and any other word the first level's.
+    Only the `approximate` parameters are meant to do so with a number.
+    """
 
     variables: Mapping[str, str] = field(default_factory=dict)
     levels: Mapping[str, Sequence[Level]] = field(default_factory=dict)
+    approximate: frozenset[str] = frozenset()
 
     def covering(self, priors: Mapping[str, str | float], place: str) -> "Scopes":
         """Add the parameters whose priors depend on a scoped one, since they vary with it."""
@@ -37,15 +52,16 @@ class Scopes:
         for name in variables.keys() - priors.keys():
             raise InputError(f"{place}: unknown parameter {name!r}; {did_you_mean(name, priors)}")
         for name, prior in priors.items():
-            found = {variables.get(each) for each in (name, *_NAME.findall(str(prior)))} - {None}
+            found = {variables.get(each) for each in (name, *names_in(prior))} - {None}
             if len(found) > 1:
                 raise InputError(
-                    f"{place}: {name} would vary with {' and '.join(sorted(map(str, found)))}; "
-                    "give it the scope of the parameters in its prior"
+                    f"{place}: {name} would vary with {' and '.join(sorted(map(str, found)))}, "
+                    f"but a parameter has one scope. Its prior is {prior}, so it takes the scope "
+                    "of the parameters in there; give them all the same one"
                 )
             if found:
                 variables[name] = str(found.pop())
-        grown = Scopes(variables, self.levels)
+        grown = replace(self, variables=variables)
         return grown if variables == self.variables else grown.covering(priors, place)
 
     def copies(self, names: Sequence[str]) -> list[tuple[str, ...]]:
@@ -68,9 +84,7 @@ class Scopes:
         return table
 
     def _prior_at(self, prior: str | float, level: Level) -> str | float:
-        if not isinstance(prior, str):
-            return prior
-        return _NAME.sub(lambda m: named_at(m[0], level) if m[0] in self.variables else m[0], prior)
+        return renamed(prior, {name: named_at(name, level) for name in self.variables})
 
     def at(self, values: Mapping[str, FloatArray], setting: Setting) -> dict[str, FloatArray]:
         """Return the values, with each scoped parameter under its plain name at this setting."""
@@ -80,7 +94,18 @@ class Scopes:
         }
         return {**values, **local}
 
+    def objection(self, setting: Setting) -> str | None:
+        """Object to a number that is no level, since its data would be fitted as another's."""
+        for name, variable in self.variables.items():
+            value, levels = setting[variable], self.levels[variable]
+            if name not in self.approximate and not isinstance(value, str) and value not in levels:
+                return (
+                    f"{name} has a value only where {variable} is one of "
+                    f"{', '.join(f'{level:g}' for level in levels)}; add {value:g} under [design]"
+                )
+        return None
+
     def _nearest(self, variable: str, value: Level) -> Level:
         if isinstance(value, str):
-            return value
+            return value if value in self.levels[variable] else self.levels[variable][0]
         return min(self.levels[variable], key=lambda level: abs(float(level) - value))

@@ -16,7 +16,9 @@ from labloop.tcspc.likelihood.noise import MAIN, PhotonNoise, Sample
 from labloop.tcspc.likelihood.response import Response
 from labloop.tcspc.likelihood.terms import SampleTerms, Term, Terms
 from labloop.tcspc.planning.opening import Landmarks, opening_settings
-from labloop.tcspc.sections import FretSection, PhotonStudy
+from labloop.tcspc.questions.opening import constraints, series_opening
+from labloop.tcspc.questions.series import allowing_for, series_of
+from labloop.tcspc.sections import DYE_CONTROLS, FretSection, PhotonStudy
 
 # A parameter that has a value at each level of a variable adds as many dimensions.
 _MOST_LEVELS = 24
@@ -28,25 +30,39 @@ _DONOR_SD, _DONOR_COLOUR_SD = 0.03, 0.01
 def photon_analysis(study: PhotonStudy, counter: PhotonCounter, space: Space) -> Analysis:
     models = _models(study, space)
     _check_variables(study, space)
-    noise, fret = _noise(study, counter, space), study.fret
+    values = {name: levels(variable, _MOST_LEVELS) for name, variable in space.variables.items()}
+    if study.samples:  # Only the cuvettes with the dye have a value of a scoped parameter.
+        lit = [name for name, role in study.samples.items() if role in (MAIN, *DYE_CONTROLS)]
+        values[SAMPLE] = [*sorted(lit, key=lambda name: study.samples[name] != MAIN)]
+    series, fret = series_of(study, values), study.fret
+    noise = allowing_for(series, _noise(study, counter, space))
     catalogue = Catalogue(
         noise,
         _pair(study, fret) if fret else None,
         fret.priors if fret else {},
         f"{study.source}: fret.priors",
-        {name: levels(variable, _MOST_LEVELS) for name, variable in space.variables.items()},
+        values,
+        series,
     )
+    rules = tuple(constraints(study, series, space))
     opening = opening_settings(study, noise.optics, space)
+    space = replace(space, constraints=(*space.constraints, *rules))
+    scoped = {name: values.get(name, ()) for m in models for name in m.law.scopes.values()}
+    opening = series_opening(study, series, space, scoped, opening)
     if fret:
-        return catalogue.analysis(models, opening, Landmarks(noise, space, opening))
-    return catalogue.analysis(models, opening, spread=grid_settings(space, _SPREAD_SETTINGS))
+        analysis = catalogue.analysis(models, opening, Landmarks(noise, space, opening))
+    else:
+        analysis = catalogue.analysis(
+            models, opening, spread=grid_settings(space, _SPREAD_SETTINGS)
+        )
+    return replace(analysis, constraints=rules)
 
 
 def _models(study: PhotonStudy, space: Space) -> list[Model]:
     models = []
     for name, section in study.hypotheses.items():
         place = f"{study.source}: hypotheses.{name}"
-        for variable in section.scopes.values():
+        for variable in {**study.laws[name].scopes, **section.scopes}.values():
             if variable not in space.variables:
                 advice = did_you_mean(variable, space.variables)
                 raise InputError(f"{place}.scopes: {variable!r} is no design variable; {advice}")
@@ -73,7 +89,7 @@ def _check_variables(study: PhotonStudy, space: Space) -> None:
 
 def _noise(study: PhotonStudy, counter: PhotonCounter, space: Space) -> PhotonNoise:
     response, roles = Response(counter), study.samples or {MAIN: MAIN}
-    of_sample = {"polarisation", "buffer", "impurity"}
+    of_sample = {"intensity", "polarisation", "buffer", "impurity"}
     stated = study.options.model_dump(exclude_none=True, exclude=of_sample).items()
     terms: dict[str, Any] = {k: Term(**v) if isinstance(v, dict) else v for k, v in stated}
     terms["sample"] = _sample_terms(study)

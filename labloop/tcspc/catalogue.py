@@ -1,28 +1,39 @@
 """Hypotheses from laws and priors, and the analysis that sets them side by side."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import log
+from math import ceil, log
 
 import numpy as np
 
 from labloop.core.errors import InputError
-from labloop.core.hypothesis import Analysis
+from labloop.core.hypothesis import Analysis, Forecast
 from labloop.core.measurement import Dataset, Setting
 from labloop.core.sections import did_you_mean
 from labloop.core.user_code import describe
 from labloop.models.priors import parse_priors
-from labloop.models.scopes import Level, Scopes
+from labloop.models.scopes import Level, Scopes, names_in, renamed
 from labloop.tcspc.diagnosis import PhotonDiagnosis
-from labloop.tcspc.facts import TEMPERATURE
+from labloop.tcspc.facts import POLARISER, TEMPERATURE
+from labloop.tcspc.laws.anisotropy import MAGIC_ANGLE_DEG, PolarisedControls
 from labloop.tcspc.laws.decays import MAX_LIFETIMES, exponentials
 from labloop.tcspc.laws.distances import free_distances
 from labloop.tcspc.laws.fret import ACCEPTOR_EXTRAS, CONTROL_TAU_RATIO, CONTROL_TILT, Fret
-from labloop.tcspc.laws.kinetics import ACTIVATION, RADIATIVE, Fluorophore
+from labloop.tcspc.laws.kinetics import (
+    ACTIVATION,
+    LAG,
+    RADIATIVE,
+    TEMPERATURE_ERROR,
+    Fluorophore,
+    Kinetics,
+)
 from labloop.tcspc.laws.law import (
     ANY_LIFETIME,
+    LONGEST,
     NEAR_FORSTER_RADIUS,
+    SHORTEST,
     Law,
     PriorTable,
     component_priors,
@@ -34,8 +45,17 @@ from labloop.tcspc.laws.spectral_errors import EMISSION_ERROR, EXCITATION_ERROR
 from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis
 from labloop.tcspc.likelihood.noise import PhotonNoise
 from labloop.tcspc.planning.forecast import PhotonForecaster
+from labloop.tcspc.questions.series import Series
+from labloop.tcspc.questions.with_intensities import (
+    IntensityDiagnosis,
+    IntensityForecaster,
+    IntensityHypothesis,
+)
 
-_ROOM_C = 20.0
+_ARRHENIUS = {ACTIVATION: "normal(0, 30)", RADIATIVE: "uniform(0, 1)"}
+# A cuvette lags its holder, and settles a little differently each time.
+_THERMOSTAT = {LAG: "normal(0, 0.02)", TEMPERATURE_ERROR: "normal(0, 0.2)"}
+_MOST_TEMPERATURE_ERRORS = 8
 _PRIOR_WIDENING = 2.0
 _LEAST_POSSIBLE_SHARE = 0.02
 # Each is a histogram of its own, and this many already cover the mixtures several times over.
@@ -78,6 +98,7 @@ class Catalogue:
     priors: PriorTable = field(default_factory=dict)
     place: str = "priors"
     levels: Mapping[str, Sequence[Level]] = field(default_factory=dict)
+    series: Series = field(default_factory=Series)
 
     def analysis(
         self,
@@ -92,12 +113,17 @@ class Catalogue:
         _refuse_unknown(self.priors, known, self.place)
         tail_only = self.noise.with_terms(tail_only=True)
         raw = self.noise.with_terms(discrepancy=0.0)
+        forecast: Forecast = partial(PhotonForecaster, hypotheses)
+        diagnosis = PhotonDiagnosis(hypotheses, (opening, landmarks, spread))
+        if with_rates := [h for h in hypotheses if isinstance(h, IntensityHypothesis)]:
+            forecast = partial(IntensityForecaster, with_rates)
+            diagnosis = IntensityDiagnosis(with_rates, diagnosis.settings)
         return Analysis(
             hypotheses,
-            partial(PhotonForecaster, hypotheses),
+            forecast,
             opening=tuple(opening),
             landmarks=landmarks,
-            diagnosis=PhotonDiagnosis(hypotheses, (opening, landmarks, spread)),
+            diagnosis=diagnosis,
             most_channels=_MOST_CHANNELS,
             challenges={
                 "another window": tuple(replace(h, noise=tail_only) for h in hypotheses),
@@ -110,49 +136,97 @@ class Catalogue:
 
     def hypothesis(self, model: Model) -> PhotonHypothesis:
         law, defaults = model.law, self._default_priors(model)
-        scopes = Scopes(model.scopes, self.levels)
         stated = {**self.priors, **model.priors}
-        table = defaults | {name: prior for name, prior in stated.items() if name in defaults}
-        scopes = scopes.covering(table, f"{model.place}.scopes")
-        table = scopes.expanded(table)
+        # A formula may bring parameters of its own.
+        used = {*defaults, *(name for prior in stated.values() for name in names_in(prior))}
+        table = defaults | {name: prior for name, prior in stated.items() if name in used}
+        scopes = self._scopes(model, table)
+        expanded = {**scopes.expanded(table), **self.series.values}
         place = f"{model.place}.priors" if model.priors or not self.priors else self.place
-        _refuse_unknown(model.priors, {*defaults, *table}, place)
-        priors = parse_priors(table | {k: v for k, v in stated.items() if k in table}, place)
+        _refuse_unknown(model.priors, {*table, *expanded}, place)
+        priors = parse_priors(expanded | {k: v for k, v in stated.items() if k in expanded}, place)
         ordered = tuple(
             copy
             for names in (law.rising, self.pair.donor_names if self.pair else ())
             for copy in scopes.copies(names)
             if len(names) > 1 and not stated.keys() & {*names, *copy}
         )
-        conditions = {TEMPERATURE: [_ROOM_C]} if ACTIVATION in defaults else {}
-        hypothesis = PhotonHypothesis(
+        nuisance = defaults.keys() - {*law.priors, *_ARRHENIUS}
+        intensities = self.series.intensities
+        kind = partial(IntensityHypothesis, intensities=intensities) if intensities else None
+        hypothesis = (kind or PhotonHypothesis)(
             model.name,
             priors,
-            Fret(law, self.noise.optics) if self.pair else Fluorophore(law),
+            self._kinetics(law),
             self.noise,
             ordered,
             scopes=scopes,
-            nuisance=frozenset(defaults.keys() - {*law.priors, ACTIVATION}),
-            conditions={**conditions, **{name: self.levels[name] for name in _variables(model)}},
+            nuisance=frozenset(scopes.expanded(dict.fromkeys(nuisance, 0))),
+            conditions=self._conditions(model, scopes, ACTIVATION in defaults),
         )
         _try_out(hypothesis, model.place)
         return hypothesis
 
+    def _kinetics(self, law: Law) -> Kinetics:
+        if not self.pair:
+            return Fluorophore(law, keeps_scale=self.series.intensities is not None)
+        return (PolarisedControls if self.series.turns_polariser else Fret)(law, self.noise.optics)
+
+    def _scopes(self, model: Model, table: PriorTable) -> Scopes:
+        place = f"{model.place}.scopes"
+        for name in model.scopes.keys() - table.keys():
+            if re.fullmatch(r"(intensity|amplitude)\d", name) and "intensity1" in table:
+                raise InputError(
+                    f"{place}: {name} is no free parameter. It follows from intensity1 and any "
+                    "further shares of the photons, of which the last is the remainder. Give the "
+                    "scope to intensity1, and all the others then have it too"
+                )
+        variables, levels = {**self.series.scopes, **model.law.scopes, **model.scopes}, self.levels
+        if TEMPERATURE_ERROR in table:
+            variables[TEMPERATURE_ERROR], every = TEMPERATURE, sorted(levels[TEMPERATURE])
+            stride = ceil(len(every) / _MOST_TEMPERATURE_ERRORS)
+            levels = {**levels, TEMPERATURE: every[::stride]}
+        return Scopes(variables, levels, frozenset({TEMPERATURE_ERROR})).covering(table, place)
+
+    def _conditions(self, model: Model, scopes: Scopes, warms: bool) -> dict[str, Sequence[Level]]:
+        names = [*[TEMPERATURE] * warms, *self._variables(model), *scopes.variables.values()]
+        conditions = {name: self.levels[name] for name in names}
+        if self.series.turns_polariser:  # The lifetimes are reported without the rotation.
+            conditions[POLARISER] = [MAGIC_ANGLE_DEG]
+        return conditions
+
+    def _variables(self, model: Model) -> list[str]:
+        """Return the design variables that a model reads."""
+        names = *model.law.variables, *model.law.scopes.values(), *model.scopes.values()
+        return [name for name in names if name not in self.series.priors]
+
     def _default_priors(self, model: Model) -> dict[str, str | float]:
-        for name in _variables(model):
+        for name in self._variables(model):
             if name not in self.levels:
                 raise InputError(
-                    f"{model.place}: it varies with {name}, which is no design variable here"
+                    f"{model.place}: it varies with {name}, which is no design variable here. Add "
+                    f"it under [design], or to each cuvette, as in first = {{ {name} = 0 }}"
                 )
-        priors, meanings = dict(model.law.priors), {ANY_LIFETIME: self._any_lifetime}
+        priors = {**model.law.priors, **self.series.priors}
+        meanings = {ANY_LIFETIME: self._any_lifetime}
         if self.pair:
             priors |= self._pair_priors(self.pair)
             meanings[NEAR_FORSTER_RADIUS] = f"log_normal({log(self.pair.forster_nm):.6f}, 0.3)"
         if any(sample.role == "reference" for sample in self.noise.samples.values()):
             priors["reference_tau_ns"] = ANY_LIFETIME
-        if TEMPERATURE in self.levels and TEMPERATURE not in _variables(model):
-            priors |= {ACTIVATION: "normal(0, 15)", RADIATIVE: "uniform(0, 1)"}
-        return {name: meanings.get(str(prior), prior) for name, prior in priors.items()}
+        if TEMPERATURE in self.levels and TEMPERATURE not in self._variables(model):
+            priors |= _ARRHENIUS
+            priors |= _THERMOSTAT if len(self.levels[TEMPERATURE]) > 1 else {}
+        return {k: renamed(meanings.get(str(v), v), self._constants) for k, v in priors.items()}
+
+    @property
+    def _constants(self) -> dict[str, str]:
+        visible_ns = next(iter(self.noise.samples.values())).response.visible_ns
+        values = {
+            **dict(zip((SHORTEST, LONGEST), visible_ns, strict=True)),
+            **self.series.constants,
+        }
+        return {name: f"{value:.6g}" for name, value in values.items()}
 
     @property
     def _any_lifetime(self) -> str:
@@ -190,14 +264,21 @@ class Catalogue:
         return priors
 
     def _outsiders(self, models: Sequence[Model]) -> tuple[PhotonHypothesis, ...]:
-        """Return a free multi-exponential with one more component than any listed."""
+        """Return the laws' own, or else a free multi-exponential with one more component."""
         most = max(model.law.n_discrete for model in models)
+        laws = {name: law for model in models for name, law in model.law.outsiders.items()}
         if self.pair:
-            n = max(most, 1) + 1
-            return (self.hypothesis(Model(f"a model of {n} distances", free_distances(n))),)
-        if (n := (most or 2) + 1) > MAX_LIFETIMES:
-            return ()
-        return (self.hypothesis(Model(f"a model of {n} exponentials", exponentials(n))),)
+            laws[f"a model of {max(most, 1) + 1} distances"] = free_distances(max(most, 1) + 1)
+        elif not laws and (n := (most or 2) + 1) <= MAX_LIFETIMES:
+            laws[f"a model of {n} exponentials"] = exponentials(n)
+        # Without the scopes of the listed models, an outsider would lose whatever the truth.
+        scopes = max((model.scopes for model in models), key=len)
+        outsiders = []
+        for name, law in laws.items():
+            known = self._default_priors(Model(name, law))
+            kept = {parameter: scopes[parameter] for parameter in scopes if parameter in known}
+            outsiders.append(self.hypothesis(Model(name, law, scopes=kept)))
+        return tuple(outsiders)
 
     def _notes(self, data: Dataset) -> dict[str, object]:
         observed = self.noise.observe(data)
@@ -206,10 +287,6 @@ class Catalogue:
             "ripple": observed.discrepancy.rough,
             "calibrated": observed.calibrated,
         }
-
-
-def _variables(model: Model) -> list[str]:
-    return [*model.law.variables, *model.scopes.values()]
 
 
 def _try_out(hypothesis: PhotonHypothesis, place: str) -> None:

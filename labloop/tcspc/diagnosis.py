@@ -18,6 +18,7 @@ _PRIOR_DRAWS = 1000
 _PHOTON_SHARE = 0.3
 # Enough for every parameter's direction, where the search keeps only the widest.
 _ALL_DIMENSIONS = 48
+_FEWEST_LEVELS = 3
 # Each allowance's control, by role; what to do without it; and what is left to do with it.
 _REMEDIES = {
     Allowance.BUFFER: (
@@ -62,7 +63,7 @@ class PhotonDiagnosis(Diagnosis):
         self, data: Dataset, populations: Sequence[FloatArray], scores: Scores, seconds: float
     ) -> float:
         """Give every setting the whole time, which no plan can beat."""
-        if not self.limit(data, populations, scores):
+        if self._is_unexplored(data) or not self.limit(data, populations, scores):
             return 0.0
         hypotheses = [self.hypotheses[index] for index in scores]
         particles = [populations[index] for index in scores]
@@ -73,6 +74,14 @@ class PhotonDiagnosis(Diagnosis):
         joint = np.cov(np.column_stack([np.concatenate([*scores.values()]), means]), rowvar=False)
         seen = joint[1:, 1:] + np.eye(len(joint) - 1)
         return float(np.sqrt(joint[0, 0] - joint[0, 1:] @ np.linalg.solve(seen, joint[0, 1:])))
+
+    def _is_unexplored(self, data: Dataset) -> bool:
+        """A law is far from linear in its parameters until it is seen along each variable."""
+        return any(
+            len({each.setting[name] for each in data}) < min(len(levels), _FEWEST_LEVELS)
+            for hypothesis in self.hypotheses
+            for name, levels in hypothesis.conditions.items()
+        )
 
     def _costs(
         self, data: Dataset, populations: Sequence[FloatArray], scores: Scores

@@ -72,7 +72,7 @@ def build(draft: Draft) -> PhotonExperiment:
         analysis=photon_analysis(sample, counter, space),
         rig=rig,
         space=space,
-        main_sample={SAMPLE: mains[0]} if mains else {},
+        main_sample={SAMPLE: mains[0]} if len(mains) == 1 else {},
         checks=_CHECKS,
         read_outcome=partial(sample.read_measurement, counter=counter),
         cheap_particles=False,

@@ -1,7 +1,8 @@
 """The tables of a photon study: [fret], [samples], [analysis] and its [hypotheses]."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,10 +10,11 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 
 from labloop.core.errors import InputError
 from labloop.core.measurement import EXPOSURE, Measurement, Setting
-from labloop.core.sections import Section, parse_section
+from labloop.core.sections import Section, did_you_mean, parse_section
+from labloop.models.scopes import named_at, names_in
 from labloop.tcspc.facts import Dye, PhotonCounter
 from labloop.tcspc.laws.law import Law
-from labloop.tcspc.laws.lookup import find_law
+from labloop.tcspc.laws.lookup import find_law, laws_of_a_run, takes_lifetimes
 from labloop.tcspc.laws.optics import forster_radius_nm
 from labloop.tcspc.likelihood.terms import SampleTerms
 from labloop.tcspc.readers.decays import read_decay
@@ -62,7 +64,7 @@ class FretSection(Section):
 class SampleSection(Section):
     """A cuvette, and the setting at which it is first measured."""
 
-    role: Role
+    role: Role = "main"
     excitation_nm: PositiveFloat | None = None
     emission_nm: PositiveFloat | None = None
     exposure_s: PositiveFloat | None = None
@@ -79,6 +81,16 @@ TermEntry = Annotated[
 ]
 
 
+class IntensitySection(Section):
+    """The errors of count rates, as sds, in a study that compares them."""
+
+    cuvettes: float = Field(default=0.03, ge=0, le=1)
+    inner_filter: float = Field(default=0.05, ge=0, le=1)
+    attenuator: float = Field(default=0.1, ge=0, le=1)
+    drift: float = Field(default=0.01, gt=0, le=1)
+    reference_anisotropy: float = Field(default=0.01, ge=0, le=0.2)
+
+
 class AnalysisSection(Section):
     background: TermEntry | None = None
     shift_ns: TermEntry | None = None
@@ -92,18 +104,23 @@ class AnalysisSection(Section):
     polarisation: Literal["magic_angle", "unknown"] = "unknown"
     buffer: float = Field(SampleTerms.buffer, ge=0, le=1)
     impurity: float = Field(SampleTerms.impurity, ge=0, le=1)
+    intensity: IntensitySection = Field(default_factory=IntensitySection)
 
 
 class HypothesisSection(Section):
     distance: str | None = None
     decay: str | None = None
+    lifetimes: int = Field(1, ge=1, le=4)
     priors: PriorTable = {}
     scopes: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
 class PhotonStudy:
-    """The validated tables. The analysis follows once the rig has said how it counts photons."""
+    """The validated tables. The analysis follows once the rig has said how it counts photons.
+
+    `carried` holds what the cuvettes carry, such as a concentration: by name, then by sample.
+    """
 
     source: str
     fret: FretSection | None
@@ -112,6 +129,7 @@ class PhotonStudy:
     hypotheses: dict[str, HypothesisSection]
     laws: dict[str, Law]
     options: AnalysisSection
+    carried: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @property
     def families(self) -> dict[str, str]:
@@ -124,10 +142,15 @@ class PhotonStudy:
     @property
     def assumed(self) -> dict[str, float]:
         """What a simulator takes from the study, unless its own truth says otherwise."""
+        assumed = {
+            named_at(name, sample): value
+            for name, values in self.carried.items()
+            for sample, value in values.items()
+        }
         if not self.fret:
-            return {}
+            return assumed
         dyes = self.dyes["donor"], self.dyes["acceptor"]
-        assumed = {"forster_nm": forster_radius_nm(*dyes, self.fret.refractive_index)}
+        assumed["forster_nm"] = forster_radius_nm(*dyes, self.fret.refractive_index)
         if (orientation := self.fret.assumed_orientation) != "unknown":
             assumed["order_parameter"] = float(orientation == "static")
         return assumed
@@ -161,14 +184,14 @@ def describe_sample(
                 f'{source}: hypotheses.{name}: with a [fret] table give distance = "gaussian" or '
                 'another distance model; without one give decay = "2exp" or another decay model'
             )
-    if not isinstance(tables := document.get("samples", {}), dict):
-        raise InputError(f'{source}: samples: write a table, such as pair = {{ role = "main" }}')
-    samples = {
-        n: parse_section(SampleSection, t, source, f"samples.{n}") for n, t in tables.items()
+    laws = {
+        name: _law(each, bool(fret), locate, f"{source}: hypotheses.{name}")
+        for name, each in hypotheses.items()
     }
+    prior_tables = [fret.priors if fret else {}, *(each.priors for each in hypotheses.values())]
+    read = _names_read(laws.values(), prior_tables) - document.get("design", {}).keys()
+    samples, carried = _samples(document.get("samples", {}), read, source)
     roles = [section.role for section in samples.values()]
-    if samples and roles.count("main") != 1:
-        raise InputError(f'{source}: samples: give exactly one sample the role "main"')
 
     dyes = {}
     if fret:
@@ -179,13 +202,61 @@ def describe_sample(
     elif DYE_CONTROLS & set(roles):
         raise InputError(f"{source}: samples: donor and acceptor controls need a [fret] table")
     options = parse_section(AnalysisSection, document.get("analysis", {}), source, "analysis")
-    laws = {
-        name: find_law(
-            str(h.distance or h.decay), bool(fret), locate, f"{source}: hypotheses.{name}"
+    return PhotonStudy(source, fret, dyes, samples, hypotheses, laws, options, carried)
+
+
+def _law(
+    section: HypothesisSection, is_pair: bool, locate: Callable[[str], Path], place: str
+) -> Law:
+    name = str(section.distance or section.decay)
+    law = find_law(name, is_pair, locate, place, laws_of_a_run(section.lifetimes))
+    if "lifetimes" in section.model_fields_set and not takes_lifetimes(name):
+        raise InputError(
+            f"{place}.lifetimes: only a law of quenching or of rotation takes this key; remove it"
         )
-        for name, h in hypotheses.items()
-    }
-    return PhotonStudy(source, fret, dyes, samples, hypotheses, laws, options)
+    return law
+
+
+def _names_read(laws: Iterable[Law], prior_tables: Iterable[PriorTable]) -> set[str]:
+    """Return the names that a law reads, or that a prior uses and does not define."""
+    read = {name for law in laws for name in law.variables}
+    for table in prior_tables:
+        read |= {name for prior in table.values() for name in names_in(prior)} - table.keys()
+    return read
+
+
+def _samples(
+    tables: object, read: set[str], source: str
+) -> tuple[dict[str, SampleSection], dict[str, dict[str, float]]]:
+    """Return the cuvettes, and the values that they carry of the names that are `read`."""
+    if not isinstance(tables, dict):
+        raise InputError(f'{source}: samples: write a table, such as pair = {{ role = "main" }}')
+    samples, carried, own = {}, dict[str, dict[str, float]](), SampleSection.model_fields
+    for sample, table in tables.items():
+        for name in [key for key in table if key not in own] if isinstance(table, dict) else ():
+            place = f"{source}: samples.{sample}"
+            if name not in read:
+                raise InputError(
+                    f"{place}: unknown key {name!r}, which no law or prior reads; "
+                    f"{did_you_mean(name, [*own, *sorted(read)])}"
+                )
+            if type(value := table[name]) not in (int, float) or not 0 <= value < math.inf:
+                raise InputError(f"{place}.{name}: give a number, 0 or more (found {value!r})")
+            carried.setdefault(name, {})[sample] = float(value)
+            table = {key: each for key, each in table.items() if key != name}
+        samples[sample] = parse_section(SampleSection, table, source, f"samples.{sample}")
+    mains = [name for name, section in samples.items() if section.role == "main"]
+    if samples and not mains:
+        raise InputError(f'{source}: samples: give at least one sample the role "main"')
+    if len({named_at("", name) for name in samples}) < len(samples):
+        raise InputError(f"{source}: samples: two names differ only in punctuation; rename one")
+    for name, values in carried.items():
+        for sample in (each for each in mains if each not in values):
+            raise InputError(f"{source}: samples.{sample}: add its {name}, as the others have")
+        if len({values[each] for each in mains}) < 2:
+            raise InputError(f"{source}: samples: give {name} at least two different values")
+        carried[name] = {sample: values.get(sample, 0.0) for sample in samples}
+    return samples, carried
 
 
 def _require_donor_decay(fret: FretSection, roles: list[Role], source: str) -> None:

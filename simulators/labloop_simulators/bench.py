@@ -193,7 +193,8 @@ class Bench:
 
     def _transmission(self) -> float:
         transmissions, slot = self.layout.counter.transmissions, int(self.positions["attenuator"])
-        return transmissions[slot - 1] if slot <= len(transmissions) else 1.0
+        nominal = transmissions[slot - 1] if slot <= len(transmissions) else 1.0
+        return float(nominal ** (1 + self.faults.attenuator_error))
 
     def _record(
         self, source: tuple | None, strength: float, background_hz: float

@@ -16,13 +16,28 @@ from scipy.special import gamma, gammaincc
 from labloop.core.errors import InputError
 from labloop.core.measurement import FloatArray
 from labloop.core.sections import did_you_mean
+from labloop.tcspc.facts import POLARISER
 from labloop_simulators.section import Faults
 
 DISTANCE_MODELS = ("single", "gaussian", "shell", "two_state", "worm_like_chain")
-DECAY_MODELS = ("1exp", "2exp", "3exp", "4exp", "stretched", "distribution")
+QUENCHING_MODELS = ("dynamic_quenching", "static_quenching", "mixed_quenching", "stern_volmer")
+ROTATION_MODELS = ("1rot", "2rot", "hindered")
+SPECIES_MODELS = ("1species", "2species", "3species", "4species")
+DECAY_MODELS = (
+    *("1exp", "2exp", "3exp", "4exp", "stretched", "distribution"),
+    *QUENCHING_MODELS,
+    *ROTATION_MODELS,
+    *SPECIES_MODELS,
+)
+# How one cuvette differs from its label.
+BRIGHTNESS, RATE_FACTOR = "cuvette_brightness", "cuvette_rate_factor"
+# That of parallel absorption and emission dipoles, before they turn.
+FULL_ANISOTROPY = 0.4
 
 # (Times since the last pulse in ns, period in ns) -> the yield still to come from all pulses.
 Remaining = Callable[[FloatArray, float], FloatArray]
+# The anisotropy as a sum of exponentials: each one's amplitude, and its time in ns.
+Rotations = tuple[tuple[float, float], ...]
 
 _DEFAULTS = {
     "forster_nm": 4.9,
@@ -30,6 +45,7 @@ _DEFAULTS = {
     "acceptor_tau_ns": 3.1,
     "reference_tau_ns": 4.0,
     "order_parameter": 0.0,
+    "g_factor": 1.0,
 }
 ROOM_C = 20.0
 # A filled sphere has the largest sd over mean that any shell can have: 1 / sqrt(15).
@@ -43,6 +59,7 @@ class OwnLaw(Protocol):
 
     priors: Mapping[str, str | float]
     variables: tuple[str, ...]
+    uses_intensity: bool
 
     def components(self, p: Mapping[str, FloatArray]) -> tuple[FloatArray, FloatArray]: ...
 
@@ -71,8 +88,10 @@ class Parameters:
             raise InputError(f"{self.place}.{name}: it must lie between 0 and 1 (found {value:g})")
         return value
 
-    def get(self, name: str) -> float:
+    def get(self, name: str, default: float | None = None) -> float:
         if name not in self:
+            if default is not None:
+                return default
             raise InputError(f"{self.place}: add {name}")
         return float(self._values[name])
 
@@ -84,8 +103,20 @@ class Parameters:
 
 
 @dataclass(frozen=True)
+class Polariser:
+    """A polariser that the study sets: its true angle, and the detector's bias behind it."""
+
+    angle_deg: float
+    g_factor: float
+    reference: Rotations
+
+
+@dataclass(frozen=True)
 class Emitters:
-    """Donor and acceptor light by how it arises. In a decay study `donor` is the whole sample."""
+    """Donor and acceptor light by how it arises. In a decay study `donor` is the whole sample.
+
+    `brightness` multiplies a dye's light, but not the buffer's or an impurity's.
+    """
 
     donor: Remaining
     lone_donor: Remaining
@@ -94,6 +125,9 @@ class Emitters:
     reference: Remaining
     unpaired: float
     control_donor: Remaining
+    rotations: Rotations
+    polariser: Polariser | None
+    brightness: float
 
 
 def exponentials(amplitudes: FloatArray, rates_per_ns: FloatArray) -> Remaining:
@@ -130,7 +164,7 @@ def _components(values: Parameters, prefix: str, n: int) -> tuple[FloatArray, Fl
 def _own_components(law: OwnLaw, values: Parameters) -> tuple[FloatArray, FloatArray]:
     p = {name: np.array([[values.get(name)]]) for name in (*law.priors, *law.variables)}
     nodes, weights = (each.ravel() for each in np.broadcast_arrays(*law.components(p)))
-    return nodes, weights / weights.sum()
+    return nodes, weights
 
 
 def _warming(values: Parameters) -> float:
@@ -143,19 +177,99 @@ def _warming(values: Parameters) -> float:
     return float(radiative + (1 - radiative) * factor)
 
 
-def _decay(model: Model, values: Parameters) -> Remaining:
-    warming = _warming(values)
+def _dye(values: Parameters, faults: Faults) -> tuple[FloatArray, FloatArray]:
+    """Return the amplitudes and lifetimes of a dye that is quenched, or turns."""
+    stated = [i for i in range(1, 5) if f"tau{i}_ns" in values]
+    if not stated and "tau0_ns" in values:
+        own = np.ones(1), np.array([values.positive("tau0_ns")])
+    else:
+        own = _components(values, "", max(stated, default=1))
+    return _with_another(*own, faults.donor_extra_amplitude, faults.donor_extra_tau_ns)
+
+
+def _quenched(model: str, values: Parameters, faults: Faults) -> tuple[FloatArray, FloatArray]:
+    """Return amplitudes and lifetimes, which give one photon without the quencher."""
+    amplitudes, lifetimes_ns = _dye(values, faults)
+    molar, mean_ns = 1e-3 * values.get("quencher_mm"), amplitudes @ lifetimes_ns
+    if model != "static_quenching":
+        collisions_per_ns = values.positive("stern_volmer_per_m") / mean_ns * molar
+        lifetimes_ns = lifetimes_ns / (1 + collisions_per_ns * lifetimes_ns)
+    if model in ("static_quenching", "mixed_quenching"):
+        bound_over_free = values.positive("static_per_m") * molar
+        amplitudes = amplitudes * (1 - bound_over_free / (1 + bound_over_free))
+    return amplitudes / mean_ns, lifetimes_ns
+
+
+def _species(n: int, values: Parameters) -> tuple[FloatArray, FloatArray]:
+    """Give each species a band that is steeper on the blue side, unless amplitudes are stated."""
+    if "peak1_nm" not in values:
+        amplitudes, lifetimes_ns = _components(values, "", n)
+        return amplitudes / (amplitudes @ lifetimes_ns), lifetimes_ns
+    photons, numbers = [], range(1, n + 1)
+    for i in numbers:
+        peak_nm = values.positive(f"peak{i}_nm")
+        z = (values.get("emission_nm", peak_nm) - peak_nm) / values.get(f"width{i}_nm", 25.0)
+        photons.append(values.get(f"height{i}", 1 / n) * np.exp(-(z**2) / (2 + (z > 0))) + 1e-12)
+    lifetimes_ns = np.array([values.positive(f"tau{i}_ns") for i in numbers])
+    return np.array(photons) / lifetimes_ns, lifetimes_ns
+
+
+def _decay(model: Model, values: Parameters, faults: Faults) -> tuple[Remaining, float]:
+    """Return a decay of one photon, and how many the sample gives."""
+    faster = _warming(values) * values.get(RATE_FACTOR, 1.0)
     if model == "stretched":
-        return _stretched(values.positive("tau_ns") / warming, values.positive("beta"))
+        return _stretched(values.positive("tau_ns") / faster, values.positive("beta")), 1 / faster
     if not isinstance(model, str):
         lifetimes_ns, amplitudes = _own_components(model, values)
     elif model == "distribution":
         z = np.linspace(-6, 6, 241)
         amplitudes = np.exp(-(z**2) / 2)
         lifetimes_ns = values.positive("tau_ns") * np.exp(values.positive("log_sd") * z)
+    elif model in QUENCHING_MODELS:
+        amplitudes, lifetimes_ns = _quenched(model, values, faults)
+    elif model in ROTATION_MODELS:
+        amplitudes, lifetimes_ns = _dye(values, faults)
+    elif model in SPECIES_MODELS:
+        amplitudes, lifetimes_ns = _species(int(model[0]), values)
     else:
         amplitudes, lifetimes_ns = _components(values, "", int(model[0]))
-    return exponentials(warming * amplitudes / (amplitudes @ lifetimes_ns), warming / lifetimes_ns)
+    photons = float(amplitudes @ lifetimes_ns)
+    has_scale = model in QUENCHING_MODELS + SPECIES_MODELS or getattr(
+        model, "uses_intensity", False
+    )
+    decay = exponentials(faster * amplitudes / photons, faster / lifetimes_ns)
+    return decay, (photons if has_scale else 1.0) / faster
+
+
+def _rotations(model: Model, values: Parameters, faults: Faults) -> Rotations:
+    if model in ROTATION_MODELS:
+        initial, first_ns = values.get("anisotropy0", FULL_ANISOTROPY), values.positive("theta1_ns")
+        if model == "1rot":
+            return ((initial, first_ns),)
+        share = values.fraction("rotation_share1")
+        second_ns = values.positive("theta2_ns") if model == "2rot" else np.inf
+        return (initial * share, first_ns), (initial * (1 - share), second_ns)
+    if _is_decay(model) or POLARISER not in values:
+        return ((FULL_ANISOTROPY, faults.rotation_ns),)
+    # A dye that wobbles in a cone keeps the square of its order, until the whole molecule tumbles.
+    initial, kept = values.get("anisotropy0", 0.38), values.fraction("order_parameter") ** 2
+    slow_ns = values.get("tumbling_ns", 30.0)
+    fast_ns = 1 / (1 / values.get("wobble_ns", 0.3) + 1 / slow_ns)
+    return (initial * (1 - kept), fast_ns), (initial * kept, slow_ns)
+
+
+def _polariser(values: Parameters, faults: Faults) -> Polariser | None:
+    if POLARISER not in values:
+        return None
+    # Perrin's equation gives the rotation that leaves the reference dye this steady anisotropy.
+    left = faults.reference_anisotropy
+    time_ns = values.positive("reference_tau_ns") * left / (FULL_ANISOTROPY - left)
+    reference = ((FULL_ANISOTROPY, time_ns),) if left else ()
+    return Polariser(values.get(POLARISER), values.positive("g_factor"), reference)
+
+
+def _is_decay(model: Model) -> bool:
+    return model in DECAY_MODELS or type(model).__name__ == "DecayLaw"
 
 
 def _nodes(low: float, high: float, n: int = _N_DISTANCES) -> FloatArray:
@@ -184,7 +298,8 @@ def _shell_radii(values: Parameters) -> tuple[float, float]:
 def distances(model: Model, values: Parameters) -> tuple[FloatArray, FloatArray]:
     """Return distances in nm, and weights that sum to 1."""
     if not isinstance(model, str):
-        return _own_components(model, values)
+        r_nm, weights = _own_components(model, values)
+        return r_nm, weights / weights.sum()
     if model == "single":
         return np.array([values.positive("mean_nm")]), np.ones(1)
     if model == "two_state":
@@ -265,9 +380,12 @@ def emitters(model: Model, values: Parameters, faults: Faults) -> Emitters:
     )
     acceptor = amplitudes * lifetimes_ns / (amplitudes @ lifetimes_ns), warming / lifetimes_ns
     direct = exponentials(acceptor[0] * acceptor[1], acceptor[1])
-    if model in DECAY_MODELS or type(model).__name__ == "DecayLaw":
-        decay = _decay(model, values)
-        return Emitters(decay, decay, direct, direct, reference, 1.0, decay)
+    polarised = _rotations(model, values, faults), _polariser(values, faults)
+    brightness = values.get(BRIGHTNESS, 1.0)
+    if _is_decay(model):
+        decay, photons = _decay(model, values, faults)
+        brightness *= photons
+        return Emitters(decay, decay, direct, direct, reference, 1.0, decay, *polarised, brightness)
     n_components = max(i for i in range(1, 5) if f"donor_tau{i}_ns" in values)
     amplitudes, lifetimes_ns = _with_another(
         *_components(values, "donor_", n_components),
@@ -290,4 +408,6 @@ def emitters(model: Model, values: Parameters, faults: Faults) -> Emitters:
         reference,
         values.fraction("donor_only_fraction") if stated else faults.unpaired_donors,
         exponentials(amplitudes / mean_ns, own_rates / (1 + faults.donor_mismatch)),
+        *polarised,
+        brightness,
     )

@@ -13,7 +13,7 @@ from labloop.core.measurement import FloatArray
 from labloop.tcspc.facts import Dye
 from labloop.tcspc.rig.guards import raman_nm
 from labloop.tcspc.rig.simulation import Layout
-from labloop_simulators.kinetics import Emitters, Remaining
+from labloop_simulators.kinetics import Emitters, Remaining, Rotations
 from labloop_simulators.section import Faults, SimulationSection
 from labloop_simulators.stray import draw_stray
 
@@ -30,8 +30,6 @@ _SLIT = np.linspace(-1, 1, 21)
 _RAYLEIGH = 1000.0
 _CENTRE_NM = 500.0
 _BUFFER_LIFETIMES_NS = (0.5, 2.0, 7.0)
-# That of parallel absorption and emission dipoles, before they turn.
-_ANISOTROPY = 0.4
 _DONOR, _LONE_DONOR, _CONTROL_DONOR, _DIRECT, _SENSITISED, _REFERENCE = range(6)
 _BUFFER, _IMPURITY, _SCATTER = range(6, 9)
 
@@ -50,7 +48,7 @@ class Optics:
     ) -> None:
         axis = self._axis = layout.axis
         self._section, self._faults, self._dyes = section, faults, dyes
-        self._unpaired = emitters.unpaired
+        self._unpaired, self._brightness = emitters.unpaired, emitters.brightness
         self._reference_hz = _REFERENCE_SHARE * layout.counter.max_rate_hz
         self._edges_ns = np.minimum(np.arange(axis.n_bins + 1) * axis.bin_width_ns, axis.period_ns)
         # The share of one period that each bin covers.
@@ -65,25 +63,21 @@ class Optics:
         self._peaks_nm = (_CENTRE_NM, _CENTRE_NM) if donor is None else _peaks_nm(donor)
         self._buffer = draw_stray(_BUFFER_LIFETIMES_NS, self._peaks_nm[1], rng)
         self._impurity = draw_stray((faults.impurity_tau_ns,), self._peaks_nm[1], rng)
-        # Transfer forgets the laser's polarisation, and a reference dye turns at once.
-        polarised = [
-            emitters.donor,
-            emitters.lone_donor,
-            emitters.control_donor,
-            emitters.direct_acceptor,
+        polariser = self._polariser = emitters.polariser
+        angle_deg = polariser.angle_deg if polariser else faults.polariser_deg
+        self._vertical = math.cos(math.radians(angle_deg)) ** 2
+        # Transfer forgets the laser's polarisation, and a reference dye turns almost at once.
+        lights: list[tuple[Remaining, Rotations]] = [
+            (emitters.donor, emitters.rotations),
+            (emitters.lone_donor, emitters.rotations),
+            (emitters.control_donor, emitters.rotations),
+            (emitters.direct_acceptor, emitters.rotations),
+            (emitters.sensitised_acceptor, ()),
+            (emitters.reference, polariser.reference if polariser else ()),
+            (self._buffer.decay, ()),
+            (self._impurity.decay, ()),
         ]
-        others = [
-            emitters.sensitised_acceptor,
-            emitters.reference,
-            self._buffer.decay,
-            self._impurity.decay,
-        ]
-        leak = _ANISOTROPY * (3 * math.cos(math.radians(faults.polariser_deg)) ** 2 - 1)
-        cells = [
-            *(self._convolved(light, response, step_ns, leak) for light in polarised),
-            *(self._convolved(light, response, step_ns, 0.0) for light in others),
-            response,
-        ]
+        cells = [*(self._convolved(*light, response, step_ns) for light in lights), response]
         self._totals = np.pad(np.cumsum(cells, axis=1), ((0, 0), (1, 0)))
 
     def _bin_widths(self, layout: Layout, rng: Generator) -> FloatArray:
@@ -111,20 +105,29 @@ class Optics:
         return response / response.sum()
 
     def _convolved(
-        self, light: Remaining, response: FloatArray, step_ns: float, leak: float
+        self, light: Remaining, rotations: Rotations, response: FloatArray, step_ns: float
     ) -> FloatArray:
         """Return the yield in each cell of the fine grid, earlier pulses included."""
         period_ns, n = self._axis.period_ns, len(response)
         early_ns = np.geomspace(step_ns / 8, period_ns, 300)
         knots_ns = np.union1d(early_ns[:-1], np.linspace(0, period_ns, 101))
-        remaining = light(knots_ns, period_ns)
         pulses, phase_ns = np.divmod((np.arange(-n + 1, n + 1) - 0.5) * step_ns, period_ns)
-        emitted = pulses * (remaining[0] - remaining[-1]) - CubicSpline(knots_ns, remaining)(
-            phase_ns
-        )
         age_ns = np.arange(-n + 1, n) * step_ns % period_ns
-        passed = 1 + leak * np.exp(-age_ns / self._faults.rotation_ns)
-        return _convolve(response, passed * np.diff(emitted))[n - 1 : 2 * n - 1]
+
+        def emitted(older_ns: float) -> FloatArray:
+            remaining = light(knots_ns + older_ns, period_ns)
+            so_far = CubicSpline(knots_ns, remaining)(phase_ns)
+            return np.diff(pulses * (remaining[0] - remaining[-1]) - so_far)
+
+        def passed(older_ns: float) -> FloatArray | float:
+            anisotropy = sum(size * np.exp(-(age_ns + older_ns) / ns) for size, ns in rotations)
+            parallel, perpendicular = 1 + 2 * anisotropy, 1 - anisotropy
+            return self._vertical * parallel + (1 - self._vertical) * perpendicular
+
+        cells = passed(0) * emitted(0)
+        if self._polariser and rotations:  # Dyes that an earlier pulse excited have turned further.
+            cells += (passed(period_ns) - passed(0)) * emitted(period_ns)
+        return _convolve(response, cells)[n - 1 : 2 * n - 1]
 
     def signal_hz(
         self, role: str, excitation_nm: float | None, emission_nm: float | None, delay_ns: float
@@ -132,7 +135,7 @@ class Optics:
         """Return the unattenuated rate in each bin from a cuvette of this role."""
         faults, unit_hz = self._faults, UNIT_RATE_HZ * self._section.brightness
         colour = ((emission_nm or _CENTRE_NM) - _CENTRE_NM) / 100
-        weights = self._fluorescence(role, excitation_nm, emission_nm) * unit_hz
+        weights = self._fluorescence(role, excitation_nm, emission_nm) * unit_hz * self._brightness
         if role == "reference":
             weights[_REFERENCE] = self._reference_hz
         elif role != "empty":
@@ -140,6 +143,8 @@ class Optics:
         weights[_SCATTER] = faults.scatter * (weights @ self._totals[:, -1])
         if excitation_nm and emission_nm and role != "empty":
             weights[_SCATTER] += unit_hz * self._stray_light(excitation_nm, emission_nm)
+        if self._polariser:  # Gratings and detectors favour one direction.
+            weights *= self._vertical + (1 - self._vertical) / self._polariser.g_factor
         shift_ns = delay_ns + faults.shift_ns + faults.shift_ns_per_100nm * colour
         totals = np.interp(self._edges_ns - shift_ns, self._grid_ns, weights @ self._totals)
         return self._afterpulsed(np.diff(totals).clip(0) * math.exp(faults.gain_per_100nm * colour))

@@ -61,6 +61,17 @@ class Faults(Section):
     polariser_deg: Annotated[float, Field(ge=0, le=90)] = MAGIC_ANGLE_DEG
     rotation_ns: PositiveFloat = 5.0
 
+    pipetting: _Fraction = 0.0
+    cuvette_brightness: _Fraction = 0.0
+    cuvette_lifetime: _Fraction = 0.0
+    inner_filter: NonNegativeFloat = 0.0
+    attenuator_error: _Shift = 0.0
+    source_drift: _Fraction = 0.0
+    polariser_error_deg: Annotated[float, Field(ge=-45, le=45)] = 0.0
+    reference_anisotropy: Annotated[float, Field(ge=0, lt=0.4)] = 0.0
+    thermostat_lag: _Shift = 0.0
+    temperature_error_c: NonNegativeFloat = 0.0
+
     bleaching_dose_s: PositiveFloat | None = None
     lost_sync: Episode | None = None
     room_light: Episode | None = None
@@ -103,6 +114,25 @@ class Faults(Section):
             "polariser_deg": MAGIC_ANGLE_DEG + rng.uniform(-3.0, 3.0) if at_magic_angle else 45.0,
             "rotation_ns": rng.uniform(10, 30) if frozen else math.exp(rng.uniform(-1.2, 2.3)),
         }
+        return self._where_unstated(drawn)
+
+    def with_ordinary_series(self, rng: Generator) -> Self:
+        """Add the flaws of a series of cuvettes, angles or temperatures, in the same way."""
+        drawn: dict[str, object] = {
+            "pipetting": 0.015,
+            "cuvette_brightness": 0.02,
+            "cuvette_lifetime": 0.003,
+            "inner_filter": rng.uniform(0.0, 0.08),
+            "attenuator_error": rng.uniform(-0.1, 0.1),
+            "source_drift": 0.007,
+            "polariser_error_deg": rng.uniform(-2.0, 2.0),
+            "reference_anisotropy": rng.uniform(0.0, 0.015),
+            "thermostat_lag": rng.uniform(0.0, 0.03),
+            "temperature_error_c": 0.15,
+        }
+        return self._where_unstated(drawn)
+
+    def _where_unstated(self, drawn: dict[str, object]) -> Self:
         stated = self.model_fields_set
         return self.model_copy(update={k: v for k, v in drawn.items() if k not in stated})
 

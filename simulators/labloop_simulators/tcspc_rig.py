@@ -9,10 +9,12 @@ from itertools import product
 import numpy as np
 
 from labloop.core.errors import InputError
+from labloop.core.measurement import SAMPLE
 from labloop.core.sections import did_you_mean, parse_section
 from labloop.core.space import Choices
 from labloop.instruments.devices import MONOCHROMATORS, Device
 from labloop.instruments.protocol import RigContext, Truth
+from labloop.tcspc.facts import POLARISER, TEMPERATURE
 from labloop.tcspc.rig.context import PhotonContext, TypedTruth
 from labloop.tcspc.rig.simulation import Layout, Simulation, Stage
 from labloop_simulators import kinetics
@@ -32,6 +34,7 @@ from labloop_simulators.devices import (
 from labloop_simulators.library import RemoteLibrary, SimulatedLibrary
 from labloop_simulators.optics import Optics
 from labloop_simulators.section import SimulationSection
+from labloop_simulators.series import STREAM, Series
 from labloop_simulators.server import Server
 from labloop_simulators.stage import RemoteStage
 from labloop_simulators.truth import AT, Values, model_of, values_at
@@ -76,17 +79,18 @@ class TcspcSimulation:
             raise InputError(f"{self._place}: give truth or model, not both")
         if section.truth or section.model:
             self.truth = Truth(section.truth, section.parameters)
-            self._vet(self.truth, {})
+            self._vet(self.truth, self._context.assumed)
 
     def _vet(self, truth: Truth, others: Mapping[str, float]) -> None:
         """Refuse a truth that lacks a parameter of its model, or has one that is not used."""
         model = model_of(truth, self._section, self._context)
-        values = self._parameters(values_at({**others, **truth.parameters}, {}, model))
+        setting = {POLARISER: 0.0} if POLARISER in self._context.variables else {}
+        values = self._parameters(values_at({**others, **truth.parameters}, setting, model))
         kinetics.emitters(model, values, self._section.faults)
         values.refuse_unused(name.partition(AT)[0] for name in truth.parameters)
 
-    def _parameters(self, values: Values) -> kinetics.Parameters:
-        return kinetics.Parameters(dict(values), f"{self._place}.parameters")
+    def _parameters(self, values: Mapping[str, float]) -> kinetics.Parameters:
+        return kinetics.Parameters(values, f"{self._place}.parameters")
 
     def bench(self, seed: int, truth: Truth | None = None) -> Bench:
         section, context, truth = self._section, self._context, truth or self.truth
@@ -105,14 +109,22 @@ class TcspcSimulation:
         if section.ordinary_faults:
             order = stated.setdefault("order_parameter", rng.random() if context.dyes else 0.0)
             faults = faults.with_ordinary(rng, context.at_magic_angle, order > 0.9)
+        highest: dict[str, float] = {}
+        for key in (key for key in context.assumed if AT in key):
+            name = key.partition(AT)[0]
+            highest[name] = max(highest.get(name, 0.0), stated[key])
+        if section.ordinary_faults and (highest or {POLARISER, TEMPERATURE} & {*context.variables}):
+            faults = faults.with_ordinary_series(np.random.default_rng([seed, STREAM]))
+        series = Series(faults, seed, highest)
 
         @lru_cache(maxsize=32)
         def optics(values: Values) -> Optics:
-            emitters = kinetics.emitters(model, self._parameters(values), faults)
+            emitters = kinetics.emitters(model, self._parameters(dict(values)), faults)
             return Optics(self._layout, section, faults, emitters, context.dyes, deepcopy(rng))
 
         def optics_at(setting: Mapping[str, float | str]) -> Optics:
-            return optics(values_at(stated, setting, model))
+            values = series.actual(values_at(stated, setting, model), setting.get(SAMPLE))
+            return optics(tuple(values.items()))
 
         bench = Bench(self._layout, optics_at, faults, context.samples, section.dark_hz, seed)
         if (

@@ -7,6 +7,7 @@ from labloop.core.sections import did_you_mean
 from labloop.core.user_code import load_object
 from labloop.instruments.protocol import RigContext, Truth
 from labloop.models.scopes import named_at
+from labloop.tcspc.facts import EMISSION, POLARISER, TEMPERATURE
 from labloop_simulators import kinetics
 from labloop_simulators.section import SimulationSection
 
@@ -36,7 +37,7 @@ def model_of(truth: Truth, section: SimulationSection, context: RigContext) -> k
 
 def values_at(
     stated: Mapping[str, float], setting: Mapping[str, float | str], model: kinetics.Model
-) -> Values:
+) -> dict[str, float]:
     """Return the values that hold at a setting, with the design variables that they need.
 
     `tau1_ns_at_30` holds where a variable is 30. Elsewhere `tau1_ns` does, or else the first.
@@ -48,6 +49,7 @@ def values_at(
         if name not in values or here.issuperset(levels):
             values[name] = value
     needed = [] if isinstance(model, str) else list(model.variables)
-    for name in [*needed, *["temperature_c"] * (_THERMAL in values)]:
-        values[name] = float(setting.get(name, kinetics.ROOM_C))
-    return tuple(values.items())
+    for name in [*needed, *[TEMPERATURE] * (_THERMAL in values)]:
+        values[name] = float(setting.get(name, values.get(name, kinetics.ROOM_C)))
+    optional = [POLARISER, *[EMISSION] * (model in kinetics.SPECIES_MODELS)]
+    return values | {name: float(setting[name]) for name in optional if name in setting}

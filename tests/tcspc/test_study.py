@@ -61,7 +61,7 @@ def test_the_landmarks_are_the_controls_and_the_peak_of_each_kind_of_light():
         ({"hypotheses": {"gaussian": {"distance": "shell", "priors": {"sd_nm": 4}}}}, "0.258"),
         ({"design": {"excitation_nm": {"choices": ["blue"]}}}, "excitation_nm, in numbers"),
         ({"analysis": {"scater": 0}}, "did you mean 'scatter'"),
-        ({"samples": {"a": {"role": "donor_only"}}}, "exactly one sample"),
+        ({"samples": {"a": {"role": "donor_only"}}}, "at least one sample"),
     ],
 )
 def test_mistakes_are_named(changes, message):

@@ -1,13 +1,17 @@
 """The built-in decay laws."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 from scipy.optimize import nnls
 
 from labloop.core.measurement import FloatArray
+from labloop.tcspc.facts import EMISSION
 from labloop.tcspc.laws.law import (
     ANY_LIFETIME,
+    LONGEST,
+    SHORTEST,
     DecayLaw,
     Parameters,
     component_priors,
@@ -17,6 +21,8 @@ from labloop.tcspc.laws.law import (
 )
 
 MAX_LIFETIMES = 4
+# Species whose lifetimes are closer than this factor count as one.
+_SPECIES_APART = 2
 
 
 def _discrete(p: Parameters) -> tuple[FloatArray, FloatArray]:
@@ -38,6 +44,36 @@ def exponentials(n: int) -> DecayLaw:
     names = numbered_names("tau{}_ns", n)
     priors = component_priors(names, ANY_LIFETIME, "intensity{}")
     return DecayLaw(priors, _discrete, _shares, rising=names, n_discrete=n)
+
+
+def species(n: int) -> DecayLaw:
+    """Return n lifetimes that all wavelengths share, each with a spectrum of its own.
+
+    They are kept apart and in view. Otherwise n species would include n - 1, and never lose.
+    """
+    priors: dict[str, str | float] = {}
+    lowest = SHORTEST
+    for k, name in enumerate(numbered_names("tau{}_ns", n), 1):
+        priors[name] = f"log_uniform({lowest}, {LONGEST} / {_SPECIES_APART ** (n - k)})"
+        lowest = f"{_SPECIES_APART} * {name}"
+    shares = numbered_names("intensity{}", n - 1)
+    law = replace(exponentials(n), rising=(), scopes=dict.fromkeys(shares, EMISSION))
+    law = replace(law, priors={**law.priors, **priors})
+    # Under even priors a faint species would pay for its absence at every wavelength, and lose.
+    extra = {
+        "extra_tau_ns": ANY_LIFETIME,
+        "extra_at_most": "log_uniform(0.02, 1)",
+        "extra": "uniform(0, extra_at_most)",
+    }
+    scopes = {**law.scopes, "extra": EMISSION}
+    outsider = DecayLaw({**law.priors, **extra}, _with_extra, scopes=scopes)
+    return replace(law, outsiders={f"{n} species and one more, however faint or close": outsider})
+
+
+def _with_extra(p: Parameters) -> tuple[FloatArray, FloatArray]:
+    lifetimes_ns, amplitudes = _discrete(p)
+    shares = (1 - p["extra"]) * amplitudes, p["extra"] / p["extra_tau_ns"]
+    return np.hstack([lifetimes_ns, p["extra_tau_ns"]]), np.hstack(shares)
 
 
 _Z = np.linspace(-5, 6.5, 48)

@@ -5,7 +5,7 @@ against a row of components.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +16,9 @@ PriorTable = Mapping[str, str | float]
 
 # Priors that follow from the instrument's time axis, and from the dyes.
 ANY_LIFETIME, NEAR_FORSTER_RADIUS = "any lifetime", "near the Förster radius"
+# Names that a default prior may use: the lifetimes that can be told from scatter and background,
+# and the highest value that a cuvette carries.
+SHORTEST, LONGEST, HIGHEST = "shortest_visible_ns", "longest_visible_ns", "highest_{}"
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,20 @@ class Law:
     derived
         Parameters -> further quantities to report, by name.
     variables
-        Design variables that the functions find among the parameters.
+        Design variables, or values that the cuvettes carry, which the functions find among the
+        parameters.
     rising
         Parameters that could exchange their parts, and so are kept in rising order.
     n_discrete
         How many separate components there are; 0 where they stand for a continuous distribution.
+    scopes
+        Parameters that always have a value for each level of a design variable. A run starts by
+        measuring every level.
+    uses_intensity
+        Whether the amplitudes keep one scale from cuvette to cuvette, and from one angle of the
+        polariser to another. The histograms' count rates then enter the likelihood.
+    outsiders
+        More flexible laws, by their descriptions, which must not beat this one if it is to win.
     """
 
     priors: PriorTable
@@ -45,6 +57,9 @@ class Law:
     variables: tuple[str, ...] = ()
     rising: tuple[str, ...] = ()
     n_discrete: int = 0
+    scopes: Mapping[str, str] = field(default_factory=dict)
+    uses_intensity: bool = False
+    outsiders: Mapping[str, "Law"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

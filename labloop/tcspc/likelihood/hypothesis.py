@@ -192,6 +192,9 @@ class PhotonHypothesis:
         """Histograms have no plain residuals, since their terms are integrated out."""
 
     def objection(self, measurement: Measurement) -> str | None:
+        shows_the_law = self.noise.sample(measurement.setting).role not in ("blank", "reference")
+        if shows_the_law and (reason := self.scopes.objection(measurement.setting)):
+            return reason
         n_bins = self.noise.sample(measurement.setting).response.n_bins
         if measurement.values.size < n_bins:
             return f"a histogram needs the instrument's {n_bins} bins"

@@ -1,0 +1,1 @@
+"""Questions about a series: of cuvettes, wavelengths, polariser angles or temperatures."""
