@@ -140,7 +140,8 @@ def test_warming_speeds_only_the_non_radiative_decay():
     (model,) = built.analysis.hypotheses
     warming = np.exp(20 / 8.314462618e-3 * (1 / 293.15 - 1 / 313.15))
     values = {"tau1_ns": [3, 3 / (0.4 + 0.6 * warming)], "activation_kj_per_mol": [20, 0]}
-    population = Population(model, model.priors.unconstrain(values | {"radiative_share": 0.4}))
+    values = dict.fromkeys(model.priors.names, 0) | values | {"radiative_share": 0.4}
+    population = Population(model, model.priors.unconstrain(values))
     warmed, plain = population.coordinates({"temperature_c": 40})
     assert warmed == pytest.approx(plain)
 
