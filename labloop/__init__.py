@@ -4,6 +4,7 @@ Every command has a function of the same name here. `__init__.pyi` lists them. E
 when first used, so that `import labloop` costs nothing.
 """
 
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -18,7 +19,17 @@ def __getattr__(name: str) -> object:
         return import_module("importlib.metadata").version("labloop")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'labloop' has no attribute {name!r}")
-    return getattr(import_module(_HOME_OF[name]), name)
+    return _public(name)
+
+
+@cache
+def _public(name: str) -> object:
+    found = getattr(import_module(_HOME_OF[name]), name)
+    if isinstance(found, type):
+        return found
+    function = import_module("labloop.core.arguments").checked(found)
+    function.__module__ = __name__  # Where multiprocessing will look for it.
+    return function
 
 
 def __dir__() -> list[str]:

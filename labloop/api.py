@@ -4,25 +4,31 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from labloop.console.alerts import alerts
 from labloop.console.logfile import log_file
 from labloop.core.errors import InputError, InstrumentError, LabloopError
 from labloop.core.results import EventData, RunStatus
-from labloop.runtime.journal.reader import Event
+from labloop.runtime.journal.reader import Event, Journal
 from labloop.runtime.messages.control import send_command
 from labloop.runtime.messages.listeners import Hook
 from labloop.runtime.messages.live import find_live
 from labloop.runtime.status import status, stop_of
 from labloop.runtime.supervisor.launch import carry_on, start
+from labloop.study.objects import MARK
+
+if TYPE_CHECKING:
+    from labloop.study.study import Study
 
 OnEvent = Callable[[Event], None] | None
 
 
 def run(
-    study: Path | str,
+    study: "Study | Path | str",
     out: Path | str | None = None,
     *,
+    instrument: object = None,
     seed: int | None = None,
     overrides: Sequence[str] = (),
     on_event: OnEvent = None,
@@ -30,19 +36,22 @@ def run(
 ) -> RunStatus:
     """Run the closed loop to its end, and return the run's `status`.
 
+    `study` is a file, or comes from `build_study` or `load_study`. An `instrument` takes the place
+    of the study's own: an object with `measure` and `make_safe`, or a function.
+
     `on_event` is called from another thread with each event as it is journalled. A fault raises
     its error and Ctrl+C raises KeyboardInterrupt, each once the rig is safe and the run is fit to
     be resumed, and each with the run's status as its `status`.
     """
-    if not isinstance(study, Path | str):
-        raise InputError("run takes a study file's path; drive a Study object with Campaign")
-    folder, ending = start(study, out, seed, overrides, _hooks(on_event))
+    folder, ending = start(study, out, seed, overrides, _hooks(on_event), instrument)
     return _conclude(folder, ending, report, trust=False)
 
 
 def resume(
     folder: Path | str,
     *,
+    study: "Study | None" = None,
+    instrument: object = None,
     overrides: Sequence[str] = (),
     accept_devices: bool = False,
     trust: bool = False,
@@ -51,11 +60,13 @@ def resume(
 ) -> RunStatus:
     """Tell a live run to carry on, and return at once; or else carry it on here, as `run` does.
 
+    A run of a live `instrument` needs it again, or the `study` that holds it.
     A device whose identity differs from the journal's is refused, unless `accept_devices`.
     So is code in a run that this account did not make on this PC, unless you `trust` it.
     """
     if find_live(folder) is None:
-        ending = carry_on(Path(folder), overrides, _hooks(on_event), accept_devices, trust)
+        hooks = _hooks(on_event)
+        ending = carry_on(Path(folder), overrides, hooks, accept_devices, trust, study, instrument)
         return _conclude(Path(folder), ending, report, trust)
     if overrides or accept_devices:
         option = "--set" if overrides else "--accept-devices"
@@ -91,6 +102,14 @@ def _hooks(on_event: OnEvent) -> list[Hook]:
     return hooks
 
 
+def _how_to_resume(folder: Path) -> str:
+    with Journal(folder) as journal:
+        header = journal.header
+    if any(MARK in text for text in (header.text, *header.overrides)):
+        return f"labloop.resume({str(folder)!r}, study=study), or with instrument=..."
+    return f"labloop resume {folder}"
+
+
 def _conclude(folder: Path, ending: EventData, report: bool, trust: bool) -> RunStatus:
     # The ending itself is missing from the journal if the disk filled up.
     result: RunStatus = {**status(folder), **stop_of(ending), "state": ending["state"]}
@@ -107,8 +126,10 @@ def _conclude(folder: Path, ending: EventData, report: bool, trust: bool) -> Run
     failure: BaseException = KeyboardInterrupt()
     if ending["state"] == "fault":
         kinds = {kind.exit_status: kind for kind in (InputError, InstrumentError)}
-        advice = f"The run is saved. Once that is mended: labloop resume {folder}"
+        advice = f"The run is saved. Once that is mended: {_how_to_resume(folder)}"
         message = f"{ending['explanation'].rstrip('.')}. {advice}"
         failure = kinds.get(ending["exit_status"], LabloopError)(message)
+        if trace := ending.get("trace"):
+            failure.add_note(trace)
     failure.status = result  # type: ignore[attr-defined]
     raise failure

@@ -62,7 +62,7 @@ def rehearse(
     seeds = [int(word) for word in SeedSequence(seed).generate_state(runs)]
     played = _truths(study, truths, seeds)
     # Every policy meets the same truths and the same rigs, which sharpens the comparison.
-    portable = PortableStudy(uuid.uuid4(), study.inputs or study)
+    portable = PortableStudy(uuid.uuid4(), study.inputs.without_instrument())
     trials = [
         Trial(portable, policy, run_seed, truth)
         for run_seed, truth in zip(seeds, played, strict=True)

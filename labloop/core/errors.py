@@ -13,6 +13,10 @@ class InputError(LabloopError, ValueError):
     exit_status = 2
 
 
+class ArgumentError(InputError, TypeError):
+    """A call from Python with an argument that is missing, unknown or of the wrong type."""
+
+
 class InstrumentError(LabloopError):
     """A device failed and could not be recovered. The message names the device."""
 

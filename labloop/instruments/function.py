@@ -1,4 +1,4 @@
-"""An instrument that is a Python function of the design variables."""
+"""An instrument that is a Python function of the design variables, or a live object."""
 
 import ctypes
 import inspect
@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 
 from labloop.core.errors import InputError, InstrumentError, LabloopError
 from labloop.core.measurement import Measurement, Setting
@@ -19,6 +20,8 @@ from labloop.instruments.basic import BasicInstrument, BasicRig, BasicSection, r
 from labloop.instruments.protocol import Instrument, Observer, Rig, RigContext, hand_over
 
 Function = Callable[..., ArrayLike | Mapping[str, float] | None]
+_TIMEOUT_S = 3600.0
+_PROTOCOL = ("identify", "acquire", "remember", "operator_done", "make_safe")
 
 
 class FunctionSection(BasicSection):
@@ -26,7 +29,12 @@ class FunctionSection(BasicSection):
 
     function: str | Function
     make_safe: str | Function | None = None
-    timeout_s: PositiveFloat = 3600.0
+    timeout_s: PositiveFloat = _TIMEOUT_S
+
+
+class ObjectSection(BasicSection):
+    live: object = Field(alias="object")
+    timeout_s: PositiveFloat = _TIMEOUT_S
 
 
 class FunctionInstrument(BasicInstrument):
@@ -113,6 +121,54 @@ class FunctionRig(BasicRig):
         yield instrument
 
 
+class _ObjectInstrument(FunctionInstrument):
+    def __init__(self, live: Any) -> None:
+        super().__init__("", live.measure, live.make_safe)
+        self._identity = f"Python object {type(live).__name__}"
+        self._identify = getattr(live, "identify", None)
+
+    def identify(self) -> dict[str, str]:
+        if self._identify is None:
+            return super().identify()
+        with self._explained("while identifying itself"):
+            found = self._identify()
+        by_role = found if isinstance(found, Mapping) else {"instrument": found}
+        return {str(role): str(identity) for role, identity in by_role.items()}
+
+
+class ObjectRig(BasicRig):
+    """An object with `measure` and `make_safe`, or a whole `Instrument`. It is never closed."""
+
+    def __init__(self, section: ObjectSection, context: RigContext) -> None:
+        super().__init__(section, context)
+        self.silence_limit_s = section.timeout_s
+        self._live: Any = section.live
+        live, place = self._live, f"{context.source}: instrument"
+        if isinstance(live, type):
+            raise InputError(f"{place}: give an instance, as in {live.__name__}(), not the class")
+        self._is_whole = all(hasattr(live, name) for name in _PROTOCOL)
+        if self._is_whole:
+            return
+        if missing := [name for name in ("measure", "make_safe") if not hasattr(live, name)]:
+            raise InputError(
+                f"{place}: {type(live).__name__} has no method {missing[0]}. Give it "
+                f"measure({', '.join(context.variables)}) and make_safe(), or name its methods, "
+                'as in {"function": lab.read, "make_safe": lab.source_off}'
+            )
+        _loader(live.measure, "measure", context.variables, context)
+        _loader(live.make_safe, "make_safe", (), context)
+
+    @contextmanager
+    def open(self, addresses: Mapping[str, str], seed: int) -> Iterator[Instrument]:
+        instrument = self._live if self._is_whole else _ObjectInstrument(self._live)
+        instrument.make_safe()
+        try:
+            yield instrument
+        finally:
+            if self._is_whole:  # The other kind is made safe after every measurement.
+                instrument.make_safe()
+
+
 def _loader(
     named: str | Function, key: str, arguments: tuple[str, ...], context: RigContext
 ) -> Callable[[], Function]:
@@ -120,7 +176,8 @@ def _loader(
 
     def checked(function: Function) -> Function:
         try:
-            inspect.signature(function).bind(**dict.fromkeys(arguments))
+            with suppress(ValueError):  # A compiled function may have no signature.
+                inspect.signature(function).bind(**dict.fromkeys(arguments))
         except TypeError as error:
             raise InputError(
                 f"{place}: it must be a function that takes ({', '.join(arguments)}): {error}"
@@ -135,5 +192,7 @@ def _loader(
 
 
 def build_rig(table: Mapping[str, object], context: RigContext) -> Rig:
+    if "object" in table:
+        return ObjectRig(parse_section(ObjectSection, table, context.source, "instrument"), context)
     section = parse_section(FunctionSection, table, context.source, "instrument")
     return FunctionRig(section, context)

@@ -11,15 +11,22 @@ import numpy as np
 from labloop.core.wording import printable
 from labloop.reports.presenter import CsvFiles, Rows
 from labloop.reports.results import Results, interval_of, open_results
+from labloop.study.study import Study
 from labloop.tables.writer import write_csv
 
 _EARLIER = [None, "study file"]
 
 
-def export(run: Path | str, out: Path | str | None = None, *, trust: bool = False) -> list[Path]:
+def export(
+    run: Path | str,
+    out: Path | str | None = None,
+    *,
+    trust: bool = False,
+    study: Study | None = None,
+) -> list[Path]:
     """Write a run's results into `out`, or else into its folder `export`, and list the files."""
     folder = Path(out) if out is not None else Path(run) / "export"
-    with open_results(run, trust) as results:
+    with open_results(run, trust, study) as results:
         folder.mkdir(parents=True, exist_ok=True)
         paths = [write_csv(folder / name, rows) for name, rows in _csv_files(results)]
         for name, stem in _stems(results.study.names).items():

@@ -15,12 +15,19 @@ from labloop.reports import findings, record, style, verdict
 from labloop.reports.blocks import Blocks, Picture, Point
 from labloop.reports.prospects import Prospects
 from labloop.reports.results import Results, open_results
+from labloop.study.study import Study
 
 
-def report(run: Path | str, out: Path | str | None = None, *, trust: bool = False) -> Path:
+def report(
+    run: Path | str,
+    out: Path | str | None = None,
+    *,
+    trust: bool = False,
+    study: Study | None = None,
+) -> Path:
     """Write report.html and figures/ into `out`, or else the run; return the page's path."""
     folder = Path(run if out is None else out)
-    with open_results(run, trust) as results, style.styled():
+    with open_results(run, trust, study) as results, style.styled():
         (folder / "figures").mkdir(parents=True, exist_ok=True)
         page = _render(results, folder / "figures")
     path = folder / "report.html"

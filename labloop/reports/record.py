@@ -8,6 +8,7 @@ from pathlib import PureWindowsPath
 from labloop.core.wording import count, describe_duration, describe_setting
 from labloop.reports.blocks import Blocks, Listing, Paragraph, TextTable
 from labloop.reports.results import Results
+from labloop.study.objects import BUILT_IN_PYTHON, MARK
 
 
 def moment(unix_time: float) -> str:
@@ -53,7 +54,9 @@ def repeating(results: Results) -> Blocks:
     for override in header.overrides:
         command += ["--set", override]
     yield Paragraph("With these versions and the same measurements, this makes the same decisions:")
-    yield Listing(shlex.join(command))
+    in_python = header.text.startswith(BUILT_IN_PYTHON) or MARK in " ".join(header.overrides)
+    call = f"labloop.{command[1]}(study, seed={header.seed})"
+    yield Listing(call if in_python else shlex.join(command))
     if journal.last("amendment"):
         yield Paragraph("Some of those values were set part-way, so early decisions may differ.")
     facts = [["Started", moment(header.created)], ["Seed", str(header.seed)]]
@@ -68,6 +71,9 @@ def repeating(results: Results) -> Blocks:
     ]
     yield TextTable([], facts, n_words=2)
     yield Listing(header.text, title="The study file")
+    for name, content in journal.files().items() if in_python else ():
+        if name.endswith(".py"):
+            yield Listing(content.decode(errors="replace"), title=f"The file {name}")
 
     reasons = journal.by_number("decision", "reason")
     if measurements := results.campaign.measurements:

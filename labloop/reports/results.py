@@ -19,6 +19,7 @@ from labloop.runtime.journal.reader import Event, plain
 from labloop.runtime.provenance import Provenance
 from labloop.runtime.runs import Run, open_run, versions
 from labloop.runtime.status import status
+from labloop.study.study import Study
 
 # Posterior draws behind a fitted curve. Bands and intervals use the whole population.
 FIT_DRAWS = 200
@@ -145,6 +146,8 @@ class Results:
 
 
 @contextmanager
-def open_results(folder: Path | str, trust: bool = False) -> Iterator[Results]:
-    with open_run(folder, trust=trust) as run:
+def open_results(
+    folder: Path | str, trust: bool = False, study: Study | None = None
+) -> Iterator[Results]:
+    with open_run(folder, trust=trust, study=study) as run:
         yield Results(run)

@@ -31,7 +31,9 @@ class Provenance:
     def take(self, event: Event) -> None:
         state = event.data["state"] if event.kind == "state" else None
         if event.kind == "measurement":
-            self.origins[event.data["number"]] = self._next
+            # One that was copied from another run says where it first came from.
+            first = event.data["details"].get("origin")
+            self.origins[event.data["number"]] = Origin(first) if first in [*Origin] else self._next
         if state == State.ACQUIRING:
             self._next = self._instrument
         elif state == State.WAITING or event.kind == "measurement":

@@ -12,16 +12,16 @@ from labloop.instruments.manual import ManualRig
 from labloop.runtime.journal.reader import plain
 from labloop.runtime.locks import own_rig
 from labloop.runtime.runs import choose_seed, limits_of
-from labloop.study.load import load_study
+from labloop.study.load import as_study, load_study
 from labloop.study.study import Study
 
 
 def check(
-    study: Path | str, *, seed: int | None = None, overrides: Sequence[str] = ()
+    study: Study | Path | str, *, seed: int | None = None, overrides: Sequence[str] = ()
 ) -> StudyCheck:
     """Validate a study, reach each device with the shutter closed, and choose a first setting."""
     try:
-        return _check(load_study(study, overrides), choose_seed(seed))
+        return _check(as_study(study, overrides), choose_seed(seed))
     finally:
         gc.collect()  # Frees any port that the instrument's file opened, for a run to follow.
 

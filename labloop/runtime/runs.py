@@ -4,7 +4,7 @@ import platform
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib.metadata import version
@@ -16,6 +16,7 @@ from labloop.core.errors import InputError
 from labloop.core.measurement import Measurement
 from labloop.core.results import Standing
 from labloop.core.wording import describe_decision, describe_evidence, describe_outcome
+from labloop.runtime.attached import attach, keep_models, models_of, require_same_models
 from labloop.runtime.journal.reader import Event, Header, Journal, plain
 from labloop.runtime.journal.writer import JournalWriter, create_journal
 from labloop.runtime.locks import own_journal
@@ -23,7 +24,9 @@ from labloop.runtime.messages.live import find_live
 from labloop.runtime.states import State, current_state, end, ending, enter
 from labloop.runtime.trust import admit, remember
 from labloop.study.domain import stored_domain
+from labloop.study.keeping import for_keeping
 from labloop.study.load import as_study, instrument_files, rebuilt_study
+from labloop.study.objects import Objects
 from labloop.study.study import Study, StudyInputs
 
 # The packages whose release can change a run's numbers or its talk with devices.
@@ -48,14 +51,9 @@ def create_run(
     seed: int | None = None,
     overrides: Sequence[str] = (),
 ) -> Path:
-    """Start a run's folder from a study file, or one already loaded. Never overwrites a run."""
+    """Start a run's folder from a study or its file. Never overwrites a run."""
     study = as_study(study, overrides)
-    inputs = study.inputs
-    if inputs is None:
-        raise InputError(
-            f"{study.name}: a journalled run needs a study file; "
-            "drive a study built in Python with Campaign's ask and tell"
-        )
+    inputs = for_keeping(study)
     header = Header(
         name=study.name,
         source=str(Path(inputs.path).absolute()),
@@ -69,6 +67,7 @@ def create_run(
     folder = Path(out) if out is not None else _claim_folder(Path(inputs.path).stem)
     create_journal(folder, header, inputs.files)
     remember(replace(inputs, path=header.source))
+    keep_models(header, inputs)
     return folder
 
 
@@ -83,16 +82,21 @@ def _claim_folder(stem: str) -> Path:
     return next(folder for folder in names if not folder.exists())
 
 
+@contextmanager
 def stored_study(
     journal: Journal,
     overrides: Sequence[str] = (),
     edits: Mapping[str, bytes] | None = None,
     *,
     trusted: bool,
-) -> AbstractContextManager[Study]:
+    objects: Objects | None = None,
+) -> Iterator[Study]:
     """Build the study from the journal's copies of its files, which last as long as the block."""
     inputs = stored_inputs(journal, overrides)
-    return rebuilt_study(replace(inputs, files={**inputs.files, **(edits or {})}), trusted)
+    files, objects = {**inputs.files, **(edits or {})}, objects or inputs.objects
+    with rebuilt_study(replace(inputs, files=files, objects=objects), trusted) as study:
+        require_same_models(study, journal)
+        yield study
 
 
 def stored_inputs(journal: Journal, overrides: Sequence[str] = ()) -> StudyInputs:
@@ -100,7 +104,8 @@ def stored_inputs(journal: Journal, overrides: Sequence[str] = ()) -> StudyInput
     for amendment in journal.events(kinds=["amendment"]):
         for name, text in amendment.data.get("files", {}).items():
             files[name] = text.encode(errors="surrogateescape")
-    return StudyInputs(header.source, header.text, (*header.overrides, *overrides), files)
+    overrides = (*header.overrides, *overrides)
+    return StudyInputs(header.source, header.text, overrides, files, models_of(header))
 
 
 def edited_files(journal: Journal, overrides: Sequence[str]) -> tuple[dict[str, bytes], list[str]]:
@@ -279,15 +284,19 @@ class Run:
 
 
 @contextmanager
-def open_run(folder: Path | str, write: bool = False, *, trust: bool = False) -> Iterator[Run]:
+def open_run(
+    folder: Path | str, write: bool = False, *, trust: bool = False, study: Study | None = None
+) -> Iterator[Run]:
     """Open a run from its journal alone. Reading is possible at any time, even while it runs.
 
     Code in a run that this account did not make on this PC is refused, unless you `trust` it.
+    A run whose models could not be stored takes them from the `study` that it began with.
     """
     with ExitStack() as stack:
         journal = stack.enter_context(Journal(folder))
-        inputs = stored_inputs(journal)
-        trusted = admit(inputs, journal.folder, trust)
+        if study:
+            attach(journal, study)
+        trusted = admit(stored_inputs(journal), journal.folder, trust)
         if write:
             journal.close()
             if live := find_live(folder):
@@ -295,4 +304,4 @@ def open_run(folder: Path | str, write: bool = False, *, trust: bool = False) ->
             stack.enter_context(own_journal(Path(folder)))
             journal = stack.enter_context(JournalWriter(folder))
             record_interrupted(journal, "the run was cut off")
-        yield Run(journal, stack.enter_context(rebuilt_study(inputs, trusted)))
+        yield Run(journal, stack.enter_context(stored_study(journal, trusted=trusted)))

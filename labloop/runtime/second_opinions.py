@@ -26,10 +26,11 @@ from labloop.inference.profile import Profile, profile_likelihoods
 from labloop.inference.smc import Posterior
 from labloop.inference.thermodynamic import thermodynamic_evidence
 from labloop.runtime.runs import choose_seed, open_run
-from labloop.study.load import load_study
+from labloop.study.load import as_study
 from labloop.study.options import MAX_PARTICLES
-from labloop.study.study import Question
+from labloop.study.study import Question, Study
 
+Source = Campaign | Study | Path | str
 METHODS: tuple[Method, ...] = ("pymc", "thermodynamic")
 _REPEATS = 3
 # Estimates agree within three errors. The floor allows for an error that three repeats understate.
@@ -38,28 +39,36 @@ _N_ERRORS, _ALWAYS_AGREES_NATS = 3.0, 1.0
 _MAX_ERROR_NATS = 1.0
 
 
-def _campaign(source: Path | str, seed: int, trust: bool) -> tuple[Question, Campaign]:
-    """Return a run's campaign, or that of a study file with its earlier measurements."""
+def _campaign(
+    source: Source, seed: int, trust: bool, study: Study | None
+) -> tuple[Question, Campaign]:
+    """Return a run's campaign, or that of a study with its earlier measurements."""
     seed = choose_seed(seed)
-    if Path(source).is_file():
-        study = load_study(Path(source))
-        campaign = Campaign(study, seed)
+    if isinstance(source, Campaign):
+        campaign = source
+    elif isinstance(source, Study) or Path(source).is_file():
+        campaign = Campaign(as_study(source), seed)
     else:
-        with open_run(source, trust=trust) as run:
-            study, campaign = run.study, run.campaign
+        with open_run(source, trust=trust, study=study) as run:
+            campaign = run.campaign
     if not campaign.data:
-        raise InputError(f"{source}: there are no measurements to check yet")
-    return study.question(), campaign
+        raise InputError(f"{_named(source)}: there are no measurements to check yet")
+    return campaign.question, campaign
+
+
+def _named(source: Source) -> str:
+    return str(source) if isinstance(source, Path | str) else "the study"
 
 
 def verify(
-    run: Path | str,
+    run: Source,
     *,
     methods: Sequence[str] = (),
     particles: int | None = None,
     seed: int = 0,
     progress: Callable[[str], None] = lambda message: None,
     trust: bool = False,
+    study: Study | None = None,
 ) -> Verification:
     """Recompute each hypothesis's evidence from its prior, and say whether it agrees.
 
@@ -80,15 +89,15 @@ def verify(
         if each in methods or (not methods and (has_pymc or each != "pymc"))
     ]
 
-    study, campaign = _campaign(run, seed, trust)
+    question, campaign = _campaign(run, seed, trust, study)
     tasks = [
         (hypothesis, method, [seed, index, METHODS.index(method), repeat])
-        for index, hypothesis in enumerate(study.analysis.hypotheses)
+        for index, hypothesis in enumerate(question.analysis.hypotheses)
         for method in chosen
         for repeat in range(_REPEATS)
     ]
-    estimate = partial(_estimate, campaign.data, particles or study.inference.particles)
-    estimates = Workers(study.inference.jobs, study.inference.dask).map(estimate, tasks)
+    estimate = partial(_estimate, campaign.data, particles or question.inference.particles)
+    estimates = Workers(question.inference.jobs, question.inference.dask).map(estimate, tasks)
     hypotheses: dict[str, VerifiedEvidence] = {}
     for name, posterior in campaign.posteriors.items():
         hypotheses[name] = {
@@ -136,19 +145,26 @@ def _compared(posterior: Posterior, repeats: list[float]) -> SecondOpinion:
 
 
 def profile(
-    run: Path | str, *, hypothesis: str | None = None, seed: int = 0, trust: bool = False
+    run: Source,
+    *,
+    hypothesis: str | None = None,
+    seed: int = 0,
+    trust: bool = False,
+    study: Study | None = None,
 ) -> Profiles:
     """Profile each parameter of one hypothesis, by default the most probable."""
-    study, campaign = _campaign(run, seed, trust)
-    name = hypothesis or study.names[campaign.beliefs.leader]
-    if name not in study.names:
+    question, campaign = _campaign(run, seed, trust, study)
+    name = hypothesis or question.names[campaign.beliefs.leader]
+    if name not in question.names:
         raise InputError(
-            f"{run}: no hypothesis is named {name!r}; {did_you_mean(name, study.names)}"
+            f"{_named(run)}: no hypothesis is named {name!r}; {did_you_mean(name, question.names)}"
         )
-    model = study.analysis.hypotheses[study.names.index(name)]
+    model = question.analysis.hypotheses[question.names.index(name)]
     posterior, data = campaign.posteriors[name], campaign.data
     if posterior.log_evidence == -math.inf or not model.priors.names:
-        raise InputError(f"{run}: {name} has no free parameters that could produce the data")
+        raise InputError(
+            f"{_named(run)}: {name} has no free parameters that could produce the data"
+        )
 
     rng = np.random.default_rng(seed)
     draws = posterior.draws(len(posterior.particles), rng)

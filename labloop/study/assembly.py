@@ -18,7 +18,7 @@ from labloop.study.earlier import read_earlier
 from labloop.study.experiment import Draft, Experiment
 from labloop.study.options import InferenceOptions, SearchOptions, StopRules, TargetOptions
 from labloop.study.plans import parse_plans, parse_truths
-from labloop.study.study import Goal, Study
+from labloop.study.study import Goal, Study, StudyInputs
 from labloop.study.targets import build_target
 from labloop.study.variables import build_cost, parse_design
 
@@ -30,7 +30,9 @@ _TABLES = (
 )
 
 
-def assemble(document: Mapping[str, object], source: str, locate: Callable[[str], Path]) -> Study:
+def assemble(
+    document: Mapping[str, object], source: str, locate: Callable[[str], Path], inputs: StudyInputs
+) -> Study:
     """Validate the tables of the study named `source`. No device is touched."""
     tables, prior = _weighted_hypotheses(document, source)
     domain = domain_of(document)
@@ -81,6 +83,7 @@ def assemble(document: Mapping[str, object], source: str, locate: Callable[[str]
         truths=parse_truths(document.get("truths", []), tables, source),
         domain=domain,
         experiment=experiment,
+        inputs=inputs,
         objections=(*experiment.objections, *getattr(rig, "objections", ())),
     )
 

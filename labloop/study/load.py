@@ -1,7 +1,7 @@
-"""Three ways to a `Study`: from a file, from a journal's copy of one, and from Python objects."""
+"""A `Study` from a file, or from a journal's copy of one."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,9 +10,10 @@ from tempfile import TemporaryDirectory
 
 from labloop.core.errors import InputError
 from labloop.core.stored import as_stored
-from labloop.core.user_code import files_named
+from labloop.core.user_code import Locate, files_named
 from labloop.study.assembly import assemble
 from labloop.study.document import locate_beside, parse_document, read_text, stored_document
+from labloop.study.objects import Objects, with_objects
 from labloop.study.study import Study, StudyInputs
 
 _WITHHELD = b'raise ImportError("the run is not trusted; open it with --trust, or trust=True")'
@@ -29,14 +30,30 @@ def as_study(study: Study | Path | str, overrides: Sequence[str] = ()) -> Study:
     if not isinstance(study, Study):
         return load_study(study, overrides)
     if overrides:
-        raise InputError(f"{study.name}: is loaded already; give the overrides to load_study")
+        raise InputError(
+            f"{study.name}: is loaded already; give the overrides to load_study, "
+            "or the values to build_study"
+        )
     return study
 
 
 def parse_study(
-    text: str, source: str, overrides: Sequence[str], locate: Callable[[str], Path]
+    text: str,
+    source: str,
+    overrides: Sequence[str],
+    locate: Locate,
+    objects: Objects | None = None,
 ) -> Study:
     """Build a study from its text, and record every file that `locate` is asked for."""
+    locate, files = recording(locate)
+    document, used, absent = with_objects(parse_document(text, source, overrides), objects or {})
+    inputs = StudyInputs(source, text, tuple(overrides), files, used)
+    study = assemble(document, source, locate, inputs)
+    return replace(study, objections=(*study.objections, *absent))
+
+
+def recording(locate: Locate) -> tuple[Locate, Mapping[str, bytes]]:
+    """Return a `locate` that also reads each file into the table that is returned with it."""
     files: dict[str, bytes] = {}
 
     def locate_and_record(name: str) -> Path:
@@ -45,8 +62,7 @@ def parse_study(
             files[name] = path.read_bytes()
         return path
 
-    study = assemble(parse_document(text, source, overrides), source, locate_and_record)
-    return replace(study, inputs=StudyInputs(source, text, tuple(overrides), files))
+    return locate_and_record, files
 
 
 @contextmanager
@@ -74,7 +90,9 @@ def rebuilt_study(inputs: StudyInputs, trusted: bool = True) -> Iterator[Study]:
             path.write_bytes(content)
             return path
 
-        build = partial(parse_study, inputs.text, inputs.path, inputs.overrides, unpack)
+        build = partial(
+            parse_study, inputs.text, inputs.path, inputs.overrides, unpack, inputs.objects
+        )
         try:
             study = build()
         except InputError as refusal:
@@ -102,16 +120,3 @@ def instrument_files(inputs: StudyInputs) -> Iterator[tuple[str, bytes, bool]]:
         if _original(inputs, name).is_file():
             path = locate_beside(Path(inputs.path), name)
             yield name, path.read_bytes(), path.resolve() in shared
-
-
-def build_study(
-    *, design: Mapping[str, object], hypotheses: Mapping[str, object], **tables: object
-) -> Study:
-    """Build a study from Python objects, with one keyword for each table of a study file.
-
-    A hypothesis may also be a `pymc.Model`, or a table whose `function` is a Python callable.
-    Paths are relative to the working directory.
-    """
-    stated = {k: v if isinstance(v, Mapping) else {"pymc": v} for k, v in hypotheses.items()}
-    document = {"design": dict(design), "hypotheses": stated, **tables}
-    return assemble(document, "study", partial(locate_beside, Path("study")))

@@ -1,7 +1,8 @@
 """A validated study, and the part of it that a campaign may know."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from typing import Self
 
 from labloop.core.errors import InputError
 from labloop.core.hypothesis import Analysis, Target
@@ -11,6 +12,7 @@ from labloop.design import Criterion
 from labloop.instruments.protocol import Rig, Truth
 from labloop.study.domain import Domain
 from labloop.study.experiment import Experiment
+from labloop.study.objects import Objects, of_instrument
 from labloop.study.options import InferenceOptions, SearchOptions, StopRules
 from labloop.study.plans import Plan
 
@@ -75,24 +77,34 @@ class Question:
 
 @dataclass(frozen=True)
 class StudyInputs:
-    """What rebuilds a study: its text, the `--set` values, and each file by its written name."""
+    """What rebuilds a study: its text, the `--set` values, and each file by its written name.
+
+    `objects` are the Python objects that the text only marks.
+    """
 
     path: str
     text: str
     overrides: tuple[str, ...]
     files: Mapping[str, bytes]
+    objects: Objects = field(default_factory=dict)
+
+    def without_instrument(self) -> Self:
+        """Let go of a live instrument, which must neither be copied nor kept open."""
+        return replace(
+            self, objects={k: v for k, v in self.objects.items() if not of_instrument(k)}
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Study(Question):
-    """A question with its instrument. `inputs` is None if it was built from Python objects."""
+    """A question with its instrument."""
 
     rig: Rig
     plans: Mapping[str, Plan]
     truths: tuple[Truth, ...]
     domain: Domain
     experiment: Experiment
-    inputs: StudyInputs | None = None
+    inputs: StudyInputs
     objections: tuple[str, ...] = ()
 
     @property
@@ -102,7 +114,7 @@ class Study(Question):
 
     def require_measurable(self) -> None:
         """Refuse to start measuring. A stored run must open whatever a later release objects to."""
-        source = self.inputs.path if self.inputs else self.name
+        source = self.inputs.path
         # Truths are tried only now, since each may cost a simulator.
         unplayable = [
             f"{source}: truths.{index}: {objection}"

@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
+from labloop.core.arguments import checked
 from labloop.core.errors import InputError, LabloopError
 from labloop.core.results import EventData
 
@@ -115,6 +116,7 @@ class Journal:
         Says what may be missing from a journal that was copied without its log, or is None.
     """
 
+    @checked
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
         self.path = self.folder / JOURNAL

@@ -15,7 +15,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO, TypedDict, Unpack
+from typing import Protocol, TextIO, TypedDict, Unpack
 
 import psutil
 
@@ -70,6 +70,27 @@ class Reports(TypedDict, total=False):
     failure: Failure
     crash: EventData
     outcome: Outcome
+
+
+class Watched(Protocol):
+    """What a supervisor needs of the one that works for it: a `Child`, or a `Resident`."""
+
+    reports: Reports
+
+    @property
+    def alive(self) -> bool: ...
+
+    @property
+    def exit_code(self) -> int | None: ...
+
+    @property
+    def quiet_seconds(self) -> float: ...
+
+    def tell(self, order: Mapping[str, object]) -> None: ...
+
+    def hang_up(self) -> None: ...
+
+    def end(self, patience_s: float | None = ...) -> None: ...
 
 
 def take_orders() -> TextIO:

@@ -1,6 +1,7 @@
 """What may cut a night short: signals, the end of a Windows session, and the PC's sleep."""
 
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -27,6 +28,33 @@ def deferred_interrupts(notice: Callable[[], None]) -> Iterator[None]:
                 previous = signal.signal(number, lambda number, frame: notice())
                 stack.callback(signal.signal, number, previous or signal.SIG_DFL)
         yield
+
+
+@contextmanager
+def overheard_interrupts(notice: Callable[[], None]) -> Iterator[None]:
+    """Call `notice` from a thread, since no handler runs while a driver blocks the main one."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    numbers = {getattr(signal, name, None) for name in INTERRUPTS}
+    heard, told = socket.socketpair()
+    told.setblocking(False)
+
+    def listen() -> None:
+        while number := heard.recv(1):
+            if number[0] in numbers:
+                notice()
+
+    listener = threading.Thread(target=listen, daemon=True)
+    listener.start()
+    previous = signal.set_wakeup_fd(told.fileno())
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(previous)
+        told.close()
+        listener.join()
+        heard.close()
 
 
 @contextmanager

@@ -23,8 +23,7 @@ from labloop.runtime.messages.listeners import Hook, in_background
 from labloop.runtime.supervisor.child import Child
 
 if TYPE_CHECKING:
-    from labloop.instruments.protocol import Rig
-    from labloop.study.study import Study
+    from labloop.study.study import Study, StudyInputs
 
 # What `resume --set` may change: nothing that the measurements so far were judged by.
 AMENDABLE = (
@@ -41,32 +40,53 @@ AMENDABLE = (
 
 
 def start(
-    study_path: Path | str,
+    source: "Study | Path | str",
     out: Path | str | None,
     seed: int | None,
     overrides: Sequence[str],
     hooks: Sequence[Hook],
+    instrument: object = None,
 ) -> tuple[Path, EventData]:
     """Run a study to an ending. Return the run's folder and the data of its `ended` event."""
     require_local_disk(Path("runs" if out is None else out))
-    with _watchdogs() as watchdogs:
-        from labloop.runtime.runs import choose_seed, create_run
-        from labloop.study.load import load_study
+    from_file = isinstance(source, Path | str)
+    with _watchdogs(ahead=from_file and instrument is None) as watchdogs, ExitStack() as stack:
+        from labloop.runtime.runs import choose_seed, create_run, stored_study
+        from labloop.study.building import with_instrument
+        from labloop.study.load import as_study, rebuilt_study
 
-        study = load_study(study_path, overrides)
+        study = as_study(source, overrides)
+        if instrument is not None:
+            study = stack.enter_context(rebuilt_study(with_instrument(study.inputs, instrument)))
         seed = choose_seed(seed)
-        with _ready(study, seed, study_path):
-            folder = create_run(study, out, seed)
-            with own_run(folder), JournalWriter(folder) as journal:
-                return folder, _supervise(journal, study.rig, watchdogs, hooks, since=0)
+        stack.enter_context(_ready(study, seed, source if from_file else study.name))
+        folder = create_run(study, out, seed)
+        stack.enter_context(own_run(folder))
+        journal = stack.enter_context(JournalWriter(folder))
+        if objects := study.inputs.objects:
+            # As it was stored, with the copies of its functions.
+            study = stack.enter_context(stored_study(journal, trusted=True, objects=objects))
+        return folder, _supervise(journal, study, watchdogs, hooks, since=0)
 
 
 def carry_on(
-    folder: Path, overrides: Sequence[str], hooks: Sequence[Hook], accept_devices: bool, trust: bool
+    folder: Path,
+    overrides: Sequence[str],
+    hooks: Sequence[Hook],
+    accept_devices: bool,
+    trust: bool,
+    given: "Study | None" = None,
+    instrument: object = None,
 ) -> EventData:
     """Resume a run that has no live process. Return the data of its `ended` event."""
     with Journal(folder) as reader:
         latest = reader.last("state", "ended")
+        if given:
+            from labloop.runtime.attached import attach, changed_budget, live_instrument
+
+            attach(reader, given)
+            overrides = [*changed_budget(reader.header, given), *overrides]
+            instrument = live_instrument(given) if instrument is None else instrument
     for override in overrides:
         key = override.partition("=")[0].strip()
         if not any(f"{key}.".startswith(f"{allowed}.") for allowed in AMENDABLE):
@@ -77,7 +97,7 @@ def carry_on(
             if overrides:
                 raise InputError(f"{folder}: has finished ({reason}); start a new run")
             return latest.data
-    with own_run(folder), _watchdogs() as watchdogs, ExitStack() as stack:
+    with own_run(folder), _watchdogs(ahead=instrument is None) as watchdogs, ExitStack() as stack:
         from labloop.runtime.runs import (
             edited_files,
             limits_of,
@@ -91,9 +111,15 @@ def carry_on(
         with own_journal(folder):
             journal = stack.enter_context(JournalWriter(folder))
         trusted = admit(stored_inputs(journal), folder, trust, measuring=True, overrides=overrides)
-        edits, held_back = edited_files(journal, overrides)
-        study = stack.enter_context(stored_study(journal, overrides, edits, trusted=trusted))
         header, since = journal.header, journal.last_seq()
+        inputs = stored_inputs(journal, overrides)
+        if instrument is not None:
+            inputs = _reconnected(inputs, instrument, folder)
+            overrides = inputs.overrides[len(header.overrides) :]
+        edits, held_back = edited_files(journal, overrides)
+        study = stack.enter_context(
+            stored_study(journal, overrides, edits, trusted=trusted, objects=inputs.objects)
+        )
         stack.enter_context(_ready(study, header.seed, folder))
         with journal.transaction():
             if overrides:
@@ -104,18 +130,32 @@ def carry_on(
             record_edits(journal, edits, held_back)
             if trusted:
                 remember(stored_inputs(journal))
-        return _supervise(journal, study.rig, watchdogs, hooks, since, accept_devices)
+        return _supervise(journal, study, watchdogs, hooks, since, accept_devices)
+
+
+def _reconnected(inputs: "StudyInputs", instrument: object, folder: Path) -> "StudyInputs":
+    from labloop.study.building import with_instrument
+    from labloop.study.document import stored_document
+
+    table = stored_document(inputs.text, inputs.path, inputs.overrides).get("instrument")
+    kind = table.get("kind", "manual") if isinstance(table, dict) else "manual"
+    if kind not in ("python", "manual"):
+        raise InputError(
+            f"{folder}: was measured by an instrument of kind {kind!r}, so a Python object cannot "
+            "carry it on; leave the instrument out, or start a new run"
+        )
+    return with_instrument(inputs, instrument)
 
 
 @contextmanager
-def _ready(study: "Study", seed: int, source: Path | str) -> Iterator[None]:
+def _ready(study: "Study", seed: int, source: object) -> Iterator[None]:
     """Refuse a study that cannot be measured, and own its rig."""
     from labloop.instruments.manual import ManualRig
 
     if isinstance(study.rig, ManualRig):
         raise InputError(
             f"{source}: this study is measured by hand; use `labloop suggest` and `labloop tell`, "
-            "or give it an [instrument] table"
+            "or give it an [instrument] table (in Python, instrument=...)"
         )
     study.require_measurable()
     with own_rig(study.rig.resources):
@@ -126,20 +166,21 @@ def _ready(study: "Study", seed: int, source: Path | str) -> Iterator[None]:
 
 
 @contextmanager
-def _watchdogs() -> Iterator[Iterator[Child]]:
-    """Start a watchdog and its worker now; yield it, then as many fresh ones as are asked for."""
+def _watchdogs(ahead: bool) -> Iterator[Iterator[Child]]:
+    """Yield as many fresh watchdogs as are asked for. `ahead`, the first is started now."""
     with in_background(lambda text: print(text, file=sys.stderr)) as show:
         start_one = partial(Child, "watchdog", show)
-        first = start_one()
+        started = [start_one()] if ahead else []
         try:
-            yield chain([first], iter(start_one, None))
+            yield chain(started, iter(start_one, None))
         finally:
-            first.end()
+            for watchdog in started:
+                watchdog.end()
 
 
 def _supervise(
     journal: JournalWriter,
-    rig: "Rig",
+    study: "Study",
     watchdogs: Iterator[Child],
     hooks: Sequence[Hook],
     since: int,
@@ -152,4 +193,11 @@ def _supervise(
             stack.enter_context(in_background(stack.enter_context(hook(journal.folder))))
             for hook in hooks
         ]
-        return Supervisor(journal, rig, watchdogs, listeners, since, accept_devices).run()
+        rig = study.rig
+        if not study.inputs.objects:
+            return Supervisor(journal, rig, watchdogs, listeners, since, accept_devices).run()
+        from labloop.runtime.supervisor.resident import Resident
+
+        resident = Resident(study, journal.header.seed)
+        supervisor = Supervisor(journal, rig, iter([resident]), listeners, since, accept_devices)
+        return resident.serve(supervisor.run)

@@ -1,7 +1,6 @@
 """How a worker stops in mid-step, and reports what it is doing to the watchdog."""
 
 import gc
-import os
 import signal
 import sys
 import threading
@@ -9,21 +8,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
-from typing import TextIO
-
-from labloop.runtime.supervisor.child import say
 
 # Seconds after a stop. Until the first, a step may end at a point of its own choosing.
 INTERRUPT_S = 1.0
 TAKE_OVER_S = 2.0
 # How long a step has to return, once the rig was made safe under it.
 UNWIND_S = 0.3
-# A worker whose watchdog has died ends itself, in time for `resume` to get the journal's lock.
-LEAVE_S = 20.0
 IDLE_S = 0.1
 
 
-def _signal_main_thread() -> None:
+def signal_main_thread() -> None:
     # Unlike `_thread.interrupt_main`, a real signal wakes a sleep.
     if sys.platform == "win32":
         signal.raise_signal(signal.SIGINT)
@@ -34,15 +28,24 @@ def _signal_main_thread() -> None:
 class Stopper:
     """The machine's `Oversight`. Once asked to stop, it raises KeyboardInterrupt, once.
 
+    `say` takes its `Reports`. `interrupt` has the working thread call `interrupt_if_asked`.
+
     Attributes
     ----------
+    interrupting
+        True once `interrupt` has been called.
+    abandoned
+        Set where the run has ended without a step that is stuck, which must then record nothing.
     make_safe
         The open instrument's.
     safe
         False once making safe has failed.
     """
 
-    def __init__(self, orders: TextIO) -> None:
+    def __init__(self, say: Callable[..., None], interrupt: Callable[[], None]) -> None:
+        self.say, self._interrupt = say, interrupt
+        self.interrupting = self.abandoned = False
+        self._retired = threading.Event()
         self.make_safe: Callable[[], None] = lambda: None
         self.safe = True
         self._asked = self._interrupted = self._spared = self._taken_over = False
@@ -50,52 +53,52 @@ class Stopper:
         self._at_rest.set()
         self._taking_over = threading.Lock()
         self._wake: SimpleQueue[None] = SimpleQueue()  # Safe to use in a signal handler.
-        signal.signal(signal.SIGINT, self._on_signal)
-        threading.Thread(target=self._listen, args=(orders,), daemon=True).start()
-        threading.Thread(target=self._enforce, daemon=True).start()
+        self._enforcer = threading.Thread(target=self._enforce, daemon=True)
+        self._enforcer.start()
 
     def ask(self) -> None:
         self._asked = True
         self._wake.put(None)
 
-    def _listen(self, orders: TextIO) -> None:
-        orders.read()
-        self.ask()
+    def retire(self) -> None:
+        """Interrupt nothing more, in a process that goes on after the run."""
+        self._spared = True
+        self._retired.set()
+        self._wake.put(None)
+        self._enforcer.join()
 
-    def _on_signal(self, number: int, frame: object) -> None:
-        self.ask()
-        self._interrupt_if_asked()
-
-    def _interrupt_if_asked(self) -> None:
+    def interrupt_if_asked(self) -> None:
         # Only once, so that nothing cuts short the shutdown that the first one sets off.
         if self._asked and not self._interrupted and not self._spared:
             self._interrupted = True
-            say(leaving=True)
+            self.say(leaving=True)
             raise KeyboardInterrupt
 
     def _enforce(self) -> None:
         self._wake.get()
-        say(asked=True)
-        threading.Timer(LEAVE_S, os._exit, [1]).start()  # A daemon, as this thread is.
+        if self._retired.is_set():
+            return
+        self.say(asked=True)
         self._at_rest.wait(INTERRUPT_S)
-        _signal_main_thread()
-        time.sleep(TAKE_OVER_S - INTERRUPT_S)
+        self.interrupting = True
+        self._interrupt()
+        self._retired.wait(TAKE_OVER_S - INTERRUPT_S)
         with self._taking_over:
             if not self._at_rest.is_set():
                 self._taken_over = True
                 with suppress(Exception):  # The main thread, or the rescuer, tries again.
                     self.make_safe()
         if not self._at_rest.wait(UNWIND_S) and not self._spared:
-            say(stuck=True)
+            self.say(stuck=True)
 
     @contextmanager
     def driving(self) -> Iterator[None]:
-        self._interrupt_if_asked()
+        self.interrupt_if_asked()
         if self._interrupted:  # A user's model has swallowed it.
             raise KeyboardInterrupt
         try:
             self._at_rest.clear()
-            say(driving=True, leaving=False)
+            self.say(driving=True, leaving=False)
             yield
         except BaseException:
             self._spare()
@@ -108,9 +111,9 @@ class Stopper:
             raise
         finally:
             self._leave_step()
-            say(driving=False)
+            self.say(driving=False)
             self._spared = False
-        self._interrupt_if_asked()
+        self.interrupt_if_asked()
 
     def _leave_step(self) -> None:
         self._at_rest.set()
@@ -119,9 +122,11 @@ class Stopper:
 
     def _spare(self) -> None:
         self._spared = True
-        say(leaving=True)
+        self.say(leaving=True)
 
     def finish(self) -> bool:
+        if self.abandoned:
+            raise KeyboardInterrupt
         undisturbed = not (self._interrupted or self._taken_over)
         self._spare()
         return undisturbed
@@ -129,16 +134,16 @@ class Stopper:
     def close(self) -> None:
         """Raise nothing more, since the rig is about to be closed."""
         self._spare()
-        say(driving=True)
+        self.say(driving=True)
 
     def progress(self, fraction: float, rate_hz: float | None) -> None:
-        say(progress={"fraction": fraction, "rate_hz": rate_hz})
-        self._interrupt_if_asked()
+        self.say(progress={"fraction": fraction, "rate_hz": rate_hz})
+        self.interrupt_if_asked()
 
     def idle(self) -> None:
-        say(driving=False)
+        self.say(driving=False)
         time.sleep(IDLE_S)
-        self._interrupt_if_asked()
+        self.interrupt_if_asked()
 
     def tidy(self) -> None:
         # The collector counts objects, not bytes, so by itself it lets a few large arrays in

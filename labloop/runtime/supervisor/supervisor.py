@@ -22,7 +22,7 @@ from labloop.runtime.messages.listeners import Listener
 from labloop.runtime.messages.live import announce
 from labloop.runtime.runs import record_interrupted
 from labloop.runtime.states import AT_REST, State, current_state, end, ending, enter
-from labloop.runtime.supervisor.child import Child, Outcome
+from labloop.runtime.supervisor.child import Outcome, Watched
 from labloop.runtime.supervisor.interrupts import (
     deferred_interrupts,
     deferred_session_end,
@@ -54,7 +54,7 @@ class Supervisor:
         self,
         journal: JournalWriter,
         rig: Rig,
-        watchdogs: Iterator[Child],
+        watchdogs: Iterator[Watched],
         listeners: Sequence[Listener],
         since: int,
         accept_devices: bool,
@@ -112,9 +112,9 @@ class Supervisor:
                     if (problem := outcome["unsafe"])
                     else self._asked_to_end
                 )
-            if failure := outcome.get("failure"):
-                return _fault(**failure)
             crash, cause = outcome.get("crash", {}), outcome["cause"]
+            if failure := outcome.get("failure"):
+                return _fault(**failure) | crash
             if restarts == MAX_RESTARTS or fruitless == MAX_FRUITLESS_RESTARTS:
                 explanation = f"the worker failed {restarts + 1} times, the last because {cause}"
                 return _fault(explanation) | crash
@@ -199,7 +199,7 @@ class Supervisor:
         for listener in self._listeners:
             listener(event)
 
-    def _report(self, watchdog: Child) -> None:
+    def _report(self, watchdog: Watched) -> None:
         """Publish what is not worth journalling: the latest progress, and a heartbeat."""
         if progress := watchdog.reports.pop("progress", None):
             self._publisher.publish(Event(None, time.time(), "progress", data=progress))

@@ -2,10 +2,13 @@
 
 import gc
 import json
+import os
 import signal
 import sqlite3
+import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TextIO
 
 from labloop.runtime.journal.writer import JournalWriter
 from labloop.runtime.locks import own_journal
@@ -13,12 +16,15 @@ from labloop.runtime.machine import Machine
 from labloop.runtime.runs import Run, stored_study
 from labloop.runtime.supervisor.child import Job, reporting_errors, say, take_orders
 from labloop.runtime.supervisor.interrupts import deferred_session_end
-from labloop.runtime.supervisor.stopping import Stopper
+from labloop.runtime.supervisor.stopping import Stopper, signal_main_thread
+from labloop.study.study import Study
 
+# A worker whose watchdog has died ends itself, in time for `resume` to get the journal's lock.
+LEAVE_S = 20.0
 _FOR_EVER_MS = 2**31 - 1
 
 
-class _PatientWriter(JournalWriter):
+class PatientWriter(JournalWriter):
     """Waits out a supervisor that was frozen in mid-write. It is waited for only in the dark."""
 
     def _open(self, stack: ExitStack) -> sqlite3.Connection:
@@ -27,27 +33,45 @@ class _PatientWriter(JournalWriter):
         return connection
 
 
-def _measure(folder: Path, job: Job, stopper: Stopper) -> None:
-    # The supervisor has refused any code that is not trusted.
-    with (
-        _PatientWriter(folder) as journal,
-        stored_study(journal, trusted=True) as study,
-        ExitStack() as rig,
-    ):
-        gc.freeze()  # Collections then skip all that was imported.
-        seed = journal.header.seed
-        say(driving=True)
+def measure(journal: JournalWriter, study: Study, job: Job, stopper: Stopper) -> None:
+    """Open the rig, and step the run until it ends or is stopped."""
+    seed = journal.header.seed
+    with ExitStack() as rig:
+        stopper.say(driving=True)
         # Served here, so that a simulated rig, like a real one, needs no supervisor.
         addresses = rig.enter_context(study.rig.serve(seed))
         instrument = rig.enter_context(study.rig.open(addresses, seed))
-        say(opened=True)
         stopper.make_safe = instrument.make_safe
+        stopper.say(opened=True)
         try:
             Machine(Run(journal, study), instrument, stopper, job["since"], job["accept"]).run()
         finally:
             stopper.close()
             rig.close()
-            say(closed=stopper.safe)
+            stopper.say(closed=stopper.safe)
+
+
+def _stopper(orders: TextIO) -> Stopper:
+    """Return a stopper that heeds signals, and the closing of the pipe from the watchdog."""
+
+    def interrupt() -> None:
+        threading.Timer(LEAVE_S, os._exit, [1]).start()  # A daemon, as its caller is.
+        signal_main_thread()
+
+    stopper = Stopper(say, interrupt)
+
+    def on_interrupt(number: int, frame: object) -> None:
+        stopper.ask()
+        stopper.interrupt_if_asked()
+
+    def listen() -> None:
+        orders.read()
+        stopper.ask()
+
+    signal.signal(signal.SIGINT, on_interrupt)
+    signal.signal(signal.SIGTERM, lambda number, frame: stopper.ask())
+    threading.Thread(target=listen, daemon=True).start()
+    return stopper
 
 
 def main() -> None:
@@ -57,15 +81,21 @@ def main() -> None:
     job = json.loads(line)
     folder = Path(job["folder"])
     with suppress(KeyboardInterrupt), reporting_errors():
-        stopper = Stopper(orders)
-        signal.signal(signal.SIGTERM, lambda number, frame: stopper.ask())
+        stopper = _stopper(orders)
 
         def dismiss() -> None:
             say(dismissed=True)
             stopper.ask()
 
-        with deferred_session_end(dismiss, last=True), own_journal(folder):
-            _measure(folder, job, stopper)
+        with (
+            deferred_session_end(dismiss, last=True),
+            own_journal(folder),
+            PatientWriter(folder) as journal,
+            # The supervisor has refused any code that is not trusted.
+            stored_study(journal, trusted=True) as study,
+        ):
+            gc.freeze()  # Collections then skip all that was imported.
+            measure(journal, study, job, stopper)
 
 
 if __name__ == "__main__":

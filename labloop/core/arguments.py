@@ -1,0 +1,104 @@
+"""Checks a public function's arguments against its annotations, so that a slip is explained."""
+
+import inspect
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import wraps
+from numbers import Integral, Real
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import ParamSpec, TypeVar, Union, get_args, get_origin
+
+from labloop.core.errors import ArgumentError
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+# What serves for each type, and its name in a message. NumPy's numbers count as numbers.
+_PLAIN: dict[object, tuple[type, str]] = {
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    str: (str, "text"),
+    Path: (os.PathLike, "a path"),
+    NoneType: (NoneType, "None"),
+}
+_BY_NAME = {kind.__name__: kind for kind in (int, float, str, Path)} | {"None": NoneType}
+
+
+def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Raise `ArgumentError` where Python would raise `TypeError`, now or deep inside."""
+    signature, name = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
+    # Whatever takes an array converts it, and explains its own failure.
+    kinds = {
+        key: each.annotation
+        for key, each in signature.parameters.items()
+        if each.kind is not each.VAR_KEYWORD and "numpy" not in repr(each.annotation)
+    }
+
+    @wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            given = signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            known = [key for key in signature.parameters if key != "self"]
+            near = [get_close_matches(key, known, 1) for key in kwargs if key not in known]
+            hint = f"did you mean {near[0][0]!r}?" if near and near[0] else ""
+            takes = f"it takes {', '.join(known) or 'no arguments'}"
+            raise ArgumentError(f"{name}: {error}; {hint or takes}") from None
+        for key, value in given.items():
+            if key in kinds and not _suits(value, kinds[key]):
+                raise ArgumentError(
+                    f"{name}: {key} must be {_in_words(kinds[key])} (found {value!r:.60})"
+                )
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _options(kind: object) -> tuple[object, ...]:
+    """Return the members of a union. In quotes, as for a lazy import, a class stays a name."""
+    if isinstance(kind, str):
+        return tuple(_BY_NAME.get(each, each) for each in kind.split(" | "))
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+
+
+def _suits(value: object, kind: object) -> bool:
+    return any(_is(value, each) for each in _options(kind))
+
+
+def _is(value: object, kind: object) -> bool:
+    base, inner = get_origin(kind) or kind, get_args(kind)
+    if isinstance(kind, str):
+        return any(each.__name__ == kind for each in type(value).__mro__)
+    if base in _PLAIN:
+        return isinstance(value, _PLAIN[base][0])
+    if base in (bool, inspect.Parameter.empty) or not isinstance(base, type):
+        return True
+    if base is Mapping:
+        return hasattr(value, "keys") and all(_suits(key, inner[0]) for key in list(value.keys()))
+    if inner and issubclass(base, Iterable):
+        if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+            return False
+        return not isinstance(value, Collection) or all(_suits(each, inner[0]) for each in value)
+    with suppress(TypeError):  # A protocol cannot be tested.
+        return isinstance(value, base)
+    return True
+
+
+def _in_words(kind: object) -> str:
+    words = []
+    for each in _options(kind):
+        base = get_origin(each) or each
+        if base in _PLAIN:
+            words.append(_PLAIN[base][1])
+        elif base is Mapping:
+            words.append("a dict by name")
+        elif base is Callable:
+            words.append("a function")
+        elif get_args(each):
+            words.append(f"a list, each item {_in_words(get_args(each)[0])}")
+        else:
+            words.append(f"a {getattr(base, '__name__', base)}")
+    return " or ".join(dict.fromkeys(words))

@@ -1,0 +1,32 @@
+"""A DataFrame as a table, so that it is read by the same rules as a file."""
+
+import csv
+import io
+from typing import TYPE_CHECKING
+
+from labloop.core.errors import InputError
+from labloop.tables.reader import Table
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class _FrameTable(Table):
+    def where(self, row: int) -> str:
+        return f"{self.source}, row {self.lines[row]}"
+
+
+def table_of(frame: "DataFrame") -> Table:
+    """Rows are named by their position, from 0."""
+    names, *rows = csv.reader(io.StringIO(csv_of(frame)))
+    return _FrameTable("the DataFrame", tuple(names), (), (), rows, range(len(rows)), ",")
+
+
+def csv_of(frame: "DataFrame") -> str:
+    """Numbers keep all their digits. An index counts as a column if it has a name."""
+    if frame.empty or frame.columns.nlevels > 1:
+        raise InputError("the DataFrame must have rows, and one name for each column")
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    flat = frame.reset_index(named) if named else frame
+    flags = dict.fromkeys(flat.select_dtypes(["bool", "boolean"]), "Int64")
+    return str(flat.astype(flags).to_csv(index=False, lineterminator="\n"))
