@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import labloop
-from labloop.tcspc.readers.decays import read_decay_and_irf
 from tests.reports.runs import FORMULA, HTML, WORDS, make_run
+from tests.tcspc.readers.pairs import read_pair
 
 
 def rows_of(path):
@@ -71,9 +71,7 @@ def test_exported_decays_are_the_journals_and_can_be_read_again(decays, tmp_path
     labloop.export(decays, tmp_path)
     with labloop.Journal(decays) as journal:
         first, _, last = (each.values for each in journal.measurements())
-    decay, _ = read_decay_and_irf(
-        tmp_path / "counts.csv", tmp_path / "irf.csv", column="measurement 3"
-    )
+    decay, _ = read_pair(tmp_path / "counts.csv", tmp_path / "irf.csv", column="measurement 3")
     assert np.array_equal(decay.counts, last) and decay.bin_width_ns == pytest.approx(50 / 512)
     assert rows_of(tmp_path / "measurements.csv")[1]["left_out"].startswith("interrupted")
 

@@ -127,20 +127,6 @@ def read_decay(
     return DecayFile(path).read(column, bin_width_ns=bin_width_ns, irf=irf, like=like)
 
 
-def read_decay_and_irf(
-    path: FilePath,
-    irf_path: FilePath,
-    *,
-    column: Column = None,
-    irf_column: Column = None,
-    bin_width_ns: float | None = None,
-) -> tuple[SavedDecay, SavedDecay]:
-    """Read a decay and its IRF onto one axis. Either may lend the other its bin width or period."""
-    file = DecayFile(path)
-    irf_file = file if irf_path == path else DecayFile(irf_path)
-    return file.read_with_irf(irf_file, column, irf_column, bin_width_ns=bin_width_ns)
-
-
 def _one_curve(counts: np.ndarray, name: str) -> Contents:
     if counts.ndim != 1 or counts.dtype.kind not in "iuf" or not np.isfinite(counts).all():
         raise InputError(f"{name}: give the counts as one row of finite numbers.")

@@ -7,8 +7,8 @@ from scipy.special import ndtr
 from labloop.core.errors import InputError
 from labloop.tcspc.readers.axes import agreed_period_ns, on_axis_of, on_one_axis
 from labloop.tcspc.readers.curves import SavedDecay
-from labloop.tcspc.readers.decays import read_decay_and_irf
 from tests.tables.samples import columns, decay_counts, write
+from tests.tcspc.readers.pairs import read_pair
 
 COUNTS = decay_counts().astype(float)
 DECAY = SavedDecay(COUNTS, 0.024, source="decay")
@@ -82,7 +82,7 @@ def test_any_file_lends_its_period_and_none_may_contradict_it():
 def test_an_irfs_unlabelled_times_keep_their_own_step(tmp_path, unit_ns, stated):
     path = write(tmp_path, "t/ns\tcounts\n" + columns(np.arange(512) * 0.024, COUNTS))
     fine = columns(np.arange(2048) * 0.006 / unit_ns, pulse(0.006, 2048).counts)
-    _, irf = read_decay_and_irf(path, write(tmp_path, fine, "irf.txt"), bin_width_ns=stated)
+    _, irf = read_pair(path, write(tmp_path, fine, "irf.txt"), bin_width_ns=stated)
     assert irf.counts == pytest.approx(pulse().counts)
 
 
@@ -90,12 +90,12 @@ def test_a_width_is_not_lent_to_a_file_that_may_be_binned_otherwise(tmp_path):
     fine = "t/ns\tirf\n" + columns(np.arange(2048) * 0.006, pulse(0.006, 2048).counts)
     paths = write(tmp_path, columns(COUNTS)), write(tmp_path, fine, "irf.txt")
     with pytest.raises(InputError, match="width or the span"):
-        read_decay_and_irf(*paths)
-    _, irf = read_decay_and_irf(*paths, bin_width_ns=0.024)
+        read_pair(*paths)
+    _, irf = read_pair(*paths, bin_width_ns=0.024)
     assert irf.counts == pytest.approx(pulse().counts)
 
 
 def test_a_stated_width_may_not_contradict_the_irf_of_a_bare_decay(tmp_path):
     irf = write(tmp_path, "t/ns\tirf\n" + columns(np.arange(512) * 0.024, pulse().counts), "i.txt")
     with pytest.raises(InputError, match="0.024 ns wide, not 0.048"):
-        read_decay_and_irf(write(tmp_path, columns(COUNTS)), irf, bin_width_ns=0.048)
+        read_pair(write(tmp_path, columns(COUNTS)), irf, bin_width_ns=0.048)

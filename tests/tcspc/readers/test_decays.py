@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from labloop.core.errors import InputError
-from labloop.tcspc.readers.decays import read_decay, read_decay_and_irf
+from labloop.tcspc.readers.decays import read_decay
 from tests.tables.samples import columns, decay_counts, write
+from tests.tcspc.readers.pairs import read_pair
 
 COUNTS = decay_counts()
 BINS = np.arange(COUNTS.size)
@@ -48,8 +49,8 @@ def test_edinburgh_columns_are_chosen_by_label(tmp_path):
     rows = columns(BINS * 0.025, COUNTS, irf, separator=",").replace("\n", ",\n")
     path = write(tmp_path, EDINBURGH + rows)
     with pytest.raises(InputError, match=r"--irf-column: 2 \(Decay1\), 3 \(IR1\)"):
-        read_decay_and_irf(path, path, column="decay1")
-    decay, response = read_decay_and_irf(path, path, column="decay1", irf_column=3)
+        read_pair(path, path, column="decay1")
+    decay, response = read_pair(path, path, column="decay1", irf_column=3)
     assert np.array_equal(decay.counts, COUNTS) and np.array_equal(response.counts, irf)
     assert (decay.bin_width_ns, decay.warnings) == (0.025, ())
 
@@ -83,7 +84,7 @@ def test_a_width_that_contradicts_the_file_is_refused(tmp_path, name, width):
 def test_either_file_lends_its_bin_width(tmp_path):
     stated, bare = write(tmp_path, FORMATS["horiba"]), write(tmp_path, columns(COUNTS), "bare.txt")
     for pair in ((stated, bare), (bare, stated)):
-        assert [each.bin_width_ns for each in read_decay_and_irf(*pair)] == [0.025, 0.025]
+        assert [each.bin_width_ns for each in read_pair(*pair)] == [0.025, 0.025]
 
 
 def test_a_lost_row_is_named(tmp_path):

@@ -8,8 +8,9 @@ import pytest
 
 from labloop.core.errors import InputError
 from labloop.tcspc.readers.curves import Conditions
-from labloop.tcspc.readers.decays import DecayFile, read_decay, read_decay_and_irf
+from labloop.tcspc.readers.decays import DecayFile, read_decay
 from tests.tables.samples import columns, decay_counts, write
+from tests.tcspc.readers.pairs import read_pair
 
 COUNTS, OTHER = decay_counts(), decay_counts(1)
 TIMES = np.arange(COUNTS.size) * 0.025
@@ -92,7 +93,7 @@ def test_a_shorter_irf_is_found_beside_its_decay(tmp_path, irf_first, blank, n_r
     curves = [[*IRF[:n_rows], *[blank] * (512 - n_rows)], COUNTS][:: 1 if irf_first else -1]
     rows = [f"{t * 1e-9:.6g}\t{a}\t{b}\n" for t, a, b in zip(TIMES, *curves, strict=True)]
     path = write(tmp_path, "PlotBox Export\nTime[s]X\tcrv[0] []\tcrv[1] []\n" + "".join(rows))
-    decay, irf = read_decay_and_irf(path, path)
+    decay, irf = read_pair(path, path)
     assert np.array_equal(decay.counts, COUNTS) and decay.bin_width_ns == pytest.approx(0.025)
     assert np.array_equal(irf.counts[:n_rows], IRF[:n_rows]) and irf.counts.size == 512
     assert "taken as the IRF" in irf.warnings[0]
@@ -150,7 +151,7 @@ def test_a_workbook_gives_the_curves_of_all_its_sheets(tmp_path):
     sheets = {"Notes": [["Measured on Monday"]], "Empty": [], "A": sheet(COUNTS), "IRF": sheet(IRF)}
     path = write_xlsx(tmp_path / "day.XLSX", sheets)
     assert DecayFile(path).names == {1: "A", 2: "IRF"}
-    decay, irf = read_decay_and_irf(path, path)
+    decay, irf = read_pair(path, path)
     assert np.array_equal(decay.counts, COUNTS) and np.array_equal(irf.counts, IRF)
     assert (decay.bin_width_ns, decay.period_ns) == (0.025, 50)
 

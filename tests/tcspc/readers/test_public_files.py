@@ -2,8 +2,9 @@ import pytest
 
 from labloop.core.errors import InputError
 from labloop.tcspc.readers.curves import Conditions
-from labloop.tcspc.readers.decays import DecayFile, read_decay, read_decay_and_irf
+from labloop.tcspc.readers.decays import DecayFile, read_decay
 from tests.tables.samples import SHARED, needs_public_data
+from tests.tcspc.readers.pairs import read_pair
 
 pytestmark = needs_public_data
 DECAYS = SHARED / "decays"
@@ -56,7 +57,7 @@ def dye(name):
     ],
 )
 def test_public_pairs(folder, name, irf_name, options, n_bins, width_ns, photons):
-    decay, irf = read_decay_and_irf(DECAYS / folder / name, DECAYS / folder / irf_name, **options)
+    decay, irf = read_pair(DECAYS / folder / name, DECAYS / folder / irf_name, **options)
     assert decay.counts.size == irf.counts.size == n_bins
     assert decay.bin_width_ns == pytest.approx(width_ns, rel=1e-4)
     # The stated numbers count only the photons inside a fit window.
@@ -113,7 +114,7 @@ def test_a_ptu_file_is_read_without_log_lines(caplog):
 
 def test_easytau_files_of_unequal_length():
     folder = DECAYS / "easytau_rhodamine123"
-    decay, irf = read_decay_and_irf(folder / "VM.dat", folder / "IRF.dat")
+    decay, irf = read_pair(folder / "VM.dat", folder / "IRF.dat")
     assert decay.counts.size == irf.counts.size == 6408
     assert (decay.period_ns, decay.live_s) == pytest.approx((1e3 / 19.5, 319.1), rel=1e-3)
     assert decay.conditions == Conditions("Sample_1", 485, 520, 0, 54.7, 20)

@@ -8,8 +8,9 @@ import pytest
 import sdtfile
 
 from labloop.core.errors import InputError
-from labloop.tcspc.readers.decays import read_decay, read_decay_and_irf
+from labloop.tcspc.readers.decays import read_decay
 from tests.tables.samples import decay_counts
+from tests.tcspc.readers.pairs import read_pair
 
 CASES = Path(__file__).parent / "cases"
 
@@ -69,7 +70,7 @@ def test_a_damaged_binary_file_gives_a_message(tmp_path, suffix):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["no_sync.sdt", "sync_divider.sdt"])
 def test_sdt_files_give_their_bins_and_period(name):
-    decay, _ = read_decay_and_irf(CASES / name, CASES / "irf.sdt")
+    decay, _ = read_pair(CASES / name, CASES / "irf.sdt")
     assert (decay.bin_width_ns, decay.period_ns) == pytest.approx((50 / 4 / 256, 12.5))
     assert read_decay(CASES / name).period_ns == (None if name == "no_sync.sdt" else 12.5)
 
