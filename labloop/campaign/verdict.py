@@ -1,6 +1,8 @@
 """The checks that stand between a decisive Bayes factor and a verdict."""
 
 import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from numpy.random import Generator
@@ -18,7 +20,7 @@ from labloop.campaign.beliefs import (
 )
 from labloop.core.measurement import Dataset
 from labloop.core.wording import describe_bayes_factor
-from labloop.inference.smc import ImpossibleData, infer
+from labloop.inference.smc import ImpossibleData, Posterior, infer
 from labloop.study.options import JEFFREYS
 from labloop.study.study import Question
 
@@ -81,39 +83,54 @@ def examine(question: Question, beliefs: Beliefs, data: Dataset, rng: Generator)
     beliefs = with_lost_modes(question, pooled(beliefs, fresh), data, rng)
     log_factors = {"fresh SMC": fresh.lead_of(leader).log_factor}
 
-    def objecting(objection: str, shortfall: float, refutes_all: bool = False) -> Examination:
-        return Examination(beliefs, objection, shortfall, refutes_all, log_factors)
-
     if doubt := doubt_about(question, beliefs):
-        return objecting(doubt, 0.0)
+        return Examination(beliefs, doubt, log_factors=log_factors)
 
     confirmed = min(log_factors["fresh SMC"], beliefs.lead_of(leader).margin)
     if confirmed < needed:
         factor = describe_bayes_factor(confirmed)
-        return objecting(f"a fresh SMC confirms a factor of only {factor}", needed - confirmed)
+        objection = f"a fresh SMC confirms a factor of only {factor}"
+        return Examination(beliefs, objection, needed - confirmed, log_factors=log_factors)
 
+    def outsiders() -> Iterator[tuple[str, Posterior]]:
+        for outsider in question.analysis.outsiders:
+            with suppress(ImpossibleData):
+                yield outsider.name, infer(outsider, data, n_particles(question, ROUGH_SHARE), rng)
+
+    challenges = (
+        (name, reanalyse(question, beliefs, variants, data, rng))
+        for name, variants in question.analysis.challenges.items()
+    )
+    return challenge(beliefs, leader, outsiders(), challenges, needed, log_factors)
+
+
+def challenge(
+    beliefs: Beliefs,
+    leader: int,
+    outsiders: Iterable[tuple[str, Posterior]],
+    challenges: Iterable[tuple[str, Beliefs]],
+    needed: float,
+    log_factors: dict[str, float],
+) -> Examination:
+    """Set a leader against outsiders, then under other assumptions, up to the first objection.
+
+    `needed` is the decisive log factor. Each check that runs is added to `log_factors`.
+    """
     own = beliefs.posteriors[leader]
-    for outsider in question.analysis.outsiders:
-        try:
-            rival = infer(outsider, data, n_particles(question, ROUGH_SHARE), rng)
-        except ImpossibleData:
-            continue
+    for name, rival in outsiders:
         deficit = rival.log_evidence - own.log_evidence
-        log_factors[outsider.name] = -deficit
+        log_factors[name] = -deficit
         if deficit > math.log(OUTSIDER_DOUBT_FACTOR):
             error = math.hypot(rival.log_evidence_error, own.log_evidence_error)
-            return objecting(
-                f"{outsider.name}, which the study does not list, fits better by a factor of "
-                f"{describe_bayes_factor(deficit)}",
-                math.inf,
-                deficit - N_ERRORS * error > math.log(OUTSIDER_REFUTES_FACTOR),
-            )
+            factor = describe_bayes_factor(deficit)
+            objection = f"{name}, which is not listed, fits better by a factor of {factor}"
+            refutes_all = deficit - N_ERRORS * error > math.log(OUTSIDER_REFUTES_FACTOR)
+            return Examination(beliefs, objection, math.inf, refutes_all, log_factors)
 
     clear = min(math.log(CHALLENGE_FACTOR), needed)
-    for name, variants in question.analysis.challenges.items():
-        lead = reanalyse(question, beliefs, variants, data, rng).lead_of(leader).log_factor
-        log_factors[name] = lead
+    for name, changed in challenges:
+        lead = log_factors[name] = changed.lead_of(leader).log_factor
         if lead < clear:
-            factor = describe_bayes_factor(lead)
-            return objecting(f"the lead falls to a factor of {factor} with {name}", clear - lead)
+            objection = f"the lead falls to a factor of {describe_bayes_factor(lead)} with {name}"
+            return Examination(beliefs, objection, clear - lead, log_factors=log_factors)
     return Examination(beliefs, log_factors=log_factors)
