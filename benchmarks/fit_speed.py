@@ -3,6 +3,7 @@
 import time
 from functools import partial
 from importlib.util import find_spec
+from itertools import count
 from statistics import median
 
 import numpy as np
@@ -46,7 +47,12 @@ def main():
     quick = is_quick()
     if find_spec("lifefit") and ATTO.decay.exists():
         ours = partial(labloop.fit, ATTO.decay, **ATTO.options)
-        jobs = {"LifeFit": lifefit, "`fit --quick`": partial(ours, quick=True), "`fit`": ours}
+        seeds = count()
+        jobs = {
+            "LifeFit": lifefit,
+            "`fit --quick`": partial(ours, quick=True),
+            "`fit`": lambda: ours(seed=next(seeds)),
+        }
         seconds = cpu_seconds(jobs, 1 if quick else 15)
         rows = [(k, f"{1e3 * s:.0f}", f"{s / seconds['LifeFit']:.2f}") for k, s in seconds.items()]
         print_table(["Atto550, three models", "CPU, ms", "Over LifeFit's"], rows)

@@ -1,20 +1,20 @@
 """The calibrated analysis: each model's posterior and evidence, and whether there is a verdict."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from numpy.random import Generator
 
-from labloop.campaign.beliefs import Beliefs
-from labloop.campaign.campaign import Campaign
+from labloop.campaign.beliefs import ROUGH_SHARE, Beliefs, n_particles, reanalyse, refit
 from labloop.campaign.stopping import jeffreys_word
-from labloop.campaign.verdict import CHALLENGE_FACTOR, MIN_P_VALUE, OUTSIDER_DOUBT_FACTOR
-from labloop.core.hypothesis import Analysis
-from labloop.core.measurement import FloatArray
+from labloop.campaign.verdict import MIN_P_VALUE, OUTSIDER_DOUBT_FACTOR, challenge
+from labloop.core.hypothesis import Analysis, Hypothesis
 from labloop.core.wording import JEFFREYS, describe_bayes_factor
-from labloop.inference.smc import Posterior
+from labloop.inference.convergence import disagree
+from labloop.inference.smc import Posterior, infer
+from labloop.study.options import InferenceOptions
 from labloop.study.study import Question
 from labloop.tcspc.fit.conventional import ConventionalFit, fit_conventionally
 from labloop.tcspc.fit.linked_posterior import LinkedLikelihood
@@ -27,6 +27,11 @@ from labloop.tcspc.nested import lifetimes_needed
 _LOG_DECISIVE = math.log(JEFFREYS["decisive"])
 # A rival that is behind by this, and by a nat more for each parameter, need not have converged.
 _HOPELESS_NATS = 50.0
+_CHECK_DRAWS = 200
+# For three lifetimes this gives a Bayes factor to 0.05 nat, and an interval's ends to 0.1 sd.
+_FEWEST_PARTICLES, _PARTICLES_A_PARAMETER = 600, 120
+# On real decays, sampling from the best fit missed half this much of a close outsider's evidence.
+_UNSEEN_NATS = 1.0
 
 
 @dataclass(frozen=True)
@@ -41,109 +46,168 @@ class Judgement:
     doubt: str | None = None
 
 
-def judge_one(analysis: Analysis, fits: Sequence[ConventionalFit], seed: int) -> Judgement:
-    """Analyse a decay and its controls with the loop's own sampler and checks."""
-    question = Question(analysis=analysis, earlier=fits[0].linked.data)
-    campaign = Campaign(question, seed)
-    summary = campaign.conclude()
-    return Judgement(campaign.beliefs, dict(summary))
-
-
-def judge_linked(
-    analysis: Analysis, fits: Sequence[ConventionalFit], builder: Builder, seed: int
-) -> Judgement:
-    """Analyse several decays as one, and put the leader to the loop's checks."""
-    rng, names = np.random.default_rng(seed), _names(fits)
-    likelihoods = [LinkedLikelihood(fit.linked) for fit in fits]
-    pairs = zip(likelihoods, fits, strict=True)
-    posteriors = tuple(each.posterior(fit.point[None], rng) for each, fit in pairs)
-    beliefs = Beliefs(posteriors, (1 / len(fits),) * len(fits))
-    leader, lead = names[beliefs.leader], beliefs.lead if len(fits) > 1 else None
-    p_value = likelihoods[beliefs.leader].p_value(posteriors[beliefs.leader])
-    checks = _Checks(fits, beliefs, builder, rng)
+def judge(analysis: Analysis, fits: Sequence[ConventionalFit], builder: Builder) -> Judgement:
+    """Work out each model's posterior, and put a decisive leader to the loop's checks."""
+    kind = _Global if len(fits[0].linked.decays) > 1 else _OneDecay
+    sampler = kind(analysis, fits, builder)
+    beliefs, log_factors = sampler.beliefs, dict[str, float]()
+    leader, lead = _names(fits)[beliefs.leader], beliefs.lead if len(fits) > 1 else None
+    p_value = sampler.p_value()
     summary: dict[str, object] = {
         **dict.fromkeys(("stop_reason", "verdict", "explanation", "withheld", "finding")),
         "leader": leader,
         "log_bayes_factor": lead and lead.log_factor,
         "log_bayes_factor_error": lead and lead.error,
         "jeffreys": lead and jeffreys_word(lead.log_factor),
-        "checks": {"p_values": {leader: p_value}, "log_bayes_factors": checks.log_factors},
+        "checks": {"p_values": {leader: p_value}, "log_bayes_factors": log_factors},
         "analysis": dict(analysis.notes(fits[0].linked.data)),
     }
     if p_value < MIN_P_VALUE:
         text = f"no model fits the data: the leader's p-value is {p_value:.2g}, under {MIN_P_VALUE}"
+        text = "; ".join(filter(None, [text, sampler.misfit()]))
         return Judgement(beliefs, summary | {"stop_reason": "no_model_fits", "explanation": text})
-    if doubt := checks.unlinked():
+    if doubt := sampler.doubt(log_factors):
         return Judgement(beliefs, summary, doubt)
     if lead and lead.margin >= _LOG_DECISIVE:
-        if objection := checks.outsiders(analysis) or checks.another_window():
-            return Judgement(beliefs, summary | {"withheld": objection})
+        checks = sampler.outsiders(), sampler.challenges()
+        found = challenge(beliefs, beliefs.leader, *checks, _LOG_DECISIVE, log_factors)
+        if found.refutes_all:
+            summary |= {"stop_reason": "no_model_fits", "explanation": found.objection}
+        if found.objection:
+            return Judgement(beliefs, summary | {"withheld": found.objection})
         factor = describe_bayes_factor(lead.log_factor)
         text = f"{leader} beats every rival by a Bayes factor of at least {factor}"
         explanation = f"{text}, and passed every check"
         summary |= {"stop_reason": "decisive", "verdict": leader, "explanation": explanation}
-    counted = {n: name for n in range(1, MAX_LIFETIMES + 1) if (name := f"{n}exp") in names}
-    if leader in counted.values():
-        # Each decay has its own shares, so no one share bounds a further lifetime.
-        evidences = {n: posteriors[names.index(name)].log_evidence for n, name in counted.items()}
-        summary["finding"] = lifetimes_needed(evidences, _LOG_DECISIVE)
-    return Judgement(beliefs, summary)
+    return Judgement(beliefs, summary | {"finding": sampler.finding()})
 
 
-@dataclass(frozen=True)
-class _Checks:
-    """Each check returns its objection to the leader of a global fit, or None."""
+class _Global:
+    """Several decays as one. Each model is sampled outwards from its best fit."""
 
-    fits: Sequence[ConventionalFit]
-    beliefs: Beliefs
-    builder: Builder
-    rng: Generator
-    log_factors: dict[str, float] = field(default_factory=dict)
+    def __init__(
+        self, analysis: Analysis, fits: Sequence[ConventionalFit], builder: Builder
+    ) -> None:
+        self.analysis, self.fits, self.builder = analysis, fits, builder
+        self.data, self.rng = fits[0].linked.data, np.random.default_rng(builder.options.seed)
+        self.likelihoods = [LinkedLikelihood(fit.linked) for fit in fits]
+        self.beliefs = Beliefs(self._posteriors(), (1 / len(fits),) * len(fits))
 
-    def _posterior(self, linked: Linked, start: FloatArray | None = None) -> Posterior:
-        if start is None:
-            start = fit_conventionally(linked, self.builder.options.held).point
+    def _posteriors(self) -> tuple[Posterior, ...]:
+        pairs = zip(self.likelihoods, self.fits, strict=True)
+        return tuple(each.posterior(fit.point[None], self.rng) for each, fit in pairs)
+
+    @property
+    def leading(self) -> Posterior:
+        return self.beliefs.posteriors[self.beliefs.leader]
+
+    def _linked(self, hypothesis: Hypothesis) -> Linked:
+        assert isinstance(hypothesis, PhotonHypothesis)
+        return self.builder.linked_hypothesis(hypothesis)
+
+    def _unlisted(self, linked: Linked) -> Posterior:
+        start = fit_conventionally(linked, self.builder.options.held).point
         return LinkedLikelihood(linked).posterior(start[None], self.rng)
 
-    def _rival(self, name: str, linked: Linked) -> str | None:
-        own = self.beliefs.posteriors[self.beliefs.leader].log_evidence
-        self.log_factors[name] = own - self._posterior(linked).log_evidence
-        if -self.log_factors[name] <= math.log(OUTSIDER_DOUBT_FACTOR):
-            return None
-        return f"{name} fits better by a factor of {describe_bayes_factor(-self.log_factors[name])}"
+    def p_value(self) -> float:
+        return self.likelihoods[self.beliefs.leader].p_value(self.leading)
 
-    def unlinked(self) -> str | None:
+    def misfit(self) -> str | None:
+        return None
+
+    def doubt(self, log_factors: dict[str, float]) -> str | None:
         """A lifetime that changes from file to file passes for several that are linked."""
         leader = self.fits[self.beliefs.leader].linked
-        if leader.is_polarised or self.builder.options.donor_only is not None:
+        is_pair = self.builder.options.donor_only is not None
+        if len(leader.decays) == 1 or leader.is_polarised or is_pair:
             return None
         for fit in self.fits:
             hypothesis = fit.linked.hypothesis
             if len(hypothesis.priors.names) < len(leader.is_own):
                 linked = Linked(hypothesis, leader.records, hypothesis.kinetics.law.priors.keys())
-                if found := self._rival(f"{hypothesis.name} with nothing linked", linked):
-                    return f"{found}; leave out --link"
+                gain = self._unlisted(linked).log_evidence - self.leading.log_evidence
+                log_factors[name := f"{hypothesis.name} with nothing linked"] = -gain
+                if gain > math.log(OUTSIDER_DOUBT_FACTOR):
+                    factor = describe_bayes_factor(gain)
+                    return f"{name} fits better by a factor of {factor}; leave out --link"
         return None
 
-    def outsiders(self, analysis: Analysis) -> str | None:
+    def outsiders(self) -> Iterator[tuple[str, Posterior]]:
         # The catalogue's outsiders know nothing of polarisers.
-        for outsider in () if self.fits[0].linked.is_polarised else analysis.outsiders:
-            assert isinstance(outsider, PhotonHypothesis)
-            if found := self._rival(outsider.name, self.builder.linked_hypothesis(outsider)):
-                return found
-        return None
+        for outsider in () if self.fits[0].linked.is_polarised else self.analysis.outsiders:
+            yield outsider.name, self._unlisted(self._linked(outsider))
 
-    def another_window(self) -> str | None:
+    def challenges(self) -> Iterator[tuple[str, Beliefs]]:
         tail, again = self.builder.noise.with_terms(tail_only=True), []
         for fit in self.fits:
-            hypothesis = replace(fit.linked.hypothesis, noise=tail)
-            again.append(self._posterior(self.builder.linked_hypothesis(hypothesis), fit.point))
-        lead = replace(self.beliefs, posteriors=tuple(again)).lead_of(self.beliefs.leader)
-        self.log_factors["another window"] = lead.log_factor
-        if lead.log_factor >= math.log(CHALLENGE_FACTOR):
+            linked = self._linked(replace(fit.linked.hypothesis, noise=tail))
+            again.append(LinkedLikelihood(linked).posterior(fit.point[None], self.rng))
+        yield "another window", replace(self.beliefs, posteriors=tuple(again))
+
+    def finding(self) -> str | None:
+        # Each decay has its own shares, so no one share bounds a further lifetime.
+        names = _names(self.fits)
+        places = {n: names.index(k) for n in range(MAX_LIFETIMES + 1) if (k := f"{n}exp") in names}
+        if self.beliefs.leader not in places.values():
             return None
-        factor = describe_bayes_factor(lead.log_factor)
-        return f"the lead falls to a factor of {factor} with another window"
+        evidences = {n: self.beliefs.posteriors[at].log_evidence for n, at in places.items()}
+        return lifetimes_needed(evidences, _LOG_DECISIVE)
+
+
+class _OneDecay(_Global):
+    """A decay and its controls, which have few enough parameters for the loop's own sampler.
+
+    That starts from the prior, and so covers the many ways in which a needless component can hide.
+    It may miss a narrow mode, which the sampler that starts from the best fit cannot.
+    """
+
+    @cached_property
+    def _question(self) -> Question:
+        d = max(len(fit.point) for fit in self.fits)
+        n = min(max(_FEWEST_PARTICLES, _PARTICLES_A_PARAMETER * d), InferenceOptions().particles)
+        return Question(analysis=self.analysis, inference=InferenceOptions(particles=n))
+
+    def _posteriors(self) -> tuple[Posterior, ...]:
+        found = list(refit(self._question, self.data, self.rng).posteriors)
+        for k, (likelihood, fit) in enumerate(zip(self.likelihoods, self.fits, strict=True)):
+            if likelihood.has_lost_mode(found[k], fit.point[None]):
+                found[k] = _more_complete(found[k], likelihood.posterior(fit.point[None], self.rng))
+        return tuple(found)
+
+    def outsiders(self) -> Iterator[tuple[str, Posterior]]:
+        limit = self.leading.log_evidence + math.log(OUTSIDER_DOUBT_FACTOR)
+        for outsider, (name, found) in zip(
+            self.analysis.outsiders, super().outsiders(), strict=True
+        ):
+            if limit - _UNSEEN_NATS < found.log_evidence <= limit:
+                n = n_particles(self._question, ROUGH_SHARE)
+                found = _more_complete(infer(outsider, self.data, n, self.rng), found)
+            yield name, found
+
+    def p_value(self) -> float:
+        if self.leading.log_evidence == -math.inf:
+            return 0.0
+        draws = self.leading.draws(_CHECK_DRAWS, self.rng)
+        return self.analysis.hypotheses[self.beliefs.leader].fit_p_value(draws, self.data, self.rng)
+
+    def misfit(self) -> str | None:
+        draws = self.leading.draws(_CHECK_DRAWS, self.rng)
+        return self.analysis.diagnosis.misfit(self.data, self.beliefs.leader, draws)
+
+    def challenges(self) -> Iterator[tuple[str, Beliefs]]:
+        for name, variants in self.analysis.challenges.items():
+            yield name, reanalyse(self._question, self.beliefs, variants, self.data, self.rng)
+
+    def finding(self) -> str | None:
+        log_evidences = [each.log_evidence for each in self.beliefs.posteriors]
+        return self.analysis.diagnosis.finding(self.data, log_evidences, _LOG_DECISIVE)
+
+
+def _more_complete(broad: Posterior, local: Posterior) -> Posterior:
+    """A sampler that misses a mode reports too little evidence, never too much."""
+    estimates = [(each.log_evidence, each.log_evidence_error**2) for each in (broad, local)]
+    is_lost = local.log_evidence > broad.log_evidence and disagree(estimates[0], estimates[1])
+    return local if is_lost else broad
 
 
 def unconverged(beliefs: Beliefs, fits: Sequence[ConventionalFit]) -> list[str]:
