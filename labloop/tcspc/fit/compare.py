@@ -5,7 +5,7 @@ intervals. The conventional one gives the residuals, and values to set beside ot
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from labloop.tcspc.catalogue import Model
 from labloop.tcspc.facts import EMISSION
 from labloop.tcspc.fit import quality
 from labloop.tcspc.fit.conventional import ConventionalFit, fit_conventionally
-from labloop.tcspc.fit.evidence import Judgement, judge_linked, judge_one, unconverged
+from labloop.tcspc.fit.evidence import Judgement, judge, unconverged
+from labloop.tcspc.fit.minor_components import describe_minor, minor_components
 from labloop.tcspc.fit.models import Builder, chosen_models
 from labloop.tcspc.fit.options import FitOptions
 from labloop.tcspc.fit.polarised import measured_g_factor, needed_lifetimes, with_polarisers
@@ -98,15 +99,12 @@ def _rise(
 def _judged(
     models: Sequence[Model], fits: Sequence[ConventionalFit], builder: Builder
 ) -> Judgement:
-    linked, seed = fits[0].linked, builder.options.seed
+    linked = fits[0].linked
     seen = {group[0] for group in builder.noise.observe(linked.data).prepared}
     for record, measurement in zip(linked.records, linked.data, strict=True):
         if measurement not in seen:
             raise too_few_counts(record.saved)
-    analysis = builder.analysis(models)
-    if len(linked.decays) > 1:
-        return judge_linked(analysis, fits, builder, seed)
-    return judge_one(analysis, fits, seed)
+    return judge(builder.analysis(models), fits, builder)
 
 
 def _result(
@@ -137,8 +135,10 @@ def _result(
     if doubt or summary["stop_reason"] == "no_model_fits":
         _withhold(summary, doubt)
     warnings = list(dict.fromkeys(each for record in records for each in record.warnings))
-    is_pure = len(fits[0].linked.decays) == 1 and options.donor_only is None
-    warnings += quality.cautions(leader, models[leader].parameters, records, is_pure)
+    warnings += quality.cautions(leader, models[leader].parameters, records[0])
+    minors = minor_components(leader, models[leader], records, fits[0].linked.is_polarised)
+    summary["minor_components"] = list(map(asdict, minors))
+    warnings += map(describe_minor, minors)
     return FitResult(summary, models, list(map(_facts, records)), warnings)
 
 

@@ -20,9 +20,6 @@ _CHANCE = 1e-4
 _EARLY, _LEFT_BY_RISE = 0.4, 0.3
 # Below this share of the IRF's width, a lifetime trades against shift and scatter.
 _SHORTEST_IN_FWHM = 0.3
-# The shares of the photons that stray light, and rotation seen without a polariser, can have.
-_STRAY_SHARE, _ROTATION_SHARE = 0.02, 0.1
-_MAGIC_ANGLE_DEG = 54.7
 
 
 def excess(fits: Sequence[RecordFit]) -> float:
@@ -89,14 +86,9 @@ def _suggestion(record: Record, fit: RecordFit) -> str:
     )[np.bincount(places, squares, 3).argmax()]
 
 
-def cautions(
-    model: str, parameters: Mapping[str, Estimate], records: Sequence[Record], is_pure: bool
-) -> list[str]:
-    """Flag lifetimes that the instrument cannot support, and components that may not be the dye's.
-
-    `is_pure` says that the parameters describe plain exponentials, with polarisation left unknown.
-    """
-    record, flags = records[0], []
+def cautions(model: str, parameters: Mapping[str, Estimate], record: Record) -> list[str]:
+    """Flag lifetimes that the instrument cannot support."""
+    flags = []
     width_ns, pulse = record.saved.bin_width_ns, record.response.pulse
     fwhm_ns = FWHM_PER_SD * pulse.sd_bins * width_ns
     window_ns = (record.edges[-1] - pulse.peak) * width_ns
@@ -107,19 +99,4 @@ def cautions(
                 flags.append(f"{subject} short for an IRF {describe_time(fwhm_ns)} wide")
             if estimate.mean > window_ns / 2:
                 flags.append(f"{subject} long for a window of {describe_time(window_ns)}")
-    flags = [f"{flag}; do not rely on it" for flag in flags]
-    shares = [each for k in range(1, 5) if (each := parameters.get(f"intensity{k}"))]
-    if not is_pure or len(shares) < 2:
-        return flags
-    angle_deg = record.saved.conditions.emission_polariser_deg
-    is_magic = angle_deg is not None and abs(angle_deg - _MAGIC_ANGLE_DEG) < 1
-    major = max(range(len(shares)), key=lambda k: shares[k].mean)
-    for k, share in enumerate(shares):
-        # The least share that the data allow, whichever fit gives it.
-        least = share.mean if share.low is None else min(share.mean, share.low, key=abs)
-        subject = f"{model}: component {k + 1} may have only {abs(least):.1%} of the photons, which"
-        if k != major and 0 < least <= _STRAY_SHARE:
-            flags.append(f"{subject} stray light could give; record a blank to rule that out")
-        elif k < major and abs(least) <= _ROTATION_SHARE and not is_magic:
-            flags.append(f"{subject} rotation could give, unless detection was at the magic angle")
-    return flags
+    return [f"{flag}; do not rely on it" for flag in flags]

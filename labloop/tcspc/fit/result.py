@@ -118,6 +118,28 @@ class DecayFacts:
         return self.file if self.column is None else f"{self.file} ({self.column})"
 
 
+@dataclass(frozen=True)
+class MinorComponent:
+    """A component of the leading model that may not be the dye's.
+
+    Attributes
+    ----------
+    tau_ns, intensity
+        The conventional fit's lifetime and share of the photons; the largest share of any decay.
+    least_intensity
+        The share nearest to zero that either fit allows.
+    could_be
+        "stray light", "rotation" or both.
+    """
+
+    model: str
+    component: int
+    tau_ns: float
+    intensity: float
+    least_intensity: float
+    could_be: list[str]
+
+
 def _json(parameters: Mapping[str, Estimate]) -> Row:
     return {name: vars(estimate).copy() for name, estimate in parameters.items()}
 
@@ -170,6 +192,7 @@ class FitResult(dict[str, object]):
                 row |= model.facts() | own.facts()
                 row |= {"window_start_ns": decay.window_ns[0], "window_end_ns": decay.window_ns[1]}
                 row["period_ns"] = decay.period_ns
+                row["warnings"] = " | ".join(self.warnings) if name == self.leader else ""
                 for parameter, estimate in (model.parameters | own.parameters).items():
                     for key, value in vars(estimate).items():
                         row[parameter if key == "mean" else f"{parameter}_{key}"] = value

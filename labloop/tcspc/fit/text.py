@@ -46,7 +46,12 @@ def describe_fit(result: FitResult | FailedFit) -> str:
             f"Evidence {side} more than one exponential: {factor} ({several['jeffreys']})."
         )
     lines += [f"Finding: {result['finding']}."] if result["finding"] else []
-    return "\n".join([*lines, _conclusion(result)])
+    lines.append(_conclusion(result))
+    if isinstance(minors := result["minor_components"], list) and minors:
+        numbers = " and ".join(str(each["component"]) for each in minors)
+        subject = f"Component{'s' * (len(minors) > 1)} {numbers} of {result.leader}"
+        lines.append(f"{subject} may not be the sample's own; see the warnings above.")
+    return "\n".join(lines)
 
 
 def _decay(decay: DecayFacts) -> str:

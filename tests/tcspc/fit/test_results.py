@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import labloop
 from labloop.cli.app import app
-from labloop.tcspc.fit.evidence import judge_one
+from labloop.tcspc.fit.evidence import judge
 from labloop.tcspc.fit.text import describe_fit
 from tests.tcspc.fit.known import DECAYS
 from tests.tcspc.fit.simulated import AXIS, IRF, decay
@@ -65,11 +65,11 @@ def test_a_poor_fit_says_what_its_residuals_suggest(extra, advice):
 
 def test_an_unconverged_model_has_no_verdict_and_no_errors(monkeypatch):
     def failing(*arguments):
-        found = judge_one(*arguments)
+        found = judge(*arguments)
         failed = tuple(replace(each, converged=False) for each in found.beliefs.posteriors)
         return replace(found, beliefs=replace(found.beliefs, posteriors=failed))
 
-    monkeypatch.setattr("labloop.tcspc.fit.compare.judge_one", failing)
+    monkeypatch.setattr("labloop.tcspc.fit.compare.judge", failing)
     result = labloop.fit(decay({1: 3e5, 4: 7e5}), **OPTIONS, models="1exp,2exp")
     text = describe_fit(result)
     assert result.verdict is None
@@ -79,11 +79,35 @@ def test_an_unconverged_model_has_no_verdict_and_no_errors(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("minor", "doubt"), [({0.5: 1.5e5}, "stray light"), ({1: 9e5}, "rotation"), ({1: 6e6}, None)]
+    ("minor", "polariser_deg", "flagged"),
+    [
+        ({12: 1.5e5}, None, {2: ["stray light"]}),
+        ({0.5: 1.5e5}, None, {1: ["stray light", "rotation"]}),
+        ({2.5: 1.25e6}, None, {1: ["rotation"]}),  # r(0) = 0.4, with no polariser
+        ({2.5: 1.25e6}, 54.7, {}),
+        ({2: 3.5e6}, 0, {1: ["rotation"]}),
+        ({2: 3.5e6}, None, {}),
+        ({0.3: 9e5}, None, {}),  # Its amplitude is more than any polariser gives.
+    ],
 )
-def test_a_minor_component_is_set_against_stray_light_and_polarisation(minor, doubt):
-    result = labloop.fit(decay({4: 1e7, **minor}), **OPTIONS, models="2exp", quick=True)
-    assert [doubt in warning for warning in result.warnings] == [True] * bool(doubt)
+def test_a_minor_component_is_set_against_stray_light_and_rotation(
+    tmp_path, minor, polariser_deg, flagged
+):
+    header = "" if polariser_deg is None else f"Emission polariser: {polariser_deg} deg\n"
+    np.savetxt(tmp_path / "d.txt", decay({4: 1e7, **minor}), "%d", header=f"{header}counts")
+    result = labloop.fit(tmp_path / "d.txt", **OPTIONS, models="2exp", quick=True)
+    minors = json.loads(json.dumps(result))["minor_components"]
+    assert {each["component"]: each["could_be"] for each in minors} == flagged
+    assert [each["tau_ns"] for each in minors] == pytest.approx([*minor][: len(flagged)], rel=0.1)
+    assert ["could give" in warning for warning in result.warnings] == [True] * len(flagged)
+    assert ("may not be the sample's own" in describe_fit(result)) == bool(flagged)
+
+
+@pytest.mark.parametrize(("brightest", "n_flagged"), [(1.5e5, 1), (3e6, 0)])
+def test_a_linked_component_is_minor_only_if_it_is_so_in_every_decay(brightest, n_flagged):
+    series = [decay({2: 1e7, 9: photons}, k) for k, photons in enumerate((1e5, brightest))]
+    result = labloop.fit(series, **OPTIONS, models="2exp", link="tau", quick=True)
+    assert len(result["minor_components"]) == n_flagged
 
 
 def test_parameters_and_terms_can_be_held_or_given_priors():
