@@ -72,7 +72,6 @@ REMOVALS = {
     ),
     "horizon tries the search's group": horizon("polynomial enzyme timed", decision=None),
     "horizon tries its last group": horizon("polynomial enzyme", last_group=()),
-    "horizon tries shorter groups": Removal("enzyme timed", {SEARCH + "horizon._SHORTER": (1,)}),
     "look-ahead when flat": always("polynomial enzyme", SEARCH + "decision.is_flat", False),
     "look-ahead with exposures": Removal(
         "timed",

@@ -119,14 +119,13 @@ def test_an_unchecked_lead_is_no_verdict_when_the_budget_ends():
     assert "not yet been checked" in end.reason
 
 
-@pytest.mark.parametrize("timed", [False, True])
-def test_a_lead_that_becomes_decisive_at_the_end_of_the_budget_has_been_checked(timed):
-    # Each reading, or each 180 s, brings half a nat, and the budget holds little over ln(100).
+def low_or_high(stop, value, **design):
+    """Read `value` until the run stops. At 1, each reading or each 180 s brings half a nat."""
+    timed = "max_hours" in stop
     noise = "normal(sqrt(180 / exposure_s))" if timed else "normal(1)"
     level = {"noise": noise, "priors": {"unused": "normal(0, 1)"}}
-    stop = {"max_measurements": 6, "max_hours": 1860 / 3600} if timed else {"max_measurements": 10}
     study = build(
-        design={**STEPPED, **({"exposure_s": {"min": 1, "max": 2000}} if timed else {})},
+        design={**STEPPED, **({"exposure_s": {"min": 1, "max": 2000}} if timed else {}), **design},
         hypotheses={"low": {"mean": "0", **level}, "high": {"mean": "1", **level}},
         instrument={"kind": "manual"},
         analysis=INDEPENDENT,
@@ -134,8 +133,36 @@ def test_a_lead_that_becomes_decisive_at_the_end_of_the_budget_has_been_checked(
     )
     campaign = labloop.Campaign(study)
     while (proposal := campaign.ask()).setting:
-        campaign.tell(proposal.setting, 1.0)
-    assert proposal.verdict == "high"
+        campaign.tell(proposal.setting, value)
+    return campaign
+
+
+@pytest.mark.parametrize(
+    "stop", [{"max_measurements": 10}, {"max_measurements": 6, "max_hours": 1860 / 3600}]
+)
+def test_a_lead_that_becomes_decisive_at_the_end_of_the_budget_has_been_checked(stop):
+    assert low_or_high(stop, 1.0).ask().verdict == "high"
+
+
+def test_the_last_long_exposure_leaves_time_for_the_checks():
+    stop = {"max_measurements": 5, "max_hours": 1500 / 3600}
+    assert low_or_high(stop, 1.3, cost="20 + exposure_s").ask().verdict == "high"
+
+
+def test_a_step_near_a_verdict_is_short():
+    campaign = low_or_high({"max_measurements": 100, "max_hours": 3}, 1.0)
+    steps_s = [each.setting["exposure_s"] for each in campaign.data]
+    assert campaign.ask().verdict == "high"
+    # The three checks come last.
+    assert steps_s[-4] < max(steps_s) / 3
+
+
+def test_the_model_check_of_a_long_run_is_seldom_repeated(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(stopping, "check_fit", lambda *a: sizes.append(len(a[2])) or {"line": 0.5})
+    study = build(hypotheses={"line": LINE}, stop={"max_measurements": 100})
+    drive(study, plan=study.plans["grid"])
+    assert len(sizes) < 30 and sizes[-1] == 100
 
 
 def test_no_measurement_but_the_checks_is_spent_on_copies():

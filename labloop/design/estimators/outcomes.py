@@ -5,6 +5,7 @@ replicates can be undone, so they leave the divergences as they are.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import combinations_with_replacement, permutations
 
 import numpy as np
@@ -13,7 +14,9 @@ from scipy.special import logsumexp
 from labloop.core.hypothesis import Predictive
 from labloop.core.measurement import FloatArray
 from labloop.design.criterion import Unpredictable
-from labloop.design.ensemble import IndexArray
+from labloop.design.ensemble import IndexArray, is_normal, noise_variance
+from labloop.models.noise import NORMAL
+from labloop.models.prediction import prediction_from
 
 # Longer outcomes are projected on this many directions.
 MOST_DIMENSIONS = 14
@@ -52,8 +55,9 @@ def simulate(
     """
     outcomes, means = [], []
     for predictive, name in zip(predictives, names, strict=True):
-        rng = np.random.default_rng(seed)
-        both = np.stack([_draw(predictive, repeats, rng) for _ in range(draws)], axis=2)
+        both = (_normal_draws if is_normal(predictive) else _draws)(
+            predictive, seed, draws, repeats
+        )
         n_particles = both.shape[1]
         rows = usable_rows(both[0].reshape(n_particles, -1), name)
         if len(rows) < n_particles:
@@ -62,6 +66,28 @@ def simulate(
         outcomes.append(outcome)
         means.append(mean)
     return _in_noise_units(np.array(outcomes), np.array(means))
+
+
+def _draws(predictive: Predictive, seed: int, draws: int, repeats: int) -> FloatArray:
+    rng = np.random.default_rng(seed)
+    return np.stack([_draw(predictive, repeats, rng) for _ in range(draws)], axis=2)
+
+
+@lru_cache(maxsize=3)
+def _standard_draws(shape: tuple[int, ...], seed: int, draws: int, repeats: int) -> FloatArray:
+    return _draws(prediction_from(NORMAL, [np.zeros(shape), np.ones(shape)]), seed, draws, repeats)
+
+
+def _normal_draws(predictive: Predictive, seed: int, draws: int, repeats: int) -> FloatArray:
+    """As `_draws`, by scaling noise that every setting and hypothesis of a search shares."""
+    mean, variance = predictive.mean[:, None], noise_variance(predictive)[:, None]
+    both = _standard_draws(predictive.mean.shape, seed, draws, repeats).copy()
+    values, scatter = both[..., : mean.shape[2]], both[..., mean.shape[2] :]
+    values *= np.sqrt(variance)
+    values += mean
+    if scatter.size:
+        scatter += np.log(variance + 1e-300).mean(axis=2, keepdims=True)
+    return both
 
 
 def _draw(predictive: Predictive, repeats: int, rng: np.random.Generator) -> FloatArray:
@@ -79,7 +105,7 @@ def _draw(predictive: Predictive, repeats: int, rng: np.random.Generator) -> Flo
         return np.array([outcome, mean])
     # Hypotheses may differ in their noise alone, which only the scatter shows.
     scatter = np.log(replicates.var(axis=0, ddof=1) + 1e-300).mean(axis=1)
-    level = np.log(np.broadcast_to(predictive.variance, mean.shape) + 1e-300).mean(axis=1)
+    level = np.log(noise_variance(predictive) + 1e-300).mean(axis=1)
     level = np.where(np.isfinite(level), level, 0.0)
     noise = scatter - level
     typical = np.nanmean(noise)

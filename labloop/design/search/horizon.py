@@ -16,9 +16,6 @@ from labloop.design.search.ranking import pool_of, rank, shortlist_of
 from labloop.design.search.spread import spread_plans
 from labloop.design.settings import SpaceExhausted, allowed, is_listed
 
-# More data never tells less, but a very sharp predictive is harder to estimate, so a group that is
-# shorter by one of these factors may give the better bound.
-_SHORTER = (1, 8, 64)
 # A spread plan takes the search's place only if it is worth this many times the search's sets.
 _SPREAD_MARGIN = 2.0
 
@@ -54,41 +51,37 @@ def horizon_value(
     def whole(group: Sequence[Setting]) -> float:
         return most_amount(planner, group, seconds, measurements)
 
+    def worth(group: Group) -> Estimate:
+        return planner.estimate(group, whole(group))
+
+    def nats(group: Group) -> float:
+        return worth(group).value
+
     def is_ample(estimate: Estimate) -> bool:
         return estimate.value - 2 * estimate.error > threshold
 
-    def settles_it(option: tuple[Group, float]) -> bool:
-        return is_ample(planner.estimate(*option))
-
-    def best_of(groups: Sequence[Group]) -> tuple[Group, float]:
-        options = [(group, whole(group) / shorter) for group in groups for shorter in _SHORTER]
-        return max(options, key=lambda option: planner.gain(*option))
-
     groups = [decision.group] if decision else []
     groups.append(familiar_group(planner, pool)[:largest])
-    if easy := next(filter(settles_it, ((group, whole(group)) for group in groups)), None):
-        return planner.estimate(*easy), easy[0]
+    for group in groups:
+        if is_ample(worth(group)):
+            return worth(group), group
     if last_group := tuple(allowed(search.space, last_group, taken))[:largest]:
         groups.append(last_group)
-        again = planner.estimate(*best_of([last_group]))
-        if again.value > threshold:
-            return again, last_group
+        if nats(last_group) > threshold:
+            return worth(last_group), last_group
     spread = Estimate(0.0, 0.0)
     affordable = measurements if planner.timed else int(whole(pool[:64]))
     for valuer, plan in spread_plans(planner, pool, affordable // search.replicates, rng):
         estimate = valuer.estimate(plan, whole(plan))
         spread = max(spread, estimate, key=_upper_bound)
-        if is_ample(estimate):
-            few = max(planner.gain(group, whole(group)) for group in groups)
-            if estimate.value > _SPREAD_MARGIN * few:
-                return estimate, plan
+        if is_ample(estimate) and estimate.value > _SPREAD_MARGIN * max(map(nats, groups)):
+            return estimate, plan
     shortlist = shortlist_of(planner, rank(planner, pool, whole(pool[:64])))
-    groups.append(best_group(shortlist, lambda group: planner.gain(group, whole(group)), largest))
-    best = best_of(groups)
-    if settles_it(best) or planner.estimate(*best).saturated:
-        return planner.estimate(*best), best[0]
+    best = max([*groups, best_group(shortlist, nats, largest)], key=nats)
+    if is_ample(worth(best)) or worth(best).saturated:
+        return worth(best), best
     careful = Scorer(ensemble, Criterion("kl"), rng, STOPPING, REPORTING_PARTICLES)
-    return max(careful(*planner.expand(*best)), spread, key=_upper_bound), best[0]
+    return max(careful(*planner.expand(best, whole(best))), spread, key=_upper_bound), best
 
 
 def _upper_bound(estimate: Estimate) -> tuple[bool, float]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from numpy.random import Generator
@@ -152,21 +153,25 @@ def _explore(
     start = spread_out(points, n_start) if is_listed(search.space) else range(n_start + len(tried))
     tried = list(dict.fromkeys([*tried, *start]))
 
-    def rates_and_errors() -> tuple[FloatArray, FloatArray]:
-        groups = [(pool[row],) for row in tried]
-        rates = np.array([planner.rate(group, amount) for group in groups])
-        errors = [planner.estimate(p, amount).error / planner.charge_s(p, amount) for p in groups]
-        return rates, np.array(errors)
+    @cache
+    def rate_and_error(row: int) -> tuple[float, float]:
+        group = (pool[row],)
+        error = planner.estimate(group, amount).error / planner.charge_s(group, amount)
+        return planner.rate(group, amount), error
 
-    surrogate = Surrogate(points[tried], *rates_and_errors())
-    while len(tried) < min(search.evaluations, len(pool)):
-        promise = surrogate.promise(points, search.acquisition)
+    length_scale = None
+    while True:
+        rates, errors = np.transpose([*map(rate_and_error, tried)])
+        if len(tried) >= min(search.evaluations, len(pool)):
+            means = Surrogate(points[tried], rates, errors).mean(points[tried])
+            return [pool[row] for row in tried], _merits(means, rates, errors)
+        surrogate = Surrogate(points[tried], rates, errors, length_scale)
+        promise, length_scale = (
+            surrogate.promise(points, search.acquisition),
+            surrogate.length_scale,
+        )
         promise[tried] = -np.inf
         tried.append(int(promise.argmax()))
-        surrogate = Surrogate(points[tried], *rates_and_errors(), surrogate.length_scale)
-    rates, errors = rates_and_errors()
-    means = Surrogate(points[tried], rates, errors).mean(points[tried])
-    return [pool[row] for row in tried], _merits(means, rates, errors)
 
 
 def _landmarks(planner: Planner) -> list[Setting]:

@@ -130,6 +130,15 @@ def test_a_pair_that_is_worthless_singly_is_found_and_then_completed():
     assert {first.setting["x"], second.setting["x"]} == {2, 5}
 
 
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_a_pair_is_found_whose_second_setting_is_the_worst_alone(seed):
+    variables, offset = {"x": Range(0, 10)}, {"c": "normal(0, 5)"}
+    rivals = {"level": model("c", **offset), "slope": model("c + x / 4", **offset)}
+    ensemble = formulas(variables, seed=seed, **rivals)
+    x = [each["x"] for each in decide(ensemble, Search(Space(variables)), KL, rng(seed)).group]
+    assert min(x) < 1 and max(x) > 9
+
+
 def test_a_flat_first_step_does_not_end_a_run():
     assert not is_low(horizon(*complementary()))
     assert not is_low(horizon(sloped(0.1), Search(Space(STEPS)), measurements=100))
@@ -243,11 +252,13 @@ def test_an_analysis_that_has_its_fill_of_settings_gets_only_repeats():
     assert chosen([{"x": 0.9}, *earlier]) == 0.5
 
 
-def test_two_channels_that_only_tell_together_are_mixed():
+@pytest.mark.parametrize("decoy_s", [math.inf, 1500])
+def test_two_channels_that_only_tell_together_are_mixed(decoy_s):
     # A nuisance that both channels share: the best mix is half and half, for 1000 s in all.
+    # The third channel brings a nat in `decoy_s`, so a search of single settings stays there.
     def information(settings):
         a, b = exposure_at("a", settings), exposure_at("b", settings)
-        return 4.6 / 250 * a * b / (a + b + 1e-9)
+        return 4.6 / 250 * a * b / (a + b + 1e-9) + exposure_at("dark", settings) / decoy_s
 
     assert play(information, CHANNELS)[1] < 1450
 
