@@ -81,7 +81,7 @@ def main():
     parser = options_parser()
     parser.add_argument("cases", nargs="*", help="by default, all")
     parser.add_argument("--runs", type=int)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--keep", type=Path, metavar="FILE")
     header = ["Case", "Runs", "Right", "Wrong", "Undecided", "Median length", "Mean", "CPU s a run"]
     print_table(header, rows(parser.parse_args()))

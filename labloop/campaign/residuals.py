@@ -15,8 +15,11 @@ from labloop.models.memory import INDEPENDENT, Process
 from labloop.models.parametric import ParametricHypothesis, forecast_of
 from labloop.study.study import Question
 
-# Forecasts take the noise for independent, which is faster, until that is this improbable.
-_DOUBTFUL_INDEPENDENCE = 0.25
+# A comparison's forecasts take the noise for independent until that is this improbable.
+_DOUBTFUL_INDEPENDENCE = 0.2
+# Drift hides in a target's estimate until a contrast is measured, and none would be while the noise
+# looks independent. So a target's forecasts divide the odds of independence by this.
+_CAUTION = 5.0
 # An outlier pulls the fit towards it, so its own residual need not be the largest.
 _SUSPECTS = 3
 _RESIDUAL_DRAWS = 100
@@ -39,14 +42,16 @@ def noise_processes(question: Question, beliefs: Beliefs, data: Dataset) -> dict
     return dict(zip(memory.prior, (total / total.sum()).tolist(), strict=True))
 
 
-def with_memory(question: Question, beliefs: Beliefs, data: Dataset) -> Analysis:
+def with_memory(question: Question, beliefs: Beliefs, data: Dataset, refining: bool) -> Analysis:
     """Return the analysis, with forecasts that know what the latest residuals say of the next."""
     processes = noise_processes(question, beliefs, data)
-    if not processes or processes.get(INDEPENDENT, 0.0) > _DOUBTFUL_INDEPENDENCE:
+    if not processes or (not refining and processes.get(INDEPENDENT, 0) > _DOUBTFUL_INDEPENDENCE):
         return question.analysis
     hypotheses = cast(tuple[ParametricHypothesis, ...], question.analysis.hypotheses)
-    forecast = forecast_of(hypotheses, np.array(list(processes.values())))
-    return replace(question.analysis, forecast=forecast)
+    weights = np.array(
+        [p / _CAUTION if refining and each == INDEPENDENT else p for each, p in processes.items()]
+    )
+    return replace(question.analysis, forecast=forecast_of(hypotheses, weights / weights.sum()))
 
 
 def describe_noise(question: Question, beliefs: Beliefs, data: Dataset) -> NoiseSummary | None:

@@ -216,7 +216,7 @@ class State:
             label = self.targets[0].label if len(goal.quantities) > 1 else [*goal.quantities][0]
             target = goal.quantities[label]
         draws = [each.draws(question.inference.particles, rng) for each in self.beliefs.posteriors]
-        analysis = with_memory(question, self.beliefs, self.record.data)
+        analysis = with_memory(question, self.beliefs, self.record.data, self.is_refining)
         return design.Ensemble(analysis, draws, self.probabilities, self.record.data, target)
 
     @property

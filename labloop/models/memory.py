@@ -61,10 +61,10 @@ class NoiseMemory:
 
     @classmethod
     def inferred(cls) -> Self:
-        """Give half the prior to independent noise, and a quarter each to correlation and drift."""
+        """Share the prior among independent, correlated and drifting noise, of a few sizes each."""
         correlations = [*map(correlated, (0.5, 0.8, 0.9, 0.97)), correlated(0.9, 0.6)]
-        drifts = [*map(drifting, (0.02, 0.06, 0.18, 0.5))]
-        kinds = [([INDEPENDENT], 0.5), (correlations, 0.25), (drifts, 0.25)]
+        drifts = [*map(drifting, (0.03, 0.08, 0.2, 0.5))]
+        kinds = [([INDEPENDENT], 0.4), (correlations, 0.2), (drifts, 0.4)]
         return cls({each: weight / len(kind) for kind, weight in kinds for each in kind})
 
     @classmethod

@@ -22,8 +22,8 @@ def default_covariances(n):
     order = np.arange(n)
     lags, eye = abs(order[:, None] - order), np.eye(n)
     correlated = [rho**lags for rho in (0.5, 0.8, 0.9, 0.97)] + [0.6 * 0.9**lags + 0.4 * eye]
-    drifting = [eye + q**2 * np.minimum.outer(order, order) for q in (0.02, 0.06, 0.18, 0.5)]
-    return np.array([0.5, *[0.05] * 5, *[0.0625] * 4]), [eye, *correlated, *drifting]
+    drifting = [eye + q**2 * np.minimum.outer(order, order) for q in (0.03, 0.08, 0.2, 0.5)]
+    return np.array([0.4, *[0.04] * 5, *[0.1] * 4]), [eye, *correlated, *drifting]
 
 
 def hypothesis_of(table=LINE, **tables):
