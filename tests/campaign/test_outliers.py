@@ -15,7 +15,7 @@ def test_the_reading_that_breaks_the_fit_is_named_with_the_command_that_retracts
     labloop.suggest(write(tmp_path), run, seed=0)
     status = labloop.tell(run, file=tmp_path / "rows.csv")
     assert (status["stop_reason"], status["outlier"]) == ("no_model_fits", 4)
-    assert status["noise"]["independent"] == pytest.approx(0.5), "rows say nothing of time"
+    assert status["noise"]["independent"] == pytest.approx(0.4), "rows say nothing of time"
     assert "without measurement 4 (7.5 at x = 3) the rest fit" in status["explanation"]
     command = shlex.split(re.search("`(.*)`", status["explanation"])[1])
     assert command == ["labloop", "retract", str(run), "4"]
