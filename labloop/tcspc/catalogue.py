@@ -42,7 +42,8 @@ from labloop.tcspc.laws.law import (
 from labloop.tcspc.laws.optics import DIRECT_SD, GAIN_SD, SLOPE_SD, SpectralOptics, donor_light_only
 from labloop.tcspc.laws.orientation import ORDER
 from labloop.tcspc.laws.spectral_errors import EMISSION_ERROR, EXCITATION_ERROR
-from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis
+from labloop.tcspc.laws.swapped import swapped_advice
+from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis, Population
 from labloop.tcspc.likelihood.noise import PhotonNoise
 from labloop.tcspc.planning.forecast import PhotonForecaster
 from labloop.tcspc.questions.series import Series
@@ -295,7 +296,11 @@ def _try_out(hypothesis: PhotonHypothesis, place: str) -> None:
         with np.errstate(all="ignore"):
             possible = hypothesis.possible_share >= _LEAST_POSSIBLE_SHARE
             if possible:
-                hypothesis.parameters(hypothesis.sample_prior(3, np.random.default_rng(0)))
+                particles = hypothesis.sample_prior(3, np.random.default_rng(0))
+                hypothesis.parameters(particles)
+                setting = {name: levels[0] for name, levels in hypothesis.conditions.items()}
+                p = Population(hypothesis, particles).at(setting)
+                swapped = swapped_advice(hypothesis.kinetics.law, p)
     except Exception as error:
         raise InputError(
             f"{place}: its law failed: {describe(error)}. Each parameter comes as a column, and "
@@ -306,6 +311,8 @@ def _try_out(hypothesis: PhotonHypothesis, place: str) -> None:
             f"{place}: this law's sd_nm is at most {hypothesis.widest_spread:.3f} of its mean_nm, "
             "which these priors hardly allow; lower the sd"
         )
+    if swapped:
+        raise InputError(f"{place}: {swapped}")
 
 
 def _refuse_unknown(table: PriorTable, known: set[str], place: str) -> None:

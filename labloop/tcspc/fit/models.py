@@ -52,7 +52,7 @@ def chosen_models(
             raise InputError(f"--models: {name!r} is no model of anisotropy; {advice}")
         if options.priors.keys() & set(law.rising):  # The others must still not change places.
             law = replace(law, rising=tuple(n for n in law.rising if n not in options.priors))
-        models[label] = Model(label, law, place="--models")
+        models[label] = Model(label, law, place=f"--models {name}")
     return list(models.values())
 
 

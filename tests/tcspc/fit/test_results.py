@@ -196,6 +196,33 @@ def test_a_users_law_works_in_a_quick_global_fit(tmp_path):
     assert [fit.parameters["ratio"].mean for fit in model.decays] == pytest.approx([1, 3], rel=0.04)
 
 
+def law_file(folder, components):
+    (folder / "law.py").write_text(
+        "import numpy as np\n"
+        "from labloop.tcspc.laws import DecayLaw\n"
+        "priors = {'a_ns': 'log_uniform(0.1, 2)', 'k_per_ns': 'log_uniform(0.05, 0.5)'}\n"
+        "def components(p):\n"
+        "    taus = np.hstack([p['a_ns'], 1 / p['k_per_ns']])\n"
+        f"    return {components}\n"
+        "law = DecayLaw(priors, components)\n"
+    )
+    return f"{folder / 'law.py'}:law"
+
+
+@pytest.mark.parametrize("amplitudes", ["np.array([-1.0, 1])", "0.5 / taus", "1.0"])
+def test_a_law_that_gives_its_amplitudes_first_is_told_so(tmp_path, amplitudes):
+    with pytest.raises(labloop.InputError, match=r"law.*return \(lifetimes, amplitudes\)"):
+        labloop.fit(decay({3: 1e5}), **OPTIONS, models=law_file(tmp_path, f"{amplitudes}, taus"))
+
+
+def test_a_law_of_pure_rise_is_fitted(tmp_path):
+    name = law_file(tmp_path, "taus, np.array([-1.0, 1])")
+    result = labloop.fit(decay({0.5: -1.25e5, 4: 1e6}), **OPTIONS, models=name)
+    found = result.models["law"].parameters["a_ns"]
+    assert found.mean == pytest.approx(0.5, rel=0.05)
+    assert found.low < 0.5 < found.high
+
+
 def test_arrays_give_frames():
     batch = labloop.fit(
         np.array([decay({2: 1e6}), decay({4: 1e6})]), **OPTIONS, models="1exp", quick=True
