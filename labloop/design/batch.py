@@ -1,5 +1,6 @@
-"""Several measurements chosen together."""
+"""A few measurements chosen together, by scoring whole sets. `plate` serves for many."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from numpy.random import Generator
 
 from labloop.core.errors import InputError
 from labloop.core.measurement import EXPOSURE, FloatArray, Setting
+from labloop.core.space import Space
 from labloop.design.criterion import Criterion, Estimate
 from labloop.design.ensemble import Ensemble, IndexArray
 from labloop.design.estimators.discrimination import RANKING, STOPPING
@@ -75,6 +77,7 @@ def choose_batch(
     *,
     taken: Sequence[Setting] = (),
     fixed: Setting | None = None,
+    seconds_left: float = math.inf,
 ) -> Batch:
     """Choose `size` allowed settings with the greatest joint utility per second.
 
@@ -85,16 +88,15 @@ def choose_batch(
         raise InputError(f"a batch of {size} is outside 1 to {LARGEST_BATCH}")
     space = restrict(search.space, fixed)
     scorer = Scorer(ensemble, criterion, rng, replace(RANKING, outcomes=1000), _FULL_PARTICLES)
-    pool = candidates(space, _TABULATED, rng, taken)
+    pool = pool_for(space, size, rng, taken)
     if space.once and len(pool) < size:
         raise SpaceExhausted(f"only {len(pool)} allowed settings are left for a batch of {size}")
-    if len(pool) > _TABULATED:
-        pool = [pool[row] for row in sorted(spread_out(embed(space, pool), _TABULATED))]
     values_of = _linearised_values(scorer, pool)
     n_grown = min(_SHORTLIST, max(_GROWN_SETTINGS // size, 1))
     if values_of is None:
         scorer = Scorer(ensemble, criterion, rng)
-        pool = _promising(Planner(scorer, replace(search, space=space), taken), pool, size, rng)
+        planner = Planner(scorer, replace(search, space=space), taken)
+        pool = _promising(planner, pool, size, rng, seconds_left / size / search.replicates)
         values_of, n_grown = _direct_values(scorer, pool), 1
 
     previous = taken[-1] if taken else None
@@ -125,11 +127,27 @@ def choose_batch(
     sets = np.array(sorted(batches))
     best = sets[rates(sets, _direct_values(scorer, pool)(sets)).argmax()]
     settings = tuple(pool[row] for row in best)
+    return Batch(settings, value_batch(ensemble, criterion, settings, rng, search.replicates), pairs)
+
+
+def value_batch(
+    ensemble: Ensemble,
+    criterion: Criterion,
+    settings: Sequence[Setting],
+    rng: Generator,
+    repeats: int = 1,
+) -> Estimate:
     effort = replace(STOPPING, outcomes=_FULL_PARTICLES)
-    estimate = Scorer(ensemble, criterion, rng, effort, _FULL_PARTICLES)(
-        settings, search.replicates
-    )
-    return Batch(settings, estimate, pairs)
+    return Scorer(ensemble, criterion, rng, effort, _FULL_PARTICLES)(settings, repeats)
+
+
+def pool_for(space: Space, size: int, rng: Generator, taken: Sequence[Setting]) -> list[Setting]:
+    """Return the candidates that a batch of this size is made from."""
+    n = max(_TABULATED, 2 * size if space.once else 0)
+    pool = candidates(space, n, rng, taken)
+    if len(pool) <= n:
+        return pool
+    return [pool[row] for row in sorted(spread_out(embed(space, pool), n))]
 
 
 def _linearised_values(scorer: Scorer, pool: Sequence[Setting]) -> SetValues | None:
@@ -147,7 +165,7 @@ def _direct_values(scorer: Scorer, pool: Sequence[Setting]) -> SetValues:
 
 
 def _promising(
-    planner: Planner, pool: Sequence[Setting], size: int, rng: Generator
+    planner: Planner, pool: Sequence[Setting], size: int, rng: Generator, each_s: float
 ) -> list[Setting]:
     """Keep what one decision would weigh, at its exposure, and others spread over the space."""
     space, taken, scorer = planner.search.space, planner.taken, planner.scorer
@@ -159,8 +177,9 @@ def _promising(
     good = [*decision.group, *shortlist_of(planner, ranking, _UNTABULATED // 2)]
     if planner.timed:
         exposure_s = float(decision.setting[EXPOSURE])
+        most_s = each_s - (decision.seconds - exposure_s)
         good, pool = (
-            [with_exposure(space, each, exposure_s, taken) for each in part]
+            [with_exposure(space, each, exposure_s, taken, most_s) for each in part]
             for part in (good, pool)
         )
     good = on_offer(space, good, taken)
