@@ -16,6 +16,7 @@ from labloop.runtime.manual import retract as retract
 from labloop.runtime.manual import suggest as suggest
 from labloop.runtime.manual import tell as tell
 from labloop.runtime.messages.events import Follower as Follower
+from labloop.runtime.reanalysis import reanalyse as reanalyse
 from labloop.runtime.rig_commands import check as check
 from labloop.runtime.rig_commands import simulate as simulate
 from labloop.runtime.runs import open_run as open_run

@@ -11,6 +11,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from labloop.campaign import snapshot
+from labloop.campaign.batches import as_chosen, propose_batch, require_batch_size
 from labloop.campaign.beliefs import Beliefs, reanalyse, refit, update
 from labloop.campaign.choosing import is_near
 from labloop.campaign.policy import Policy
@@ -54,6 +55,8 @@ class Campaign:
         self._beliefs: Beliefs | None = None
         self._memory = Memory()
         self._proposal: Proposal | None = None
+        # The members of the batches proposed, by which their checks are known when told.
+        self._batched: list[Proposal] = []
         # Seconds to decide and to update, in turn, for each measurement told.
         self._timings = array("d")
 
@@ -108,13 +111,21 @@ class Campaign:
         self._beliefs, self._memory = state.beliefs, state.memory
         return proposal
 
-    def ask(self) -> Proposal:
-        """Return the next setting, or why to stop. Asking again gives the same answer."""
+    def ask(self, batch: int = 1, *, shuffled: bool = False) -> Proposal:
+        """Return the next setting, or why to stop. Asking again gives the same answer.
+
+        With `batch`, its `settings` has up to that many, in random order if `shuffled`.
+        """
+        require_batch_size(batch)
         if self._proposal is None:
             start = time.perf_counter()
             proposal = self._decide(self.state())
             self._proposal = replace(proposal, decide_seconds=time.perf_counter() - start)
-        return self._proposal
+        if batch == 1 or self._proposal.setting is None:
+            return self._proposal
+        proposal = propose_batch(self.state(), self._proposal, batch, shuffled)
+        self._batched += proposal.members
+        return proposal
 
     def reconsider(self) -> None:
         """Forget a decision to stop, since the rules or the budget have changed."""
@@ -135,7 +146,7 @@ class Campaign:
             measurement = self.measurement_at(measurement, values)
         elif not measurement.suspect:
             self._refuse_unsound(measurement)
-        measurement = self._record.numbered(measurement)
+        measurement = self._record.numbered(as_chosen(measurement, self._batched))
         decide_seconds = self._proposal.decide_seconds if self._proposal else 0.0
         if not measurement.status.void:
             beliefs = self.beliefs

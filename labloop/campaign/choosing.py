@@ -6,29 +6,38 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from labloop import design
-from labloop.campaign.proposal import Proposal
+from labloop.campaign.proposal import Proposal, chosen_as
 from labloop.campaign.state import Ruling, State
-from labloop.core.measurement import EXPOSURE, Setting
+from labloop.core.measurement import EXPOSURE, Measurement, Setting, channel_of
 from labloop.core.space import extent
 from labloop.design.settings import (
     SpaceExhausted,
     allowed,
+    candidates,
     constrained,
     embed,
     random_setting,
+    restrict,
     space_filling_setting,
     with_exposure,
     without_exposure,
 )
+from labloop.models.memory import FROM_TABLE
 
+# Of a long table, this many of the last settings are searched for checks.
+_SEARCHED_SETTINGS = 1000
 _OUT_OF_TIME = "the next measurement would overrun the time budget"
 
 
 def finish_the_replicates(state: State) -> Ruling:
     previous, owed = state.record.previous, state.record.repeats % state.question.replicates
     if not previous or not owed or state.is_resting(previous):
+        return None, state
+    # The replicates of a batch may come in any order.
+    if _came_with_others(state.record.data[-1]):
         return None, state
     return _measure(state, "replicate", "a replicate", _affordable(state, previous)), state
 
@@ -100,7 +109,7 @@ def best_setting(state: State, fixed: Setting | None = None) -> design.Decision:
         fixed=fixed,
         seconds_left=state.seconds_left - _reserved_s(state),
         measurements_left=max(state.measurements_left - _reserved_measurements(state), 1),
-        evidence_needed=_evidence_needed(state),
+        evidence_needed=evidence_needed(state),
     )
 
     def fits(setting: Setting) -> bool:
@@ -127,7 +136,7 @@ def _reserved_s(state: State) -> float:
     return 0.0 if state.is_refining else min(_checks_seconds(state), state.seconds_left / 2)
 
 
-def _evidence_needed(state: State) -> float | None:
+def evidence_needed(state: State) -> float | None:
     """Return the nats still missing, of the Bayes factor or of the target's precision."""
     if not state.criterion.targeted:
         decisive = math.log(state.question.stop.decisive)
@@ -150,6 +159,9 @@ def next_check(state: State) -> tuple[Setting | None, State]:
     question, sample = state.question, state.question.main_sample
     if state.checks_left <= 0 or len(question.prior) == 1:
         return None, state
+    state = state.remembering(n_checks=max(state.memory.n_checks, checks_shown(state)))
+    if state.checks_left <= 0:
+        return None, state
     taken = [each for each in state.record.taken if sample.items() <= each.items()]
     try:
         setting = space_filling_setting(state.space, taken, state.rng("check"), sample)
@@ -164,6 +176,45 @@ def next_check(state: State) -> tuple[Setting | None, State]:
         wanted_s, taken = float(setting[EXPOSURE]), state.record.taken
         setting = with_exposure(state.space, setting, wanted_s, taken, wanted_s - excess_s)
     return setting, state
+
+
+def checks_shown(state: State) -> int:
+    """Count the checks among measurements that were not proposed one by one.
+
+    They are those that a batch held as checks or, in tables, those that could have been.
+    """
+    kinds = ("check", "plan") if state.plan and state.plan.draw else ("check",)
+    sound = [each for each in state.record.told if not each.suspect]
+    held = {channel_of(each.setting) for each in sound if chosen_as(each) in kinds}
+    if not any(each.details.get(FROM_TABLE) for each in state.record.data):
+        return len(held)
+    return max(len(held), _lone_settings(state))
+
+
+def _lone_settings(state: State) -> int:
+    """Count the settings that lie about as far from the other data as a new check would.
+
+    As many settings as the leader has parameters are needed to fit it, and test nothing.
+    """
+    question, gap = state.question, state.constants.filled_gap
+    space, sample = without_exposure(question.space), question.main_sample
+    taken = [each.setting for each in state.record.data if sample.items() <= each.setting.items()]
+    points = embed(space, taken[-_SEARCHED_SETTINGS:])
+    apart = points[:1]
+    for point in points:
+        if cdist([point], apart).min() >= gap:
+            apart = np.vstack([apart, point])
+    n_spare = len(apart) - state.beliefs.posteriors[state.beliefs.leader].particles.shape[1]
+    if n_spare <= 0 or len(apart) < 2:
+        return 0
+    pool = candidates(restrict(question.space, sample), 128, state.rng("lone"))
+    widest_gap = cdist(embed(space, pool), points).min(axis=1).max()
+    nearest = np.sort(cdist(apart, apart), axis=1)[:, 1]
+    return min(int((nearest >= widest_gap - gap).sum()), n_spare)
+
+
+def _came_with_others(measurement: Measurement) -> bool:
+    return bool(chosen_as(measurement) or measurement.details.get(FROM_TABLE))
 
 
 def is_near(state: State, setting: Setting, others: Sequence[Setting]) -> bool:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from labloop.core.measurement import Setting
+from labloop.core.measurement import Measurement, Setting
+
+# In a measurement's details: the `kind` and `reason` with which a batch proposed its setting.
+CHOSEN = "chosen"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,17 @@ class Proposal:
     horizon: float | None = None
     expected_seconds: float = 0.0
     decide_seconds: float = 0.0
-    surface: list[Mapping[str, object]] = field(default_factory=list)
+    surface: list[Mapping[str, object]] = field(default_factory=list, repr=False)
+
+    @property
+    def settings(self) -> list[dict[str, float | str]]:
+        """Every setting proposed: one, a whole batch, or none at the end."""
+        return [] if self.setting is None else [dict(self.setting)]
 
     def to_json(self) -> dict[str, object]:
         return dict(vars(self))
+
+
+def chosen_as(measurement: Measurement) -> str | None:
+    """Return the kind of proposal that a measurement of a batch answered."""
+    return measurement.details[CHOSEN]["kind"] if CHOSEN in measurement.details else None

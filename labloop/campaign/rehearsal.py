@@ -8,6 +8,7 @@ from statistics import median
 
 from numpy.random import SeedSequence, default_rng
 
+from labloop.campaign.batches import require_batch_size
 from labloop.campaign.campaign import Campaign
 from labloop.campaign.trial import PortableStudy, Trial, play
 from labloop.core.errors import InputError
@@ -30,6 +31,7 @@ def rehearse(
     policies: Sequence[str] = (),
     *,
     truths: str | Sequence[Truth] | None = None,
+    batch: int = 1,
     seed: int = 0,
     overrides: Sequence[str] = (),
     jobs: int | None = None,
@@ -45,6 +47,8 @@ def rehearse(
     truths
         "stated", "listed", "priors", or the truths themselves. By default, the first of those
         that the study offers, but its list before its one stated truth.
+    batch
+        The measurements that are chosen, taken and told together, as on a plate.
     jobs, dask
         The number of local processes, or a Dask scheduler's address. Results do not depend on them.
     progress
@@ -58,13 +62,14 @@ def rehearse(
             raise InputError(f"there is no policy {policy!r}; {did_you_mean(policy, known)}")
     if not 1 <= runs <= MAX_RUNS:
         raise InputError(f"--runs: choose 1 to {MAX_RUNS} (found {runs})")
+    require_batch_size(batch)
     policies = list(dict.fromkeys(policies or known))
     seeds = [int(word) for word in SeedSequence(seed).generate_state(runs)]
     played = _truths(study, truths, seeds)
     # Every policy meets the same truths and the same rigs, which sharpens the comparison.
     portable = PortableStudy(uuid.uuid4(), study.inputs.without_instrument())
     trials = [
-        Trial(portable, policy, run_seed, truth)
+        Trial(portable, policy, run_seed, truth, batch)
         for run_seed, truth in zip(seeds, played, strict=True)
         for policy in policies
     ]
@@ -80,6 +85,7 @@ def rehearse(
     return {
         "name": study.name,
         "runs": runs,
+        "batch": batch,
         "seed": seed,
         "budget_seconds": budget_s,
         "policies": {policy: _tally(each, budget_s) for policy, each in records.items()},
@@ -137,6 +143,7 @@ def _tally(records: list[RehearsedRun], budget_s: float) -> PolicyTally:
         "undecided": outcomes["undecided"],
         "median_instrument_seconds": median(record["charged_seconds"] for record in records),
         "median_measurements": median(record["n_measurements"] for record in records),
+        "median_batches": median(record["n_batches"] for record in records),
         "stop_reasons": dict(Counter(record["stop_reason"] for record in records)),
         "runs": records,
     }

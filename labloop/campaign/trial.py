@@ -3,7 +3,7 @@
 import math
 import uuid
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,6 +15,7 @@ from labloop.core.measurement import Measurement, Setting
 from labloop.core.results import Outcome, RehearsedRun, TargetSummary
 from labloop.instruments.basic import Unobserved
 from labloop.instruments.protocol import Instrument, OperatorNeeded, SampleChanged, Truth
+from labloop.models.memory import FROM_TABLE
 from labloop.study.load import rebuilt_study
 from labloop.study.study import Study, StudyInputs
 
@@ -36,6 +37,7 @@ class Trial:
     policy: str
     seed: int
     truth: Truth
+    batch: int
 
 
 @lru_cache(maxsize=1)
@@ -51,11 +53,17 @@ def play(trial: Trial) -> RehearsedRun:
     study, _ = _received(trial.portable)
     campaign = Campaign(study, trial.seed, study.plans.get(trial.policy))
     instrument = study.rig.twin(trial.seed, trial.truth)
+    n_batches = 0
     # Threaded BLAS sums in another order, and results must not depend on where they are computed.
     with threadpool_limits(1):
         try:
-            while (proposal := campaign.ask()).setting:
-                campaign.tell(_acquire(instrument, proposal.setting))
+            while (proposal := campaign.ask(trial.batch, shuffled=True)).setting:
+                measurements = [_acquire(instrument, setting) for setting in proposal.settings]
+                if trial.batch > 1 and not study.experiment.read_outcome:
+                    measurements = [_as_a_row(each) for each in measurements]
+                for measurement in measurements:
+                    campaign.tell(measurement)
+                n_batches += 1
             stop_reason, verdict = proposal.stop_reason, proposal.verdict
         except SampleChanged:
             stop_reason, verdict = "sample_changed", None
@@ -75,6 +83,7 @@ def play(trial: Trial) -> RehearsedRun:
         "outcome": _outcome(study, trial.truth, verdict, targets),
         "instrument_seconds": standing["instrument_seconds"],
         "n_measurements": campaign.cycle,
+        "n_batches": n_batches,
         "log_bayes_factor": standing["log_bayes_factor"],
         "withheld": standing["withheld"],
         "targets": targets,
@@ -87,6 +96,11 @@ def _acquire(instrument: Instrument, setting: Setting) -> Measurement:
     except OperatorNeeded:
         instrument.operator_done()
         return instrument.acquire(setting, Unobserved())
+
+
+def _as_a_row(measurement: Measurement) -> Measurement:
+    """A filled worklist is told as a table, whose order says nothing about time."""
+    return replace(measurement, details={**measurement.details, FROM_TABLE: True})
 
 
 def _true_value(study: Study, truth: Truth, label: str) -> float | None:

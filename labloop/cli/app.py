@@ -21,7 +21,7 @@ from labloop.runtime.journal.reader import JournalError
 # Each module of labloop.cli, and the commands that it holds.
 COMMANDS = {
     "runs": ("init", "check", "run", "resume", "status", "pause", "stop", "simulate", "watch"),
-    "manual": ("suggest", "tell", "retract", "utility"),
+    "manual": ("suggest", "tell", "retract", "reanalyse", "utility"),
     "rehearse": ("rehearse",),
     "fit": ("fit",),
     "results": ("report", "export"),

@@ -1,4 +1,4 @@
-"""Commands for experiments done by hand: suggest, tell, retract and utility."""
+"""Commands for experiments done by hand: suggest, tell, retract, reanalyse and utility."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 import labloop
-from labloop.cli.common import Json, Out, Overrides, RunFolder, Seed, Trust, show
+from labloop.cli.common import Json, Out, Overrides, RunFolder, Seed, Trust, note, show
 from labloop.core.errors import InputError
 from labloop.core.results import Suggestion, Utility
-from labloop.core.wording import describe_bayes_factor, describe_setting, describe_status
+from labloop.core.wording import count, describe_bayes_factor, describe_setting, describe_status
 
 StudyOrRun = Annotated[
     Path, typer.Argument(metavar="STUDY|RUN", help="A study file, or a run's folder.")
@@ -29,6 +29,10 @@ def suggest(
     source: StudyOrRun,
     out: Out = None,
     batch: Annotated[int, typer.Option(help="Choose this many measurements together.")] = 1,
+    csv: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write them to this worklist, in random order."),
+    ] = None,
     seed: Seed = None,
     overrides: Overrides = None,
     trust: Trust = False,
@@ -36,9 +40,9 @@ def suggest(
 ) -> None:
     """Say what to measure next, by hand."""
     result = labloop.suggest(
-        source, out, batch=batch, seed=seed, overrides=overrides or (), trust=trust
+        source, out, batch=batch, csv=csv, seed=seed, overrides=overrides or (), trust=trust
     )
-    show(result, as_json, _describe_step(result))
+    _show_step(result, as_json)
 
 
 def tell(
@@ -50,9 +54,17 @@ def tell(
     ] = None,
     file: Annotated[
         Path | None,
-        typer.Option(help="A saved decay, a column of values or, without --at, a whole table."),
+        typer.Option(help="A saved decay, a column of values or a whole table (CSV or .xlsx)."),
     ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The file's column of values. Default: value."),
+    ] = None,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet.")] = None,
     sd: Annotated[float | None, typer.Option(help="This measurement's own error.")] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Take a file even if it looks like one told before.")
+    ] = False,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
@@ -63,8 +75,18 @@ def tell(
         raise InputError(f"cannot place {further[0]!r}; list the values after one --value")
     values = [_number(word) for word in [*(value or ()), *further]]
     setting = _setting([*(at or ()), *(word for word in more if "=" in word)])
-    result = labloop.tell(run, setting, values or None, file=file, sd=sd, trust=trust)
-    show(result, as_json, _describe_step(result))
+    result = labloop.tell(
+        run,
+        setting,
+        values or None,
+        file=file,
+        column=column or (),
+        sheet=sheet,
+        sd=sd,
+        again=again,
+        trust=trust,
+    )
+    _show_step(result, as_json)
 
 
 def retract(
@@ -80,7 +102,25 @@ def retract(
     result = labloop.retract(run, number, reason, trust=trust)
     entry = result["measurements"][result["retracted"] - 1]
     line = f"Measurement {result['retracted']} ({describe_setting(entry['setting'])}) is left out."
-    show(result, as_json, f"{line}\n{_describe_step(result)}")
+    _show_step(result, as_json, f"{line}\n")
+
+
+def reanalyse(
+    run: RunFolder,
+    out: Out = None,
+    study: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The new study. Default: the run's own.")
+    ] = None,
+    overrides: Overrides = None,
+    seed: Seed = None,
+    trust: Trust = False,
+    as_json: Json = False,
+) -> None:
+    """Make a new run from the same data, under other priors, noise or hypotheses."""
+    result = labloop.reanalyse(
+        run, out, study=study, overrides=overrides or (), seed=seed, trust=trust
+    )
+    _show_step(result, as_json)
 
 
 def utility(
@@ -137,15 +177,27 @@ def _amount(result: Suggestion | Utility, error: float | None) -> str:
     return f"{result['utility_name']} = {bound}{result['utility']:.3g} +/- {error:.2g}"
 
 
+def _show_step(result: Suggestion, as_json: bool, heading: str = "") -> None:
+    for notice in result["notices"]:
+        note(f"notice: {notice}")
+    show(result, as_json, heading + _describe_step(result))
+
+
 def _describe_step(result: Suggestion) -> str:
     lines = [describe_status(result)]
     if not result["settings"]:
         return lines[0]
-    lines += [f"Measure next: {describe_setting(setting)}" for setting in result["settings"]]
+    if worklist := result.get("worklist"):
+        lines.append(f"Measure next: the {count(len(result['settings']), 'row')} of {worklist}")
+    else:
+        lines += [f"Measure next: {describe_setting(setting)}" for setting in result["settings"]]
     lines.append(f"Why: {result['reason']}.")
     if len(result["settings"]) > 1:
         lines.append(f"Together: {_amount(result, result['utility_error'])}.")
-    for pair in result.get("best_pairs", ()):
+    if worklist:
+        lines.append(f"Fill it in, then: labloop tell {result['run']} --file {worklist}")
+        return "\n".join(lines)
+    for pair in result.get("best_pairs", ()) if len(result["settings"]) == 2 else ():
         both = " with ".join(map(describe_setting, pair["settings"]))
         lines.append(f"  pair worth {pair['utility']:.3g}: {both}")
     words = " ".join(

@@ -25,6 +25,7 @@ def rehearse(
     truths: Annotated[
         str | None, typer.Option(help="stated, listed or priors. Default: what the study offers.")
     ] = None,
+    batch: Annotated[int, typer.Option(help="Measure this many together, as on a plate.")] = 1,
     jobs: Annotated[int | None, typer.Option(min=1, help="Processes. Default: all cores.")] = None,
     dask: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")
@@ -54,6 +55,7 @@ def rehearse(
             runs,
             [policy.strip() for policy in policies.split(",") if policy.strip()],
             truths=truths,
+            batch=batch,
             seed=seed or 0,
             overrides=overrides or (),
             jobs=jobs,
@@ -70,12 +72,14 @@ def rehearse(
 
 def _describe(result: Rehearsal) -> str:
     width = max(map(len, ["policy", *result["policies"]]))
-    lines = [f"{'policy':<{width}}  right  wrong  undecided  median time  stopped by"]
+    batches = "median batches  " * (result["batch"] > 1)
+    lines = [f"{'policy':<{width}}  right  wrong  undecided  {batches}median time  stopped by"]
     for name, policy in result["policies"].items():
         reasons = ", ".join(f"{reason} {count}" for reason, count in policy["stop_reasons"].items())
         lines.append(
             f"{name:<{width}}  {policy['right']:5}  {policy['wrong']:5}  {policy['undecided']:9}  "
-            f"{describe_duration(policy['median_instrument_seconds']):>11}  {reasons}"
+            + f"{policy['median_batches']:14g}  " * bool(batches)
+            + f"{describe_duration(policy['median_instrument_seconds']):>11}  {reasons}"
         )
     budget = describe_duration(result["budget_seconds"])
     lines.append(f"A wrong or undecided run counts as the whole budget, {budget}.")

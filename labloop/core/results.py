@@ -166,6 +166,8 @@ class Suggestion(RunStatus, Choice):
     best_pairs: NotRequired[list[ScoredPair]]
     pair_map: NotRequired[PairTable]
     retracted: NotRequired[int]
+    notices: list[str]  # What was skipped or cut short, and why.
+    worklist: NotRequired[str]
 
 
 class SettingUtility(TypedDict):
@@ -221,6 +223,7 @@ class RehearsedRun(TypedDict):
     instrument_seconds: float
     charged_seconds: NotRequired[float]
     n_measurements: int
+    n_batches: int
     log_bayes_factor: float | None
     withheld: str | None
     targets: list[TargetSummary]
@@ -232,6 +235,7 @@ class PolicyTally(TypedDict):
     undecided: int
     median_instrument_seconds: float
     median_measurements: float
+    median_batches: float
     stop_reasons: dict[str | None, int]
     runs: list[RehearsedRun]
 
@@ -239,6 +243,7 @@ class PolicyTally(TypedDict):
 class Rehearsal(TypedDict):
     name: str
     runs: int
+    batch: int
     seed: int
     budget_seconds: float
     policies: dict[str, PolicyTally]
@@ -323,6 +328,8 @@ class EventData(TypedDict, total=False):
     expected_seconds: float
     decide_seconds: float
     surface: list[Mapping[str, object]]
+    # batch: the `setting`, `kind` and `reason` of each member
+    members: list["EventData"]
     # measurement
     seconds: float
     details: Mapping[str, object]

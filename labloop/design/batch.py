@@ -127,7 +127,9 @@ def choose_batch(
     sets = np.array(sorted(batches))
     best = sets[rates(sets, _direct_values(scorer, pool)(sets)).argmax()]
     settings = tuple(pool[row] for row in best)
-    return Batch(settings, value_batch(ensemble, criterion, settings, rng, search.replicates), pairs)
+    return Batch(
+        settings, value_batch(ensemble, criterion, settings, rng, search.replicates), pairs
+    )
 
 
 def value_batch(

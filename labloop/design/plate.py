@@ -49,13 +49,6 @@ def choose_plate(
     if n_values is None or n_values > _MOST_VALUES or EXPOSURE in space.variables:
         return None
     pool = pool_for(space, size, rng, [*taken, *given])
-    previous = taken[-1] if taken else None
-    seconds = np.array([search.seconds(previous, each) for each in pool]) * search.replicates
-    cheapest = np.argsort(seconds, kind="stable")
-    cheapest = cheapest[:size] if space.once else cheapest[:1].repeat(size)
-    size = int((seconds[cheapest].cumsum() <= seconds_left).sum())
-    if not size:
-        return []
     n_slopes = len(pool) * n_values * sum(each.shape[1] + 1 for each in ensemble.populations)
     n_truths = min(max(_SLOPES // n_slopes, _FEWEST_TRUTHS), _MOST_TRUTHS)
     with_target = criterion.utility == "variance_reduction"
@@ -63,31 +56,40 @@ def choose_plate(
     if truths.alive < 0.9:
         return None
 
-    n_groups = size if space.once else min(size, _GROUPS)
-    wells = np.bincount(np.arange(size) % n_groups)
-    members = np.resize(spread_out(embed(space, pool), n_groups), n_groups)
-    if seconds[members] @ wells > seconds_left:
-        members = cheapest[:n_groups]
+    previous = taken[-1] if taken else None
+    seconds = np.array([search.seconds(previous, each) for each in pool]) * search.replicates
     charges_s = np.maximum(seconds + search.overhead_s * search.replicates, 1e-9)
     worth = partial(_worth, ensemble, criterion, truths.hypotheses, evidence_needed)
 
-    def counts(wells: IndexArray) -> FloatArray:
-        chosen = np.bincount(members, wells * search.replicates, len(pool))
-        return np.r_[chosen, np.ones(len(given))]
+    def optimised(size: int) -> IndexArray:
+        n_groups = size if space.once else min(size, _GROUPS)
+        wells = np.bincount(np.arange(size) % n_groups)
+        members = np.resize(spread_out(embed(space, pool), n_groups), n_groups)
 
-    for _ in range(_ROUNDS):
-        fits = truths.fit(counts(wells))
-        before = worth(fits, counts(0 * wells), 0)[0]
-        for group, n_wells in enumerate(wells):
-            others = wells * (np.arange(n_groups) != group)
-            gains = worth(fits, counts(others), n_wells * search.replicates)[: len(pool)] - before
-            rates = gains / (charges_s[members] @ others + n_wells * charges_s)
-            barred = seconds[members] @ others + n_wells * seconds > seconds_left
-            if space.once:
-                barred[members] = True
-            barred[members[group]] = False
-            members[group] = np.where(barred | np.isnan(rates), -np.inf, rates).argmax()
-    return [pool[index] for index in members.repeat(wells)]
+        def counts(wells: IndexArray) -> FloatArray:
+            chosen = np.bincount(members, wells * search.replicates, len(pool))
+            return np.r_[chosen, np.ones(len(given))]
+
+        for _ in range(_ROUNDS):
+            fits = truths.fit(counts(wells))
+            before = worth(fits, counts(0 * wells), 0)[0]
+            for group, n_wells in enumerate(wells):
+                others = wells * (np.arange(n_groups) != group)
+                after = worth(fits, counts(others), n_wells * search.replicates)[: len(pool)]
+                rates = (after - before) / (charges_s[members] @ others + n_wells * charges_s)
+                if space.once:
+                    rates[np.delete(members, group)] = np.nan
+                members[group] = np.nan_to_num(rates, nan=-np.inf).argmax()
+        return members.repeat(wells)
+
+    size = min(size, len(pool)) if space.once else size
+    while size:
+        members = optimised(size)
+        if (total_s := seconds[members].sum()) <= seconds_left:
+            return [pool[index] for index in members]
+        # Fewer good wells tell more than many of the quickest.
+        size = int(size * seconds_left / total_s)
+    return []
 
 
 def _worth(

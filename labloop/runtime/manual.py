@@ -1,21 +1,22 @@
 """The loop for experiments done by hand: suggest, tell and retract, on a run's journal."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from labloop import design
+from labloop.campaign.batches import BatchProposal, as_chosen, require_batch_size
+from labloop.campaign.proposal import Proposal
 from labloop.core.errors import InputError
-from labloop.core.measurement import Measurement, Setting
+from labloop.core.measurement import Setting
 from labloop.core.results import EventData, Suggestion
-from labloop.design.batch import LARGEST_BATCH
-from labloop.models.memory import FROM_TABLE
+from labloop.core.wording import count
 from labloop.runtime.journal.reader import JOURNAL
 from labloop.runtime.runs import Run, create_run, open_run
 from labloop.runtime.status import status
-from labloop.study.earlier import read_rows, read_values
+from labloop.runtime.worklists import read_told, require_free, write_worklist
+from labloop.study.load import as_study
 from labloop.study.study import Study
 
 _BEST_PAIRS = 5
@@ -38,6 +39,7 @@ def suggest(
     out: Path | str | None = None,
     *,
     batch: int = 1,
+    csv: Path | str | None = None,
     seed: int | None = None,
     overrides: Sequence[str] = (),
     trust: bool = False,
@@ -45,28 +47,38 @@ def suggest(
     """Say what to measure next. A study starts a new run in `out`; a run's folder carries on.
 
     Returns the run's status with `setting` (None once it has stopped), `reason` and `settings`,
-    which holds the whole batch.
+    which holds the whole batch. With `csv`, they are in random order, and written to that file.
     """
-    if not 1 <= batch <= LARGEST_BATCH:
-        raise InputError(f"--batch: choose 1 to {LARGEST_BATCH} measurements (found {batch})")
+    require_batch_size(batch)
     if isinstance(source, Study) or not is_run(source):
         if out is not None and (Path(out) / JOURNAL).exists():
             raise InputError(
                 f"{out}: already holds a run, which is never overwritten; "
                 f"carry it on with `labloop suggest {out}`, or give another --out"
             )
-        folder = create_run(source, out, seed, overrides)
+        study = as_study(source, overrides)
+        if csv is not None:
+            require_free(Path(csv), study, study.earlier)
+        folder = create_run(study, out, seed)
     else:
         refuse_study_options(source, out=out, seed=seed, set=overrides)
         folder = Path(source)
     with open_run(folder, write=True, trust=trust) as run:
-        suggestion = _suggestion(run)
+        if csv is not None:
+            require_free(Path(csv), run.study, [*run.study.earlier, *run.measurements])
+        suggestion = next_step(run)
         if batch > 1 and suggestion["setting"]:
-            _add_batch(run, suggestion, batch)
+            _add_batch(run, suggestion, batch, shuffled=csv is not None)
+        if csv is not None and suggestion["settings"]:
+            write_worklist(Path(csv), run.study, suggestion["settings"])
+            suggestion["worklist"] = str(csv)
+        elif csv is not None:
+            suggestion["notices"].append(f"The run has stopped, so {csv} is not written.")
     return suggestion
 
 
-def _suggestion(run: Run) -> Suggestion:
+def next_step(run: Run, notices: Sequence[str] = ()) -> Suggestion:
+    """Take in what has been recorded, and return the status with the next setting."""
     event = run.decide()
     decision: EventData = event.data if event.kind == "decision" else {}
     return {
@@ -80,40 +92,59 @@ def _suggestion(run: Run) -> Suggestion:
         "saturated": decision.get("saturated"),
         "settings": [decision["setting"]] if decision else [],
         "needs_file": run.study.experiment.read_outcome is not None,
+        "notices": list(notices),
     }
 
 
-def _add_batch(run: Run, suggestion: Suggestion, size: int) -> None:
-    state = run.campaign.state()
-    size = min(size, run.study.stop.max_measurements - run.campaign.cycle)
-    # Controls, checks and replicates are due whatever their utility.
-    due = [] if suggestion["kind"] == "utility" else suggestion["settings"]
-    if size <= len(due):
+def _add_batch(run: Run, suggestion: Suggestion, size: int, shuffled: bool) -> None:
+    batch = run.campaign.ask(size, shuffled=shuffled)
+    if not isinstance(batch, BatchProposal):
         return
-    batch = design.choose_batch(
-        state.ensemble,
-        state.search,
-        state.criterion,
-        size - len(due),
-        run.campaign.rng("batch"),
-        taken=[*state.record.taken, *due],
-    )
-    settings = [*due, *map(dict, batch.settings)]
+    members = [{"setting": m.setting, "kind": m.kind, "reason": m.reason} for m in batch.members]
+    run.writer.append("batch", f"A batch of {len(members)}: {batch.reason}.", {"members": members})
     suggestion |= {
-        "setting": settings[0],
-        "settings": settings,
-        "reason": f"{suggestion['reason']}; " * len(due) + "the best set found together",
-        "utility_name": state.criterion.utility,
-        "utility": batch.estimate.value,
-        "utility_error": batch.estimate.error,
-        "saturated": batch.estimate.saturated,
+        "setting": batch.setting,
+        "settings": [*batch.settings],
+        "reason": batch.reason,
+        "utility_name": batch.utility_name,
+        "utility": batch.utility,
+        "utility_error": batch.utility_error,
+        "saturated": batch.saturated,
     }
-    if (pairs := batch.pairs) is not None:
+    if len(members) < size:
+        suggestion["notices"].append(
+            f"The batch has {count(len(members), 'measurement')}, not {size}: {_limit(run, batch)}."
+        )
+    if (pairs := batch.pairs or _pairs(run, batch)) is not None:
         suggestion["best_pairs"] = [
             {"settings": [first, second], "utility": value}
             for first, second, value in pairs.best(_BEST_PAIRS)
         ]
         suggestion["pair_map"] = {"candidates": pairs.candidates, "values": pairs.values.tolist()}
+
+
+def _limit(run: Run, batch: BatchProposal) -> str:
+    state, replicates = run.campaign.state(), run.study.replicates
+    if state.measurements_left < len(batch.members) + replicates:
+        return "no more fit stop.max_measurements"
+    limits = ["stop.max_hours"] * (run.study.stop.max_hours is not None)
+    limits += ["design.once"] * run.study.space.once + ["design.replicates"] * (replicates > 1)
+    return f"no more fit {' and '.join(limits) or 'the study'}"
+
+
+def _pairs(run: Run, batch: BatchProposal) -> design.PairMap | None:
+    """Value every pair for the JSON, where the batch was not itself grown from pairs."""
+    if sum(member.kind == "utility" for member in batch.members) < 2 * run.study.replicates:
+        return None
+    state = run.campaign.state()
+    return design.choose_batch(
+        state.ensemble,
+        state.search,
+        state.criterion,
+        2,
+        state.rng("pairs"),
+        taken=state.record.taken,
+    ).pairs
 
 
 def tell(
@@ -122,54 +153,48 @@ def tell(
     values: ArrayLike | None = None,
     *,
     file: Path | str | None = None,
+    column: str | Sequence[str] = (),
+    sheet: str | None = None,
     sd: float | None = None,
+    again: bool = False,
     trust: bool = False,
 ) -> Suggestion:
     """Record what was measured, and return the run's status with the next suggestion.
 
-    Give `values`, or a `file`: a saved decay, a column of values or, without `at`, a table of
-    settings and outcomes. Nothing is recorded unless all of it is sound.
+    Give `values`, or a `file`: a saved decay, a column of values or a table of settings and
+    outcomes, as text or a workbook. Nothing is recorded unless all of it is sound. A file that was
+    told before is refused, unless it is told `again`.
     """
     if (values is None) == (file is None):
         raise InputError("give the outcome as --value Y... or as --file F, but not both")
+    columns = [column] if isinstance(column, str) else list(column)
+    if file is None and (columns or sheet):
+        raise InputError("--column and --sheet say where in a file the values are; add --file F")
     with open_run(run, write=True, trust=trust) as opened:
         opened.update()
-        for measurement in _measurements(opened, at, values, file, sd):
-            opened.record(measurement)
-        return _suggestion(opened)
-
-
-def _measurements(
-    run: Run,
-    at: Setting | None,
-    values: ArrayLike | None,
-    file: Path | str | None,
-    sd: float | None,
-) -> list[Measurement]:
-    study, campaign = run.study, run.campaign
-    details = {} if sd is None else {"sd": sd}
-    if read_outcome := study.experiment.read_outcome:
-        if file is None or not at:
-            raise InputError(
-                "tell this study a file that the instrument saved, with --at and --file"
+        if file is not None:
+            measurements, notices = read_told(
+                opened, Path(file), at or {}, columns, sheet, sd, again
             )
-        setting = campaign.allowed_setting({**study.main_sample, **at})
-        saved = read_outcome(setting, Path(file))
-        return [replace(saved, seconds=saved.seconds or study.cost(None, setting))]
-    if file is not None:
-        details[FROM_TABLE] = True
-    if file is None or at:
-        values = values if file is None else read_values(Path(file), study.space.variables)
-        assert values is not None
-        return [campaign.measurement_at(at or {}, values, **details)]
-    measurements = []
-    for where, row in read_rows(Path(file), study.space.variables):
-        try:
-            stated = {**details, **row.details}
-            measurements.append(campaign.measurement_at(row.setting, row.values, **stated))
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
-    return measurements
+        elif opened.study.experiment.read_outcome:
+            raise InputError("tell this study a file that the instrument saved, with --file")
+        else:
+            details = {} if sd is None else {"sd": sd}
+            measurements, notices = (
+                [opened.campaign.measurement_at(at or {}, values, **details)],
+                [],
+            )
+        batched = _batched(opened)
+        with opened.writer.transaction():
+            for measurement in measurements:
+                opened.record(as_chosen(measurement, batched))
+        return next_step(opened, notices)
+
+
+def _batched(run: Run) -> list[Proposal]:
+    batches = run.journal.events(kinds=["batch"])
+    members = [member for batch in batches for member in batch.data["members"]]
+    return [Proposal(each["kind"], each["reason"], each["setting"]) for each in members]
 
 
 def retract(
@@ -183,4 +208,4 @@ def retract(
                 raise InputError(f"{run}: there is no measurement to retract")
             number = sound[-1]
         opened.retract(number, reason)
-        return {**_suggestion(opened), "retracted": number}
+        return {**next_step(opened), "retracted": number}

@@ -1,8 +1,10 @@
 """Where a run stands, read from its journal alone."""
 
+import json
 import os
 import shlex
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
 
 from labloop.core.results import EventData, NumberedEntry, RunStatus, Standing, Stop
@@ -20,6 +22,7 @@ def status(folder: Path | str) -> RunStatus:
         latest = journal.last("state", "ended")
         update = journal.last("update")
         measurements = _measurements(journal)
+        rows = journal.by_number("measurement", "details.row")
     state = latest.data["state"] if latest else State.WAITING.value
     ending: EventData = latest.data if latest and latest.kind == "ended" else {}
     standing: Standing = update.data["summary"] if update else {"hypotheses": {}}
@@ -28,7 +31,8 @@ def status(folder: Path | str) -> RunStatus:
         # Added on reading, since the folder may have moved.
         join = subprocess.list2cmdline if os.name == "nt" else shlex.join
         command = join(["labloop", "retract", str(folder), str(outlier)])
-        stop["explanation"] = f"{stop['explanation']}; if it is a mistake, run `{command}`"
+        place = _place(json.loads(rows.get(outlier) or "{}"))
+        stop["explanation"] = f"{stop['explanation']}; {place}if it is a mistake, run `{command}`"
     return {
         **standing,
         **ending.get("summary", standing),
@@ -42,6 +46,14 @@ def status(folder: Path | str) -> RunStatus:
         "measurements": measurements,
         "instrument_seconds": sum(entry["seconds"] for entry in measurements),
     }
+
+
+def _place(row: Mapping[str, object]) -> str:
+    """Say where in a table a measurement stood, with the first of the user's own cells."""
+    if not isinstance(columns := row.get("columns"), dict):
+        return ""
+    label = next((f"{name} {cell[:40]}, on " for name, cell in columns.items() if cell), "")
+    return f"it is {label}line {row['line']} of {row['file']}; "
 
 
 def _measurements(journal: Journal) -> list[NumberedEntry]:

@@ -1,6 +1,6 @@
 """Measurements made before the run: listed in the study, or in files that it names."""
 
-import math
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
@@ -11,16 +11,18 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from labloop.core.errors import InputError
 from labloop.core.hypothesis import Analysis
-from labloop.core.measurement import FloatArray, Measurement, Setting
+from labloop.core.measurement import Measurement, Setting
 from labloop.core.sections import Section, did_you_mean, parse_section
-from labloop.core.space import Choices, holds_words
-from labloop.core.stored import strict
+from labloop.core.space import Choices
 from labloop.study.hypotheses import OBSERVABLE
 from labloop.study.options import MAX_MEASUREMENTS
+from labloop.study.rows import open_rows, rows_of
 from labloop.study.variables import Variables, parse_setting
-from labloop.tables.layout import is_filled, is_word
 from labloop.tables.petab import PetabRow, read_petab, require_plain
-from labloop.tables.reader import Table, read_table
+
+
+class SkippedRowsWarning(UserWarning):
+    """A table of earlier measurements was not taken just as it stands."""
 
 
 class _Entry(Section):
@@ -31,6 +33,7 @@ class _Entry(Section):
     file: str | None = None
     format: Literal["table", "petab"] = "table"
     columns: list[str] | None = Field(default=None, min_length=1)
+    sheet: str | None = None
     observables: dict[str, str] | None = None
     condition: str | None = None
 
@@ -90,31 +93,6 @@ def read_earlier(
     return tuple(measurements)
 
 
-def read_rows(path: Path, variables: Variables) -> list[tuple[str, Measurement]]:
-    """Read a table with a column for each variable and the outcome; each row says where it is."""
-    return _read_columns(_Entry(file=str(path)), path, variables, str(path))
-
-
-def read_values(path: Path, variables: Variables) -> FloatArray:
-    """Read one outcome from a table's only column, or from the one named "value"."""
-    table = read_table(path, max_rows=MAX_MEASUREMENTS)
-    filled = _filled_columns(table)
-    if len(filled) > 1:
-        return table.numbers(_outcome_column(table, variables)[0])
-    above = [line.strip(' \t,;|"') for line in table.preamble if is_filled(line)]
-    if len(above) > 1 and table.names[filled[0]] == above[-1] and not is_word(above[-1]):
-        raise InputError(
-            f"{table.where(0)}: the line above, {above[-1][:40]!r}, could be a header or a "
-            'mistyped value; correct the value, or name the column "value"'
-        )
-    return table.numbers(filled[0])
-
-
-def _filled_columns(table: Table) -> list[int]:
-    """Leave out the nameless, empty columns that a separator at the end of each line makes."""
-    return [i for i, name in enumerate(table.names) if name or any(table.texts(i))]
-
-
 def _measurement(setting: Setting, values: ArrayLike | None, sd: ArrayLike | None) -> Measurement:
     details = {} if sd is None else {"sd": sd}
     return Measurement(setting, np.array(values, dtype=float), details=details)
@@ -124,44 +102,12 @@ def _read_columns(
     entry: _Entry, path: Path, variables: Variables, place: str
 ) -> list[tuple[str, Measurement]]:
     fixed = parse_setting(entry.at, variables, f"{place}.at", partial=True)
-    wanted = [name for name in variables if name not in fixed] + (entry.columns or [])
-    table = read_table(path, require=wanted, max_rows=MAX_MEASUREMENTS)
-    # Names are matched whatever their case, but t and T are two variables.
-    claimed: dict[int | None, str] = {}
-    for name in wanted:
-        if (other := claimed.setdefault(table.find(name), name)) != name and strict():
-            raise InputError(f"{table.source}: {other} and {name} each need a column of their own")
-    columns = {
-        name: table.texts(name) if holds_words(variable) else table.numbers(name)
-        for name, variable in variables.items()
-        if name not in entry.at and table.find(name) is not None
-    }
-    outcomes = np.column_stack(
-        [table.numbers(column) for column in entry.columns or _outcome_column(table, variables)]
-    )
-    has_sd = "sd" not in variables and table.find("sd") is not None
-    sds = table.numbers("sd", blank=math.nan) if has_sd else np.full(len(table), math.nan)
-    found = []
-    for row, sd in enumerate(sds.tolist()):
-        cells = {name: column[row] for name, column in columns.items()}
-        setting = parse_setting({**fixed, **cells}, variables, table.where(row))
-        measurement = _measurement(setting, outcomes[row], entry.sd if math.isnan(sd) else sd)
-        found.append((table.where(row), measurement))
-    return found
-
-
-def _outcome_column(table: Table, variables: Variables) -> list[int]:
-    spoken_for = {table.find(name) for name in (*variables, "sd")}
-    others = [index for index in _filled_columns(table) if index not in spoken_for]
-    if (named := table.find("value")) is not None and named in others:
-        return [named]
-    if len(others) != 1:
-        raise InputError(
-            f"{table.source}: cannot tell which column holds the outcome (other columns: "
-            f'{", ".join(map(table.label, others)) or "none"}); name it "value", '
-            'or give columns = ["NAME"]'
-        )
-    return others
+    fixed = {name: value for name, value in fixed.items() if name in entry.at}
+    table = open_rows(path, variables, fixed, entry.columns or (), entry.sheet)
+    rows = rows_of(table, variables, entry.columns or (), fixed=fixed, sd=entry.sd)
+    for notice in rows.notices:
+        warnings.warn(notice, SkippedRowsWarning, stacklevel=1)
+    return rows.found
 
 
 def _read_petab(

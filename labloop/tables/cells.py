@@ -16,6 +16,12 @@ _NUMBER = {
     for mark, other in (".,", ",.")
 }
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--"})
+# What a plate reader writes for a well that it could not read, and a spreadsheet's errors.
+_NO_READING = re.compile(
+    r"ovrflw|over(?:flow)?|under(?:flow)?|sat(?:urated)?|invalid|masked|range\?|missed|error"
+    r"|[*?]+|[<>]=? ?[\d.,]+|#[^\W\d][\w/]*[!?]?|err:\d+",
+    re.IGNORECASE,
+)
 
 
 def readings(cell: str) -> dict[str, float]:
@@ -36,6 +42,11 @@ def readings(cell: str) -> dict[str, float]:
 
 def is_number(cell: str) -> bool:
     return bool(readings(cell))
+
+
+def has_no_reading(cell: str) -> bool:
+    """Whether a cell is empty or says that there is no number. A mistyped number is neither."""
+    return cell.casefold() in MISSING or bool(_NO_READING.fullmatch(cell))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:

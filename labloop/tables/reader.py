@@ -62,6 +62,9 @@ class Table:
     def __len__(self) -> int:
         return len(self.rows)
 
+    def only(self, rows: Sequence[int]) -> "Table":
+        return replace(self, rows=[self.rows[i] for i in rows], lines=[self.lines[i] for i in rows])
+
     def where(self, row: int) -> str:
         return f"{self.source}, line {self.lines[row]}"
 
@@ -79,12 +82,12 @@ class Table:
         return found[0] if found else None
 
     def texts(self, column: str | int) -> list[str]:
-        index = self._index(column)
+        index = self.index(column)
         return [row[index] for row in self.rows]
 
     def number(self, row: int, column: str | int) -> float | None:
         """Return one cell's value, or None if it is not a number."""
-        index = self._index(column)
+        index = self.index(column)
         cell = self.rows[row][index]
         found = readings(cell)
         if len(set(found.values())) < 2:
@@ -103,7 +106,7 @@ class Table:
 
     def numbers(self, column: str | int, blank: float | None = None) -> FloatArray:
         """Return a column's values. Empty cells become `blank`, or are errors if that is None."""
-        index = self._index(column)
+        index = self.index(column)
         cells = self.texts(index)
         if all(cells) and max(map(len, cells), default=100) < 100 and "".join(cells).isdecimal():
             return np.fromiter(map(float, cells), float, len(cells))
@@ -138,7 +141,7 @@ class Table:
             self._marks[column] = decimal_mark(chain(self.texts(column), *self.rows))
         return self._marks[column]
 
-    def _index(self, column: str | int) -> int:
+    def index(self, column: str | int) -> int:
         index = column if isinstance(column, int) else self.find(column)
         if index is None:
             raise _no_column(self.source, [str(column)], self.names)
@@ -147,13 +150,16 @@ class Table:
 
 def read_table(path: FilePath, *, require: Sequence[str] = (), max_rows: int = MAX_LINES) -> Table:
     """Read a text table whose header has the `require`d names, or any table if none are given."""
-    lines = read_lines(path)
-    if strict() and _has_over(max_rows, lines, str(path), require):
+    return parse_within(max_rows, read_lines(path), str(path), require)
+
+
+def parse_within(max_rows: int, lines: Sequence[str], source: str, require: Sequence[str]) -> Table:
+    if strict() and _has_over(max_rows, lines, source, require):
         raise InputError(
-            f"{path}: there are over {max_rows:,} rows of data, which is the limit. "
+            f"{source}: there are over {max_rows:,} rows of data, which is the limit. "
             "Average the replicates, or keep the rows that you need."
         )
-    return parse_table(lines, str(path), require=require)
+    return parse_table(lines, source, require=require)
 
 
 def _has_over(max_rows: int, lines: Sequence[str], source: str, require: Sequence[str]) -> bool:
@@ -264,10 +270,14 @@ def _without_summary(table: Table) -> Table:
     summarise = _SUMMARIES.get(plain_name(table.rows[-1][0]))
     if summarise is None or len(table) < 3:
         return table
-    above = replace(table, rows=table.rows[:-1], lines=table.lines[:-1])
+    above = table.only(range(len(table) - 1))
     stated = {column: table.number(-1, column) for column in above.numeric_columns()}
+
+    def summary(column: int) -> float:
+        return summarise(np.array([above.number(i, column) for i in range(len(above))], float))
+
     agreed = [
-        math.isclose(value, summarise(above.numbers(column, np.nan)), rel_tol=_SUMMARY_TOLERANCE)
+        math.isclose(value, summary(column), rel_tol=_SUMMARY_TOLERANCE)
         for column, value in stated.items()
         if value is not None
     ]

@@ -3,14 +3,51 @@
 import csv
 import io
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from labloop.core.errors import InputError
-from labloop.tables.reader import MAX_TEXT_BYTES, FilePath, check_size
+from labloop.core.sections import did_you_mean
+from labloop.tables.reader import (
+    MAX_TEXT_BYTES,
+    FilePath,
+    Table,
+    check_size,
+    parse_within,
+    read_table,
+)
 
 WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm", ".xls", ".ods"})
 MAX_UNPACKED_BYTES = 4 * MAX_TEXT_BYTES
 MAX_CELLS = 4_000_000
+
+
+def read_any_table(
+    path: FilePath, *, require: Sequence[str], sheet: str | None, max_rows: int
+) -> Table:
+    """Read a text table, or a workbook's `sheet`, or its only one with the `require`d columns."""
+    if Path(path).suffix.lower() not in WORKBOOK_SUFFIXES:
+        if sheet is not None:
+            raise InputError(f"{path}: only a workbook has sheets; leave out {sheet!r}")
+        return read_table(path, require=require, max_rows=max_rows)
+    sheets = read_sheets(path)
+    if sheet is not None and sheet not in sheets:
+        raise InputError(f"{path}: there is no sheet {sheet!r}; {did_you_mean(sheet, sheets)}")
+    tables, refusals = {}, []
+    for name, lines in sheets.items():
+        if sheet in (None, name) and any(map(str.strip, lines)):
+            try:
+                tables[name] = parse_within(max_rows, lines, f"{path}, sheet {name}", require)
+            except InputError as refusal:
+                refusals.append(str(refusal))
+    if not tables:
+        raise InputError("\n".join(refusals) or f"{path}: there are no cells. Save it again.")
+    if len(tables) > 1:
+        raise InputError(
+            f"{path}: several sheets hold such a table ({', '.join(tables)}). "
+            'Choose one with --sheet NAME (in a study, sheet = "NAME").'
+        )
+    return next(iter(tables.values()))
 
 
 def read_sheets(path: FilePath) -> dict[str, list[str]]:

@@ -9,6 +9,10 @@ from pathlib import Path
 
 from labloop.core.wording import printable
 
+# A spreadsheet runs a cell that starts like a formula, and one that opens the file with its own
+# separator starts new cells after semicolons and tabs.
+_START, _FORMULA = r"(^|[;\t\n])", r"(?=[\s\"]*[=+\-@])"
+
 
 def _cell(value: object) -> object:
     if isinstance(value, float):
@@ -16,10 +20,14 @@ def _cell(value: object) -> object:
             return None
         return int(value) if value.is_integer() and abs(value) < 1e15 else value
     if isinstance(value, str):
-        # A spreadsheet runs a cell that starts like a formula, and one that opens it with its own
-        # separator starts new cells after semicolons and tabs.
-        return re.sub(r"(^|[;\t\n])(?=[\s\"]*[=+\-@])", r"\1'", printable(value))
+        is_number = re.fullmatch(r"-\d+(?:\.\d+)?(?:[eE][+-]?\d+)?", value)
+        return value if is_number else re.sub(f"{_START}{_FORMULA}", r"\1'", printable(value))
     return value
+
+
+def as_typed(cell: str) -> str:
+    """Return a text without the apostrophes by which `write_csv` keeps it from being a formula."""
+    return re.sub(f"{_START}'{_FORMULA}", r"\1", cell)
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> Path:

@@ -2,11 +2,15 @@ import pytest
 
 from labloop.core.errors import InputError
 from labloop.core.space import Range
-from labloop.study.earlier import read_rows, read_values
+from labloop.study.rows import open_rows, read_values, rows_of
 from labloop.tables.petab import read_petab
 from tests.tables.samples import write
 
 TIME = {"t": Range(0, 100)}
+
+
+def read_rows(path, variables):
+    return rows_of(open_rows(path, variables, {}), variables).found
 
 
 @pytest.mark.parametrize("header", ["", "y\n", "Monday\n\nvalue\n"])

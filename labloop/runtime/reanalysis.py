@@ -1,0 +1,119 @@
+"""A new run from an old one's data, under other priors, noise or hypotheses."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from labloop.campaign.proposal import CHOSEN
+from labloop.core.errors import InputError
+from labloop.core.measurement import Measurement, Status
+from labloop.core.results import Suggestion
+from labloop.core.user_code import files_named, strings_in
+from labloop.core.wording import count
+from labloop.models.memory import FROM_TABLE
+from labloop.runtime.journal.reader import JOURNAL
+from labloop.runtime.manual import next_step
+from labloop.runtime.provenance import Provenance
+from labloop.runtime.runs import Run, create_run, open_run, stored_inputs
+from labloop.runtime.trust import admit
+from labloop.study.document import locate_beside, stored_document
+from labloop.study.earlier import objection
+from labloop.study.load import as_study, rebuilt_study
+from labloop.study.study import Study, StudyInputs
+from labloop.study.variables import parse_setting
+
+
+def reanalyse(
+    run: Path | str,
+    out: Path | str | None = None,
+    *,
+    study: Study | Path | str | None = None,
+    overrides: Sequence[str] = (),
+    seed: int | None = None,
+    trust: bool = False,
+) -> Suggestion:
+    """Make a new run in `out` from the same data and retractions. The old run stays as it is.
+
+    The new run has this `study`, or else the old run's own, with the `overrides`. Returns its
+    status, with its verdict or else the next suggestion.
+    """
+    if out is not None and (Path(out) / JOURNAL).exists():
+        raise InputError(
+            f"{out}: already holds a run, which is never overwritten; give a new --out"
+        )
+    with open_run(run, trust=trust) as old, _new_study(old, study, overrides, trust) as new:
+        measurements = [_for(new, each, run) for each in _copies(old)]
+        notices = []
+        if old.study.earlier and not new.earlier:
+            measurements += [
+                _for(new, replace(each, details={**each.details, FROM_TABLE: True}), run)
+                for each in old.study.earlier
+            ]
+            notices.append(
+                f"The study lacks the run's {count(len(old.study.earlier), 'earlier measurement')}"
+                ", so they are added after the run's own."
+            )
+        elif _outcomes(old.study) != _outcomes(new):
+            notices.append("The study's earlier measurements differ from the run's, and are used.")
+        folder = create_run(new, out, old.journal.header.seed if seed is None else seed)
+    with open_run(folder, write=True, trust=True) as opened:
+        with opened.writer.transaction():
+            message = f"This is a new analysis of the measurements of {Path(run).resolve().name}."
+            opened.writer.incident("reanalysis", message, "info")
+            for measurement in measurements:
+                opened.record(measurement)
+        return next_step(opened, notices)
+
+
+def _new_study(
+    old: Run, study: Study | Path | str | None, overrides: Sequence[str], trust: bool
+) -> AbstractContextManager[Study]:
+    if study is not None:
+        return nullcontext(as_study(study, overrides))
+    # The new run will be this account's own, so even code that only measures needs trust now.
+    stored = stored_inputs(old.journal)
+    admit(stored, old.journal.folder, trust, measuring=True)
+    inputs = stored_inputs(old.journal, overrides)
+    return rebuilt_study(replace(inputs, files={**_new_files(stored, inputs), **stored.files}))
+
+
+def _new_files(stored: StudyInputs, changed: StudyInputs) -> dict[str, bytes]:
+    """Read the files that only the overrides name. They lie beside the study's file."""
+    before, after = (
+        {*strings_in(document), *files_named(document)}
+        for document in (stored_document(e.text, e.path, e.overrides) for e in (stored, changed))
+    )
+    files = {}
+    for name in after - before:
+        with suppress(InputError):  # Most such words are no file's name.
+            files[name] = locate_beside(Path(stored.path), name).read_bytes()
+    return files
+
+
+def _copies(run: Run) -> Iterator[Measurement]:
+    """Yield the measurements, each with its origin and why it was chosen, so that checks count."""
+    journal = run.journal
+    events = journal.events(kinds=["state", "measurement"])
+    origins = Provenance(run.study.rig.truth is not None, events).origins
+    decisions = {each.data["number"]: each.data for each in journal.events(kinds=["decision"])}
+    for number, measurement in enumerate(run.measurements, 1):
+        details = {**measurement.details, "origin": origins[number].value}
+        if (decision := decisions.get(number)) and decision["setting"] == measurement.setting:
+            details.setdefault(CHOSEN, {"kind": decision["kind"], "reason": decision["reason"]})
+        yield replace(measurement, details=details, number=number)
+
+
+def _for(study: Study, measurement: Measurement, run: Path | str) -> Measurement:
+    """Return a measurement as this study takes it. Its setting may lie outside the new ranges."""
+    name = f"measurement {measurement.number}" if measurement.number else "an earlier measurement"
+    place = f"{run}: the new study cannot take {name}"
+    setting = parse_setting(measurement.setting, study.space.variables, place)
+    measurement = replace(measurement, setting=setting)
+    if measurement.status is Status.SOUND and (reason := objection(measurement, study.analysis)):
+        raise InputError(f"{place}: {reason}")
+    return measurement
+
+
+def _outcomes(study: Study) -> list[object]:
+    return [(each.setting, each.values.tolist()) for each in study.earlier]

@@ -1,0 +1,242 @@
+"""A batch as a table to fill in, and what is new in a table that comes back."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from string import ascii_uppercase
+
+from labloop.core.errors import InputError
+from labloop.core.measurement import Dataset, Measurement, Setting
+from labloop.core.space import Variables
+from labloop.core.wording import count
+from labloop.models.memory import FROM_TABLE
+from labloop.runtime.runs import Run
+from labloop.study.rows import (
+    ROW,
+    VALUE,
+    Rows,
+    filled_columns,
+    name_of,
+    open_rows,
+    place_of,
+    read_values,
+    rows_of,
+    settings_of,
+)
+from labloop.study.study import Study
+from labloop.study.variables import parse_setting
+from labloop.tables.reader import Table
+from labloop.tables.workbook import WORKBOOK_SUFFIXES
+from labloop.tables.writer import as_typed, write_csv
+
+# The column that names the instrument's own file, where outcomes are not typed in.
+FILE = "file"
+# Whole numbers under this are counts, which another plate may well repeat.
+_SMALL_COUNT = 100
+_AGAIN = "If these are new measurements, add --again."
+
+
+def write_worklist(path: Path, study: Study, settings: Sequence[Setting]) -> None:
+    variables = list(study.space.variables)
+    # A plate of 96 wells has 12 to a row, and one of 384 has 24.
+    width = 12 if len(settings) <= 96 else 24
+    wells = [f"{ascii_uppercase[i // width]}{i % width + 1}" for i in range(len(settings))]
+    label, outcomes = _label_column(study), _outcome_columns(study)
+    rows = [
+        [well if label == "well" else number, *map(setting.get, variables), *[None] * len(outcomes)]
+        for number, (well, setting) in enumerate(zip(wells, settings, strict=True), 1)
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_csv(path, [[label, *variables, *outcomes], *rows])
+
+
+def _label_column(study: Study) -> str:
+    has_wells = "well" not in map(str.lower, study.space.variables)
+    return "well" if has_wells and not study.experiment.read_outcome else "order"
+
+
+def _outcome_columns(study: Study) -> list[str]:
+    if study.experiment.read_outcome:
+        return [FILE]
+    n_values = study.analysis.n_values or 1
+    if n_values == 1 and VALUE not in map(str.lower, study.space.variables):
+        return [VALUE]
+    return [f"{VALUE}_{number}" for number in range(1, n_values + 1)]
+
+
+def require_free(path: Path, study: Study, told: Dataset) -> None:
+    """Refuse to write a worklist over anything but an empty one, or one that has been told."""
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        raise InputError(
+            f"--csv {path}: a worklist is written as CSV, so end its name in .csv. "
+            "You may save it as a workbook once it is filled in."
+        )
+    if path.exists() and not _is_spare(path, study, told):
+        raise InputError(
+            f"--csv {path}: this file exists, and may hold results that the run does not have. "
+            "Tell them first with `labloop tell RUN --file`, or give another name."
+        )
+
+
+def _is_spare(path: Path, study: Study, told: Dataset) -> bool:
+    variables = study.space.variables
+    try:
+        table = open_rows(path, variables, {})
+        written = {table.find(name) for name in (_label_column(study), *variables)}
+        if not any(any(table.texts(i)) for i in filled_columns(table) if i not in written):
+            return True
+        known = set(map(_identity, told))
+        return all(_identity(each) in known for _, each in rows_of(table, variables).found)
+    except InputError:
+        return False
+
+
+def read_told(
+    run: Run,
+    path: Path,
+    at: Setting,
+    columns: Sequence[str],
+    sheet: str | None,
+    sd: float | None,
+    again: bool,
+) -> tuple[list[Measurement], list[str]]:
+    """Return what a file adds to a run, and notices of what was skipped."""
+    study, variables = run.study, run.study.space.variables
+    is_whole = at and len(parse_setting(at, variables, "--at", partial=True)) == len(variables)
+    if study.experiment.read_outcome:
+        if at or not (table := _list_of_files(path, variables, sheet)):
+            return [_saved(run, at, path)], []
+        return _listed_files(run, table, path.parent)
+    if is_whole:
+        values = read_values(path, variables, columns, sheet)
+        details = {FROM_TABLE: True, **({} if sd is None else {"sd": sd})}
+        measurement = run.campaign.measurement_at(at, values, **details)
+        rows = Rows([(str(path), measurement)], [])
+    else:
+        table = open_rows(path, variables, at, columns, sheet)
+        rows = rows_of(table, variables, columns, fixed=at, sd=sd)
+    measurements = []
+    for where, row in rows.found:
+        # The rows of one telling are known by the number of the first.
+        place = {ROW: {**row.details.get(ROW, {}), "told": run.journal.count() + 1}}
+        with _at(where):
+            details = {**row.details, **place}
+            measurements.append(run.campaign.measurement_at(row.setting, row.values, **details))
+    if again:
+        return measurements, rows.notices
+    numbered = [replace(each, number=n) for n, each in enumerate(run.measurements, 1)]
+    new, notices = _new_rows(measurements, [*study.earlier, *numbered], path.name)
+    return new, rows.notices + notices
+
+
+@contextmanager
+def _at(where: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
+
+
+def _saved(run: Run, at: Setting, path: Path) -> Measurement:
+    study = run.study
+    assert study.experiment.read_outcome
+    setting = run.campaign.allowed_setting({**study.main_sample, **at})
+    saved = study.experiment.read_outcome(setting, path)
+    return replace(saved, seconds=saved.seconds or study.cost(None, setting))
+
+
+def _list_of_files(path: Path, variables: Variables, sheet: str | None) -> Table | None:
+    """Return a worklist, or None if this is rather the instrument's own file."""
+    try:
+        return open_rows(path, variables, {}, [FILE], sheet)
+    except InputError:
+        return None
+
+
+def _listed_files(run: Run, table: Table, folder: Path) -> tuple[list[Measurement], list[str]]:
+    """Read the files that a worklist names, and that the run does not have yet."""
+    variables, n_rows = run.study.space.variables, len(table)
+    told = {each.values.tobytes() for each in run.measurements}
+    table = table.only([row for row, name in enumerate(table.texts(FILE)) if name])
+    spoken_for = set(map(table.find, (*variables, FILE)))
+    others = [index for index in filled_columns(table) if index not in spoken_for]
+    measurements: dict[bytes, Measurement] = {}
+    for row, setting in enumerate(settings_of(table, variables, {})):
+        with _at(table.where(row)):
+            saved = _saved(run, setting, folder / as_typed(table.rows[row][table.index(FILE)]))
+            if (content := saved.values.tobytes()) in measurements:
+                raise InputError("an earlier line names the same data; give each row its own file")
+        details = {**saved.details, ROW: place_of(table, row, others)}
+        measurements[content] = replace(saved, details=details)
+    new = [each for content, each in measurements.items() if content not in told]
+    if not new:
+        raise InputError(f"{table.source}: column {FILE} names no file that is new to the run.")
+    skipped = f"skipped {count(n_rows - len(new), 'row')} with no file, or one told already"
+    return new, [f"{name_of(table)}: {skipped}."] * (len(new) < n_rows)
+
+
+def _identity(measurement: Measurement) -> Hashable:
+    """Return what two tellings of a measurement share, and two measurements hardly ever do."""
+    values = measurement.values
+    is_count = (values % 1 == 0).all() and abs(values).sum() < _SMALL_COUNT
+    # An object equals no other, so a count that came from no table is never a repeat.
+    line = measurement.details.get(ROW, {}).get("line", object()) if is_count else None
+    return frozenset(measurement.setting.items()), tuple(values.tolist()), line
+
+
+def _new_rows(rows: Dataset, known: Dataset, source: str) -> tuple[list[Measurement], list[str]]:
+    """Return the rows that the run lacks, and a notice of the others. Refuse a file told before.
+
+    A file continues an earlier one if it holds all of that one's rows that are still in use.
+    """
+    tellings = defaultdict(list)
+    for each in known:
+        tellings[each.number is None, each.details.get(ROW, {}).get("told")].append(each)
+    fresh = defaultdict(list)
+    for index, row in enumerate(rows):
+        fresh[_identity(row)].append(index)
+    repeated: dict[int, Measurement] = {}
+    stray: list[Measurement] = []
+    for telling in tellings.values():
+        left = {key: list(indices) for key, indices in fresh.items()}
+        matched, is_whole = {}, True
+        for each in sorted(telling, key=lambda each: bool(each.suspect)):
+            if indices := left.get(_identity(each)):
+                matched[indices.pop(0)] = each
+            elif not each.suspect:
+                is_whole = False
+        if is_whole:
+            fresh, repeated = defaultdict(list, left), repeated | matched
+        else:
+            stray += matched.values()
+    new = [row for index, row in enumerate(rows) if index not in repeated]
+    if not new:
+        raise InputError(
+            f"{source}: this was told already, as {_numbers([*repeated.values()])}, so nothing is "
+            f"recorded. {_AGAIN}"
+        )
+    if 2 * len(stray) > len(new):
+        raise InputError(
+            f"{source}: most of this was told already, as {_numbers(stray)}, so nothing is "
+            "recorded. To correct a value, retract its measurement and then tell the whole file "
+            f"once more. {_AGAIN}"
+        )
+    if not repeated:
+        return new, []
+    return new, [
+        f"{source}: skipped {count(len(repeated), 'row')} told already, as "
+        f"{_numbers([*repeated.values()])}."
+    ]
+
+
+def _numbers(measurements: Dataset) -> str:
+    numbers = sorted(each.number for each in measurements if each.number)
+    parts = ["the study's earlier measurements"] * (len(numbers) < len(measurements))
+    if len(numbers) == 1:
+        parts.append(f"measurement {numbers[0]}")
+    elif numbers:
+        among = "among " * (numbers[-1] - numbers[0] >= len(numbers))
+        parts.append(f"{among}measurements {numbers[0]} to {numbers[-1]}")
+    return " and ".join(parts)
