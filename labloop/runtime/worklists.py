@@ -111,7 +111,7 @@ def read_told(
         return _listed_files(run, table, path.parent)
     if is_whole:
         values = read_values(path, variables, columns, sheet)
-        details = {FROM_TABLE: True, **({} if sd is None else {"sd": sd})}
+        details: dict[str, object] = {FROM_TABLE: True, **({} if sd is None else {"sd": sd})}
         measurement = run.campaign.measurement_at(at, values, **details)
         rows = Rows([(str(path), measurement)], [])
     else:

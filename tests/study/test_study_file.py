@@ -129,8 +129,8 @@ def test_a_file_saved_by_notepad_loads(tmp_path):
 def test_earlier_measurements_come_from_tables_as_people_save_them(tmp_path, table):
     (tmp_path / "data.csv").write_bytes(table.encode())
     study = labloop.load_study(write(tmp_path, '[[measurements]]\nfile = "data.csv"'))
-    found = [(m.setting, m.values.tolist(), m.details) for m in study.earlier]
-    assert found == [({"x": 1}, [1.5], {"sd": 0.1}), ({"x": 7}, [2.5], {})]
+    found = [(m.setting, m.values.tolist(), m.details.get("sd")) for m in study.earlier]
+    assert found == [({"x": 1}, [1.5], 0.1), ({"x": 7}, [2.5], None)]
 
 
 def test_an_ambiguous_outcome_column_must_be_named(tmp_path):

@@ -53,7 +53,7 @@ class Fits:
         n_truths, _, _, width = self.readings.shape
         rows = self.readings[:, used] * np.sqrt(counts[used])[:, None, None]
         stacked = [self.prior, rows.reshape(n_truths, -1, width), np.zeros((n_truths, 1, width))]
-        return np.linalg.qr(np.concatenate(stacked, axis=1), mode="r")
+        return np.asarray(np.linalg.qr(np.concatenate(stacked, axis=1), mode="r"))
 
     def with_each(self, counts: FloatArray, repeats: int) -> Learned:
         """Return what `counts` would show with each setting in turn added, `repeats` times."""
@@ -153,7 +153,7 @@ class Truths:
         used, n = np.flatnonzero(counts), len(self.hypotheses)
         weights = (counts[used, None] / self._noise[:, used] ** 2).reshape(n, -1)
         readings = self._readings[:, used].reshape(n, -1)
-        predictives = self._starts.forecast([self._pool[index] for index in used])
+        predictives = self._starts.forecast([self._pool[index] for index in used.tolist()])
         nearest = []
         for particles, predictive, (centre, axes) in zip(
             self._starts.particles, predictives, self._frames, strict=True
