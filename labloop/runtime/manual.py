@@ -43,6 +43,7 @@ def suggest(
     seed: int | None = None,
     overrides: Sequence[str] = (),
     trust: bool = False,
+    study: Study | None = None,
 ) -> Suggestion:
     """Say what to measure next. A study starts a new run in `out`; a run's folder carries on.
 
@@ -56,14 +57,14 @@ def suggest(
                 f"{out}: already holds a run, which is never overwritten; "
                 f"carry it on with `labloop suggest {out}`, or give another --out"
             )
-        study = as_study(source, overrides)
+        new = as_study(source, overrides)
         if csv is not None:
-            require_free(Path(csv), study, study.earlier)
-        folder = create_run(study, out, seed)
+            require_free(Path(csv), new, new.earlier)
+        folder = create_run(new, out, seed)
     else:
         refuse_study_options(source, out=out, seed=seed, set=overrides)
         folder = Path(source)
-    with open_run(folder, write=True, trust=trust) as run:
+    with open_run(folder, write=True, trust=trust, study=study) as run:
         if csv is not None:
             require_free(Path(csv), run.study, [*run.study.earlier, *run.measurements])
         suggestion = next_step(run)
@@ -158,6 +159,7 @@ def tell(
     sd: float | None = None,
     again: bool = False,
     trust: bool = False,
+    study: Study | None = None,
 ) -> Suggestion:
     """Record what was measured, and return the run's status with the next suggestion.
 
@@ -170,7 +172,7 @@ def tell(
     columns = [column] if isinstance(column, str) else list(column)
     if file is None and (columns or sheet):
         raise InputError("--column and --sheet say where in a file the values are; add --file F")
-    with open_run(run, write=True, trust=trust) as opened:
+    with open_run(run, write=True, trust=trust, study=study) as opened:
         opened.update()
         if file is not None:
             measurements, notices = read_told(
@@ -198,10 +200,15 @@ def _batched(run: Run) -> list[Proposal]:
 
 
 def retract(
-    run: Path | str, number: int | None = None, reason: str = "", *, trust: bool = False
+    run: Path | str,
+    number: int | None = None,
+    reason: str = "",
+    *,
+    trust: bool = False,
+    study: Study | None = None,
 ) -> Suggestion:
     """Leave out the measurement of this number, or else the latest. Its values stay on record."""
-    with open_run(run, write=True, trust=trust) as opened:
+    with open_run(run, write=True, trust=trust, study=study) as opened:
         if number is None:
             sound = [n for n, each in enumerate(opened.measurements, 1) if not each.suspect]
             if not sound:

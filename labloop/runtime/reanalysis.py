@@ -12,10 +12,10 @@ from labloop.core.results import Suggestion
 from labloop.core.user_code import files_named, strings_in
 from labloop.core.wording import count
 from labloop.models.memory import FROM_TABLE
-from labloop.runtime.journal.reader import JOURNAL
+from labloop.runtime.journal.reader import JOURNAL, Journal
 from labloop.runtime.manual import next_step
-from labloop.runtime.provenance import Provenance
-from labloop.runtime.runs import Run, create_run, open_run, stored_inputs
+from labloop.runtime.provenance import Provenance, states_a_simulation
+from labloop.runtime.runs import create_run, open_run, stored_inputs
 from labloop.runtime.trust import admit
 from labloop.study.document import locate_beside, stored_document
 from labloop.study.earlier import objection
@@ -42,21 +42,26 @@ def reanalyse(
         raise InputError(
             f"{out}: already holds a run, which is never overwritten; give a new --out"
         )
-    with open_run(run, trust=trust) as old, _new_study(old, study, overrides, trust) as new:
-        measurements = [_for(new, each, run) for each in _copies(old)]
-        notices = []
-        if old.study.earlier and not new.earlier:
-            measurements += [
-                _for(new, replace(each, details={**each.details, FROM_TABLE: True}), run)
-                for each in old.study.earlier
-            ]
+    with Journal(run) as old, _new_study(old, study, overrides, trust) as new:
+        inputs = stored_inputs(old)
+        document = stored_document(inputs.text, inputs.path, inputs.overrides)
+        measurements, notices = list(_copies(old, states_a_simulation(document))), []
+        # Only for this is the old study built, since its models may be lost or not trusted.
+        if document.get("measurements") and not new.earlier:
+            with open_run(run, trust=trust) as opened:
+                earlier = opened.study.earlier
+            measurements += [replace(m, details={**m.details, FROM_TABLE: True}) for m in earlier]
             notices.append(
-                f"The study lacks the run's {count(len(old.study.earlier), 'earlier measurement')}"
-                ", so they are added after the run's own."
+                f"The study lacks the run's {count(len(earlier), 'earlier measurement')}. "
+                "The new run has them after its own."
             )
-        elif _outcomes(old.study) != _outcomes(new):
-            notices.append("The study's earlier measurements differ from the run's, and are used.")
-        folder = create_run(new, out, old.journal.header.seed if seed is None else seed)
+        elif study is not None and new.earlier:
+            notices.append(
+                f"The new run has this study's {count(len(new.earlier), 'earlier measurement')}, "
+                "in place of any that the old study had."
+            )
+        measurements = [_for(new, each, run) for each in measurements]
+        folder = create_run(new, out, old.header.seed if seed is None else seed)
     with open_run(folder, write=True, trust=True) as opened:
         with opened.writer.transaction():
             message = f"This is a new analysis of the measurements of {Path(run).resolve().name}."
@@ -67,14 +72,14 @@ def reanalyse(
 
 
 def _new_study(
-    old: Run, study: Study | Path | str | None, overrides: Sequence[str], trust: bool
+    old: Journal, study: Study | Path | str | None, overrides: Sequence[str], trust: bool
 ) -> AbstractContextManager[Study]:
     if study is not None:
         return nullcontext(as_study(study, overrides))
     # The new run will be this account's own, so even code that only measures needs trust now.
-    stored = stored_inputs(old.journal)
-    admit(stored, old.journal.folder, trust, measuring=True)
-    inputs = stored_inputs(old.journal, overrides)
+    stored = stored_inputs(old)
+    admit(stored, old.folder, trust, measuring=True)
+    inputs = stored_inputs(old, overrides)
     return rebuilt_study(replace(inputs, files={**_new_files(stored, inputs), **stored.files}))
 
 
@@ -91,13 +96,12 @@ def _new_files(stored: StudyInputs, changed: StudyInputs) -> dict[str, bytes]:
     return files
 
 
-def _copies(run: Run) -> Iterator[Measurement]:
+def _copies(journal: Journal, simulated: bool) -> Iterator[Measurement]:
     """Yield the measurements, each with its origin and why it was chosen, so that checks count."""
-    journal = run.journal
     events = journal.events(kinds=["state", "measurement"])
-    origins = Provenance(run.study.rig.truth is not None, events).origins
+    origins = Provenance(simulated, events).origins
     decisions = {each.data["number"]: each.data for each in journal.events(kinds=["decision"])}
-    for number, measurement in enumerate(run.measurements, 1):
+    for number, measurement in enumerate(journal.measurements(), 1):
         details = {**measurement.details, "origin": origins[number].value}
         if (decision := decisions.get(number)) and decision["setting"] == measurement.setting:
             details.setdefault(CHOSEN, {"kind": decision["kind"], "reason": decision["reason"]})
@@ -113,7 +117,3 @@ def _for(study: Study, measurement: Measurement, run: Path | str) -> Measurement
     if measurement.status is Status.SOUND and (reason := objection(measurement, study.analysis)):
         raise InputError(f"{place}: {reason}")
     return measurement
-
-
-def _outcomes(study: Study) -> list[object]:
-    return [(each.setting, each.values.tolist()) for each in study.earlier]

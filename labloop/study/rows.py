@@ -99,11 +99,12 @@ def rows_of(
         )
 
     table = table.only(kept)
+    settings = settings_of(table, variables, fixed or {})
     values = np.column_stack([table.numbers(index) for index in outcomes])
     has_sd = "sd" in own and table.find("sd") not in (None, *outcomes)
     sds = table.numbers("sd", blank=math.nan) if has_sd else np.full(len(table), math.nan)
     found = []
-    for row, setting in enumerate(settings_of(table, variables, fixed or {})):
+    for row, setting in enumerate(settings):
         details: dict[str, object] = {FROM_TABLE: True, ROW: place_of(table, row, others)}
         if (stated := sd if math.isnan(sds[row]) else float(sds[row])) is not None:
             details["sd"] = stated

@@ -62,7 +62,8 @@ def test_a_batch_keeps_to_both_budgets():
 
 def test_a_rehearsal_plays_whole_batches_under_every_policy():
     plans = {"ends": {"settings": [{"x": 2.9}, {"x": 3}]}}
-    result = labloop.rehearse(build(design=RANGE, inference=FEW, plans=plans), 1, batch=8, jobs=1)
+    study = build(design=RANGE, inference=FEW, plans=plans, stop={"max_measurements": 24})
+    result = labloop.rehearse(study, 1, batch=8, jobs=1)
     runs = {name: policy["runs"][0] for name, policy in result["policies"].items()}
     assert [runs[name]["outcome"] for name in ("adaptive", "random", "grid")] == ["right"] * 3
     assert [runs[name]["n_batches"] for name in ("adaptive", "random", "grid")] == [1] * 3
