@@ -44,7 +44,7 @@ _SHUTTERS: dict[str, type[Shutter]] = {
     "text": TextShutter,
     "python": adapter.AdaptedShutter,
 }
-_ATTENUATORS: dict[str, type[Positioner]] = {
+_WHEELS: dict[str, type[Positioner]] = {
     "fw102c": FW102C,
     "elliptec": elliptec.ElliptecAttenuator,
     "python": adapter.AdaptedAttenuator,
@@ -64,6 +64,8 @@ _HISTOGRAMMERS: dict[str, type[Histogrammer]] = {
     "becker_hickl": BeckerHickl,
     "picoharp_300": PicoHarp300,
 }
+# These time the first photon after a pulse and no other, however slow the source.
+ONE_PHOTON_A_PULSE = ("becker_hickl", "keysight_53230a")
 _CHANGERS: dict[str, type[Positioner]] = {
     "scpi_changer": ScpiChanger,
     "elliptec": elliptec.ElliptecChanger,
@@ -76,9 +78,10 @@ _POLARISERS: dict[str, type[Polariser]] = {
 _THERMOSTATS: dict[str, type[Thermostat]] = {"tc1": TC1, "python": adapter.AdaptedThermostat}
 DRIVERS: Mapping[str, Mapping[str, type]] = {
     "shutter": _SHUTTERS,
-    "attenuator": _ATTENUATORS,
+    "attenuator": _WHEELS,
     "excitation": _MONOCHROMATORS,
     "emission": _MONOCHROMATORS,
+    "filter_wheel": _WHEELS,
     "polariser": _POLARISERS,
     "histogrammer": _HISTOGRAMMERS,
     "changer": _CHANGERS,

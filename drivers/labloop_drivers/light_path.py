@@ -24,7 +24,9 @@ class Tripped(Exception):
     def __init__(self, rate_hz: float, limit_hz: float, has_shutter: bool) -> None:
         message = f"the count rate of {rate_hz:,.0f}/s tripped the limit of {limit_hz:,.0f}/s"
         if not has_shutter:
-            message += "; there is no shutter, so switch the source off or dim it"
+            message += (
+                "; labloop has no shutter, so block the beam, switch the source off or dim it"
+            )
         self.anomaly = Anomaly("count_rate", message)
 
 
@@ -39,13 +41,13 @@ class LightPath:
         devices: Mapping[str, Device],
         clock: Clock,
         guards: Guards,
-        repetition_hz: float,
+        trip_hz: float,
         darkest_slot: int,
     ) -> None:
         # Each role's device has the methods of that role.
         self.devices: Devices[Any] = Devices(devices, clock, guards.attempts, self._on_failure)
         self._clock, self._guards = clock, guards
-        self._trip_hz = guards.trip_hz(repetition_hz)
+        self._trip_hz = trip_hz
         self._open: bool | None = None  # None: not known.
         self.gate = next((role for role in ("shutter", "attenuator") if role in devices), None)
         self.has_shutter = self.gate == "shutter"

@@ -1,29 +1,43 @@
 """A TCSPC spectrometer composed of devices: move, check the dark, probe, expose in slices."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from operator import methodcaller
 
 import numpy as np
 
 from labloop.core.errors import InputError, InstrumentError
-from labloop.core.measurement import SAMPLE, Measurement, Setting
+from labloop.core.measurement import EXPOSURE, SAMPLE, Measurement, Setting, Status
 from labloop.core.space import Constraint
 from labloop.instruments.clock import Clock, SystemClock
 from labloop.instruments.devices import Device, Recording, TimeAxis
-from labloop.instruments.protocol import Observer, OperatorNeeded, hand_over
-from labloop.tcspc.rig.anomalies import PROBE_S, Anomaly, compare, rate_error_hz, shows_no_light
+from labloop.instruments.protocol import Observer, hand_over
+from labloop.tcspc.facts import EMISSION, EXCITATION, PhotonCounter
+from labloop.tcspc.rig.anomalies import (
+    PROBE_S,
+    Anomaly,
+    compare,
+    crowded_share,
+    rate_error_hz,
+    shows_no_light,
+)
 from labloop.tcspc.rig.axes import Drive, targets
+from labloop.tcspc.rig.counter import Irf
 from labloop.tcspc.rig.guards import Guards
 from labloop.tcspc.rig.history import History, sample_of
+from labloop.tcspc.rig.irf import flaw_of_response
 from labloop.tcspc.rig.simulation import Stage
 from labloop.tcspc.rig.timing import Timing
+from labloop_drivers.by_hand import DENSITY, SHUTTER, Operator
 from labloop_drivers.light_path import LightPath, Tripped
+from labloop_drivers.roles import WHEEL
 
 # A probe's rate is taken to be this many standard errors above what it counted.
 _PROBE_SIGMAS = 4.0
 _SYNC_TOLERANCE = 0.05
+# One pulse in the shortest gate of any card's rate meter, which matters for a slow source.
+_SYNC_STEP_HZ = 20.0
 _RECHECK_S = 2.0
 _WAIT_S = 5.0
 _SETTLE_LIMIT_S = 3600.0
@@ -35,18 +49,19 @@ class Setup:
 
     Attributes
     ----------
-    transmissions
-        Of each slot of the attenuator.
     positions
         Each sample's place in the changer.
     should_glow
         Whether the spectra promise light at a setting, so that its absence is a fault.
     on_request
-        The design variables that the operator is asked to change.
+        What the operator is asked to change.
+    slots_nm
+        The `emission_nm` of the filter in each slot of the wheel, or None for an open one.
     """
 
     axis: TimeAxis
-    transmissions: tuple[float, ...]
+    counter: PhotonCounter
+    trip_hz: float
     bin_depth: int
     guards: Guards
     timing: Timing
@@ -54,6 +69,8 @@ class Setup:
     positions: Mapping[str, int]
     should_glow: Callable[[Setting], bool]
     on_request: tuple[str, ...]
+    slots_nm: tuple[float | None, ...]
+    irf: Irf
 
     def changes_by_hand(self, before: Setting, after: Setting) -> list[str]:
         return [name for name in self.on_request if before.get(name) != after.get(name)]
@@ -68,14 +85,16 @@ class Spectrometer:
         self._setup, self._guards, self._stage = setup, setup.guards, stage
         self._clock: Clock = stage or SystemClock()
         self._repetition_hz = 1e9 / setup.axis.period_ns
-        darkest = setup.transmissions.index(min(setup.transmissions)) + 1
-        self._light = LightPath(devices, self._clock, setup.guards, self._repetition_hz, darkest)
+        self._transmissions = transmissions = setup.counter.transmissions
+        darkest = transmissions.index(min(transmissions)) + 1
+        self._light = LightPath(devices, self._clock, setup.guards, setup.trip_hz, darkest)
         self._devices = self._light.devices
         self._roles = list(devices)
-        self._history = History(setup.guards, setup.axis)
+        self._history = History(setup.guards, setup.axis, bool(setup.irf.file))
         self._previous: Setting | None = None
-        self._in_place: Setting = {}
-        self._operator_answered = False
+        self._operator = Operator(setup.on_request, setup.counter.passbands_nm, bool(stage))
+        # The brightest filter that may be tried. It outlasts a request, but not a measurement.
+        self._ceiling = 1.0
 
     def connect(self) -> None:
         """Close the shutter, then reach every other device. The error names all that fail."""
@@ -101,18 +120,23 @@ class Spectrometer:
 
     def remember(self, measurement: Measurement) -> None:
         self._history.add(measurement)
+        self._ceiling = 1.0
         # An acquisition that was cut short before its first slice says nothing of the rig.
         if "live_s" in measurement.details:
-            self._previous = self._in_place = measurement.setting
+            self._previous = measurement.setting
+            self._operator.measured_at(measurement.setting)
 
     def operator_done(self) -> None:
-        self._operator_answered = True
+        self._operator.done()
 
     def acquire(self, setting: Setting, observer: Observer) -> Measurement:
         for constraint in self._setup.constraints:
             if not constraint.allows(setting):
                 raise InputError(f"the rig refuses {dict(setting)}: {constraint.rule}")
         history = self._history
+        if self._setup.irf.sample and history.responses.is_due:
+            # The loop asks for its own setting again, since a calibration does not answer it.
+            setting = self._scatter_setting(setting)
         history.refuse_beyond_limits(setting, self._setup.timing.exposure(setting))
         if self._stage:
             take = history.n_sound, history.suspect_in_a_row
@@ -125,8 +149,15 @@ class Spectrometer:
         self.remember(measurement)
         if anomaly:
             observer.incident("guard", anomaly.message)
+            if anomaly.kind == "count_rate":
+                self._operator.forget(SHUTTER, DENSITY)
         history.strike(setting, anomaly)
         return measurement
+
+    def _scatter_setting(self, setting: Setting) -> Setting:
+        irf = self._setup.irf
+        unshifted = {EMISSION: setting[EXCITATION]} if EMISSION in setting else {}
+        return {**setting, **unshifted, SAMPLE: str(irf.sample), EXPOSURE: irf.exposure_s}
 
     def _measure(self, setting: Setting, observer: Observer) -> tuple[Measurement, Anomaly | None]:
         started, timing = self._clock.now(), self._setup.timing
@@ -140,10 +171,15 @@ class Spectrometer:
         self._select_sample(setting)
         self._settle(setting)
         measurement, anomaly = self._expose(setting, timing.exposure(setting), keep)
+        if sample_of(setting) != self._setup.irf.sample:
+            measurement = self._history.responses.attached_to(measurement)
+        elif not (anomaly := anomaly or flaw_of_response(measurement.values, self._setup.axis)):
+            measurement = replace(measurement, status=Status.CALIBRATION)
         details = dict(measurement.details)
         try:
             revisited = self._history.due_recheck(setting, details["live_s"])
-            if revisited and not (anomaly or self._setup.changes_by_hand(setting, revisited)):
+            by_hand = self._operator.changes({**(revisited or {}), DENSITY: "any"})
+            if revisited and not (anomaly or by_hand):
                 recheck, anomaly = self._expose(revisited, _RECHECK_S, lambda partial: None)
                 details["rechecked"] = {
                     "setting": dict(revisited),
@@ -165,22 +201,29 @@ class Spectrometer:
         return measurement, anomaly
 
     def _set_by_hand(self, setting: Setting) -> None:
-        """Ask for what no device sets. In a simulation it is done at once."""
-        answered, self._operator_answered = self._operator_answered, False
+        """Ask for what no device sets. What is new meets the darkest filter first."""
+        wanted, operator = {**setting, SHUTTER: "open"}, self._operator
+        if operator.changes(setting) or DENSITY not in operator.in_place:
+            wanted[DENSITY] = _density(min(self._transmissions))
+        operator.require(wanted)
         if stage := self._stage:
             if sample_of(setting) and "changer" not in self._devices:
                 stage.insert(sample_of(setting))
             for role, value in (*targets(setting, "move"), *targets(setting, "settle")):
-                if role not in self._devices:
+                if self._device_for(role) not in self._devices:
                     stage.adjust(role, value)
-        elif not answered and (names := self._setup.changes_by_hand(self._in_place, setting)):
-            # Whether or not the request is met, these are no longer known.
-            self._in_place = {k: v for k, v in self._in_place.items() if k not in names}
-            raise OperatorNeeded(" and ".join(_request(name, setting[name]) for name in names))
-        self._in_place = setting
 
-    def _targets(self, setting: Setting, drive: Drive) -> list[tuple[str, float]]:
-        return [(role, value) for role, value in targets(setting, drive) if role in self._devices]
+    def _device_for(self, role: str) -> str:
+        return WHEEL if role == "emission" and self._setup.slots_nm else role
+
+    def _targets(self, setting: Setting, drive: Drive) -> Iterator[tuple[str, float]]:
+        slots_nm = self._setup.slots_nm
+        for role, value in targets(setting, drive):
+            if (device := self._device_for(role)) == WHEEL and device in self._devices:
+                is_scatter = sample_of(setting) == self._setup.irf.sample
+                yield device, slots_nm.index(None if is_scatter else value) + 1
+            elif device in self._devices:
+                yield device, value
 
     def _select_sample(self, setting: Setting) -> None:
         if (sample := sample_of(setting)) and "changer" in self._devices:
@@ -204,7 +247,7 @@ class Spectrometer:
         for role, position in self._targets(setting, "move"):
             self._light.move(role, position)
             self._devices.observer.progress(0.0, None)
-        transmission, total, dark_hz = min(self._setup.transmissions), None, 0.0
+        transmission, total, dark_hz = min(self._transmissions), None, 0.0
 
         def measured(recording: Recording | None) -> Measurement:
             return self._measurement(setting, recording, transmission, dark_hz)
@@ -263,13 +306,20 @@ class Spectrometer:
             self._wait()
 
     def _attenuate(self, dark_hz: float) -> tuple[float, Recording, Anomaly | None]:
-        """Work up from the darkest filter, each step to one that the last probe proves safe."""
-        transmissions = self._setup.transmissions
-        limit_hz = self._guards.max_rate_hz(self._repetition_hz)
+        """Work up from the darkest filter, each step to one that the last probe proves safe.
+
+        A filter that was put in by hand is the start, and stays unless it is too bright or the
+        operator is there anyway.
+        """
+        operator, by_hand = self._operator, DENSITY in self._operator.duties
         least_dark_hz = max(dark_hz - _PROBE_SIGMAS * rate_error_hz(dark_hz, PROBE_S), 0.0)
-        usable, current = sorted(transmissions), min(transmissions)
+        current = min(self._transmissions)
+        if by_hand:
+            in_place = operator.in_place[DENSITY]
+            current = next(t for t in self._transmissions if _density(t) == in_place)
+        usable = [t for t in sorted(self._transmissions) if not by_hand or t <= self._ceiling]
         while True:
-            self._light.select_filter(transmissions.index(current) + 1)
+            self._select_filter(current)
             probe = self._light.record(PROBE_S, lit=True)
             self._devices.observer.progress(0.0, probe.rate_hz)
             if anomaly := self._inspect(probe):
@@ -277,26 +327,43 @@ class Spectrometer:
             error_hz = _PROBE_SIGMAS * rate_error_hz(probe.rate_hz, probe.gate_s)
             # A few counts have a long upper tail, which the last term covers.
             most_hz = probe.rate_hz + error_hz + _PROBE_SIGMAS / probe.gate_s
-            if most_hz > limit_hz:
+            if most_hz > (limit_hz := self._limit_hz(probe)):
                 usable = [t for t in usable if t < current]
                 if not usable:
                     message = f"{probe.rate_hz:,.0f} counts/s even at full attenuation"
-                    if "attenuator" not in self._devices:
+                    if len(self._transmissions) == 1:
                         message = (
                             f"{probe.rate_hz:,.0f} counts/s is too near or above the limit of "
                             f"{limit_hz:,.0f}, and there is no attenuator; dim the source"
                         )
                     return current, probe, Anomaly("count_rate", message)
-                current = usable[-1]
+                current = self._ceiling = usable[-1]
                 continue
             gain = (limit_hz - least_dark_hz) / max(most_hz - least_dark_hz, 1.0)
             best = _brightest(usable, current * gain)
-            if best <= current:
+            if best <= current or (by_hand and not operator.is_present):
                 return current, probe, None
             current = best
 
+    def _select_filter(self, transmission: float) -> None:
+        slot = self._transmissions.index(transmission) + 1
+        self._light.select_filter(slot)
+        self._operator.require({DENSITY: _density(transmission)})
+        if self._stage and DENSITY in self._operator.duties:
+            self._stage.adjust("attenuator", slot)
+
+    def _limit_hz(self, probe: Recording) -> float:
+        """Return the working rate, or a lower one where photons crowd into one dead time."""
+        counter = self._setup.counter
+        if not counter.dead_time_ns:
+            return counter.max_rate_hz
+        share = crowded_share(probe.counts, counter.dead_time_ns / counter.bin_width_ns)
+        allowed_hz = self._guards.max_rate_fraction * self._repetition_hz
+        return allowed_hz / max(share, allowed_hz / counter.max_rate_hz)
+
     def _inspect(self, recording: Recording) -> Anomaly | None:
-        if abs(recording.sync_hz / self._repetition_hz - 1) > _SYNC_TOLERANCE:
+        tolerance_hz = _SYNC_TOLERANCE * self._repetition_hz + _SYNC_STEP_HZ
+        if abs(recording.sync_hz - self._repetition_hz) > tolerance_hz:
             return Anomaly(
                 "lost_sync",
                 f"the sync rate is {recording.sync_hz / 1e6:.3g} MHz, not the stated "
@@ -332,10 +399,8 @@ class Spectrometer:
         return Measurement(dict(setting), recording.counts, details=details)
 
 
-def _request(name: str, value: float | str) -> str:
-    if name == SAMPLE:
-        return f"put the sample {value!r} in the holder"
-    return f"set {name} to {value:g}"
+def _density(transmission: float) -> float:
+    return round(abs(math.log10(transmission)), 6)
 
 
 def _brightest(transmissions: Sequence[float], at_most: float) -> float:

@@ -17,14 +17,16 @@ from labloop.instruments.lookup import load_plug_in
 from labloop.instruments.protocol import Instrument, Rig, RigContext, Truth
 from labloop.tcspc.facts import EMISSION, EXCITATION, POLARISER
 from labloop.tcspc.rig.axes import objections
+from labloop.tcspc.rig.counter import describe_counter
+from labloop.tcspc.rig.filters import OPEN
 from labloop.tcspc.rig.history import sample_of
 from labloop.tcspc.rig.simulation import Layout, Simulation
 from labloop_drivers.c_library import LibraryDevice, LibraryOptions
-from labloop_drivers.catalogue import DRIVERS, Fitting, default_model, fit
+from labloop_drivers.catalogue import DRIVERS, ONE_PHOTON_A_PULSE, Fitting, default_model, fit
 from labloop_drivers.recovery import BACK_OFF_S
-from labloop_drivers.roles import Roles, assign_roles, cautions
+from labloop_drivers.roles import WHEEL, Roles, assign_roles, cautions
 from labloop_drivers.spectrometer import Setup, Spectrometer
-from labloop_drivers.tcspc_section import TcspcSection, describe_counter
+from labloop_drivers.tcspc_section import TcspcSection
 from labloop_drivers.wire import WireDevice
 
 # The share of its peak brightness at which a dye should certainly be seen.
@@ -33,23 +35,32 @@ _GLOWING = 0.2
 
 class TcspcRig:
     def __init__(self, section: TcspcSection, context: RigContext) -> None:
-        self._context, self._timing = context, section.timing
+        self.section, self._context, self._timing = section, context, section.timing
         self._dry = section.simulation is not None
-        axis, self.photon_counter = describe_counter(section, context)
         roles = assign_roles(section, context)
         self._fittings = self._fit_devices(roles)
-        self.cautions = tuple(cautions(self._fittings))
+        has_tac = roles.tables["histogrammer"].get("model") in ONE_PHOTON_A_PULSE
+        axis, counter = describe_counter(
+            section, context, section.densities(context.source), has_tac
+        )
+        self.photon_counter = counter
+        self.cautions = tuple(cautions(self._fittings, roles.on_request))
         self.objections = tuple(objections(context.variables, context.source))
-        positions = self._positions()
-        self._require_places("attenuator", len(self.photon_counter.transmissions), "attenuator_od")
+        positions = self._positions(section.irf.sample)
+        self._require_places("attenuator", len(counter.transmissions), "attenuator_od")
+        self._require_places(WHEEL, len(section.emission_filters), "emission_filters")
+        slots_nm = tuple(each.emission_nm if each else None for each in section.emission_filters)
+        self._require_way_to_see_scatter(section)
         self._require_places("changer", max(positions.values(), default=0), "positions")
-        self.constraints = section.guards.constraints(context.variables)
+        self.constraints = section.guards.constraints(context.variables, counter.passbands_nm)
         if SAMPLE in context.variables:
-            rule = f"the sample must be one of {', '.join(positions)}"
-            self.constraints += (Constraint(rule, lambda setting: setting[SAMPLE] in positions),)
+            rule = f"the sample must be one of {', '.join(context.samples)}"
+            self.constraints += (Constraint(rule, lambda s: s[SAMPLE] in context.samples),)
+        trip_hz = section.guards.rates(axis.period_ns, counter.dead_time_ns).trip_hz
         self._setup = Setup(
             axis,
-            self.photon_counter.transmissions,
+            counter,
+            trip_hz,
             section.bin_depth,
             section.guards,
             section.timing,
@@ -57,15 +68,17 @@ class TcspcRig:
             positions,
             self._should_glow,
             roles.on_request,
+            slots_nm,
+            section.irf,
         )
         self._simulation: Simulation | None = None
         if section.simulation is not None:
             layout = Layout(
                 axis,
-                self.photon_counter,
-                section.irf.gaussian,
+                counter,
+                section.irf.gaussian(axis),
                 section.bin_depth,
-                section.guards.trip_hz(1e9 / axis.period_ns),
+                trip_hz,
                 section.timing,
                 {
                     r: {"model": f.model, **f.options.model_dump()}
@@ -73,6 +86,8 @@ class TcspcRig:
                 },
                 positions,
                 POLARISER in context.variables,
+                slots_nm,
+                section.irf.sample,
             )
             place = f"{context.source}: instrument.simulation"
             build = load_plug_in("labloop.simulators", "tcspc", place)
@@ -98,8 +113,23 @@ class TcspcRig:
             return fitting
         return fit(role, {"model": default_model(role)}, self._context)
 
-    def _positions(self) -> dict[str, int]:
-        samples = self._context.samples
+    def _require_way_to_see_scatter(self, section: TcspcSection) -> None:
+        variables, place = self._context.variables, f"{self._context.source}: instrument"
+        if not section.irf.sample:
+            return
+        if WHEEL in self._fittings and None not in section.emission_filters:
+            raise InputError(
+                f"{place}.emission_filters: the response is measured with no emission filter; "
+                f'list an empty slot of the wheel as "{OPEN}"'
+            )
+        if EMISSION in variables and EXCITATION not in variables:
+            raise InputError(
+                f"{place}.irf.sample: the response is measured at the source's wavelength; state "
+                "that under [instrument.devices], as in excitation = { fixed = 485 }"
+            )
+
+    def _positions(self, scatterer: str | None) -> dict[str, int]:
+        samples = [*self._context.samples, *filter(None, [scatterer])]
         in_order = {name: number for number, name in enumerate(samples, 1)}
         if "changer" not in self._fittings:
             return in_order
@@ -124,7 +154,7 @@ class TcspcRig:
 
     def _should_glow(self, setting: Setting) -> bool:
         role = self._context.samples.get(sample_of(setting), "main")
-        if role in ("blank", "reference"):
+        if role in ("blank", "reference") or sample_of(setting) == self._setup.irf.sample:
             return False
         dye = self._context.dyes.get("acceptor" if role == "acceptor_only" else "donor")
         if dye is None:  # Without spectra, only fixed wavelengths are known to be good ones.

@@ -13,6 +13,7 @@ from labloop.core.wording import (
     describe_duration,
     describe_evidence,
     describe_setting,
+    is_left_out,
     one_line,
 )
 from labloop.runtime.states import State
@@ -88,12 +89,14 @@ def _progress(scene: Scene, gauge_width: int) -> Text:
     latest = scene.readings[-1] if scene.readings else {}
     rate_hz: object = scene.progress.get("rate_hz")
     when = ""
-    if scene.state is State.ACQUIRING and scene.live:
+    if scene.request and scene.live:
+        fraction, words = 0.0, "waiting for its file"
+    elif scene.state is State.ACQUIRING and scene.live:
         fraction = scene.progress.get("fraction", 0.0)
         expected = describe_duration(scene.decision["expected_seconds"])
         words = f"{fraction:.0%} of about {expected}" if scene.progress else "under way"
     elif latest and latest["number"] >= scene.decision.get("number", 0):
-        fraction, words = (0.0, "left out") if latest["suspect"] else (1.0, "done")
+        fraction, words = (0.0, "left out") if is_left_out(latest["suspect"]) else (1.0, "done")
     else:
         fraction, words = 0.0, "cut off" if scene.state is State.ACQUIRING else "not begun"
     if rate_hz is None or not scene.live:

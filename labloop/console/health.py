@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from labloop.console.logfile import timestamp
 from labloop.console.scene import Scene
-from labloop.core.wording import describe_duration
+from labloop.core.wording import describe_duration, describe_resume
 from labloop.runtime.states import AT_REST, State
 
 # A live run sends a heartbeat every second.
@@ -53,7 +53,7 @@ def assess(scene: Scene, now: float) -> Health:
 
 
 def _resume(scene: Scene) -> str:
-    return f"Carry on with: labloop resume {scene.journal.folder}"
+    return describe_resume(scene.journal.folder)
 
 
 def _ended(scene: Scene) -> Health:
@@ -107,6 +107,9 @@ def _working(scene: Scene, now: float) -> Health:
         return Health("STOPPING", "warning", "Closing the shutter and saving the counts.")
     if scene.state is State.PAUSED and scene.needs_operator:
         return Health("NEEDS YOU", "warning", sentence, trouble)
+    if scene.request:
+        sentence = f"Waiting for a file ({_seconds(now - scene.entered)})."
+        return Health("NEEDS YOU", "warning", sentence, f"{trouble} {scene.request}")
     if scene.trouble and scene.trouble.level == "error":
         return Health("TROUBLE", "error", sentence, trouble)
     if scene.state is State.PAUSED:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from labloop.core.results import EventData, Spent, Standing
+from labloop.core.wording import is_left_out
 from labloop.runtime.journal.reader import Event, Journal
 from labloop.runtime.messages.events import Follower
 from labloop.runtime.provenance import Origin, Provenance, states_a_simulation
@@ -43,6 +44,8 @@ class Scene:
         The latest decision's data, and that of the latest which estimated a utility.
     trouble
         The latest warning or error that no sound measurement has yet followed.
+    request
+        What the operator is asked for during the acquisition under way.
     command
         The latest of pause, resume and stop since the run was last started.
     longest_s
@@ -70,6 +73,7 @@ class Scene:
         self.steps: list[Step] = []
         self.readings: deque[EventData] = deque(maxlen=_READINGS_KEPT)
         self.trouble: Event | None = None
+        self.request = ""
         self.levels: Counter[str] = Counter()
 
     def follow(self, follower: Follower, timeout_s: float) -> Iterator[Event]:
@@ -84,7 +88,9 @@ class Scene:
         data = event.data
         self.latest_time = event.time
         self.provenance.take(event)
-        if event.is_trouble or data.get("kind") == "operator":
+        if data.get("pauses") is False:
+            self.request = event.message
+        elif event.is_trouble or data.get("kind") == "operator":
             self.trouble = event
         if event.is_trouble:
             self.levels[event.level] += 1
@@ -97,7 +103,7 @@ class Scene:
                     self.scored = data
             case "measurement":
                 self.readings.append(data.copy())
-                if not data["suspect"]:
+                if not is_left_out(data["suspect"]):
                     self.trouble = None
             case "retraction":
                 for reading in self.readings:
@@ -141,6 +147,7 @@ class Scene:
             lasted_s = event.time - self.entered
             self.longest_s[self.state] = max(lasted_s, self.longest_s.get(self.state, 0.0))
         self.state, self.entered, self.progress = state, event.time, {}
+        self.request = ""
         self.ending = event.data if event.kind == "ended" else {}
         # A verdict's checks compute the last evidence again.
         if self.steps and "summary" in self.ending:

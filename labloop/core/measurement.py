@@ -29,11 +29,13 @@ class Status(StrEnum):
     SUSPECT = "suspect"
     INTERRUPTED = "interrupted"
     RETRACTED = "retracted"
+    # The instrument measured itself, for the sake of the measurements that follow.
+    CALIBRATION = "calibration"
 
     @property
     def void(self) -> bool:
         """Whether it never happened, as far as decisions and the budget go."""
-        return self in (Status.INTERRUPTED, Status.RETRACTED)
+        return self in (Status.INTERRUPTED, Status.RETRACTED, Status.CALIBRATION)
 
 
 @dataclass(frozen=True, eq=False)

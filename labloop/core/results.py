@@ -313,7 +313,9 @@ class EventData(TypedDict, total=False):
     state: str  # state, ended
     kind: str  # decision, incident
     command: str
+    pauses: bool  # an incident that is a request to the operator
     # started
+    old_files: list[str]
     resumed: bool
     devices: dict[str, str]
     versions: dict[str, str]

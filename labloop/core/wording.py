@@ -6,9 +6,11 @@ All of it is ASCII, for any terminal. `typeset` gives numbers their proper signs
 import math
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from labloop.core.results import Decision, EventData, RunStatus, Standing, TargetSummary
+from labloop.core.shell import command_line
 
 if TYPE_CHECKING:
     from labloop.core.measurement import Measurement
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 JEFFREYS = {"substantial": 3.2, "strong": 10.0, "very strong": 32.0, "decisive": 100.0}
 # Stands in for the scale's word, and marks each error bar, where a sampler failed its checks.
 UNCONVERGED = "unconverged"
+# The status, and so the stated reason, of a measurement by which an instrument measured itself.
+CALIBRATION = "calibration"
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -113,10 +117,21 @@ def describe_values(measurement: "Measurement") -> str:
     return f"{values.size} values" if values.size > 6 else ", ".join(f"{v:.6g}" for v in values)
 
 
+def is_left_out(suspect: str | None) -> bool:
+    """A calibration is not fitted, but later measurements rest on it."""
+    return bool(suspect) and suspect != CALIBRATION
+
+
+def describe_resume(folder: Path | str) -> str:
+    return f"Carry on with: {command_line(['labloop', 'resume', Path(folder)])}"
+
+
 def describe_outcome(measurement: "Measurement", describe: Callable[["Measurement"], str]) -> str:
     """Say what was measured, in the words of the study's domain."""
     outcome = describe(measurement) if measurement.values.size else "nothing"
-    return f"{outcome}, left out ({measurement.suspect})" if measurement.suspect else outcome
+    return (
+        f"{outcome}, left out ({reason})" if is_left_out(reason := measurement.suspect) else outcome
+    )
 
 
 def describe_evidence(summary: Standing) -> str:
@@ -148,7 +163,7 @@ def describe_status(status: RunStatus) -> str:
     """Lay out the result of `status` for a person."""
     measurements = status["measurements"]
     line = f"{status['run']}: {status['state']}, {count(len(measurements), 'measurement')}"
-    if left_out := sum(1 for entry in measurements if entry["suspect"]):
+    if left_out := sum(1 for entry in measurements if is_left_out(entry["suspect"])):
         line += f" ({left_out} left out)"
     if earlier := status.get("earlier_measurements"):
         line += f" and {earlier} from before the run"
@@ -176,5 +191,5 @@ def describe_status(status: RunStatus) -> str:
             if name not in status.get("nuisance", ())
         ]
     if status["state"] in ("crashed", "interrupted", "fault", "paused"):
-        lines.append(f"Carry on with: labloop resume {status['run']}")
+        lines.append(describe_resume(status["run"]))
     return "\n".join(lines)

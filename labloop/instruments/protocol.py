@@ -1,10 +1,10 @@
 """The instrument that the loop drives, and the rig that a plug-in builds from a study file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from labloop.core.errors import InstrumentError, LabloopError
 from labloop.core.hypothesis import Analysis
@@ -30,7 +30,10 @@ class Observer(Protocol):
         """Report on the acquisition. Also a heartbeat: called after every step and slice."""
 
     def incident(self, kind: str, message: str) -> None:
-        """Report a recovered fault ("recovery") or a guard's trip ("guard")."""
+        """Report a recovered fault ("recovery") or a guard's trip ("guard").
+
+        A request that is waited for within `acquire`, with no pause, is of the kind "operator".
+        """
 
     def keep(self, partial: Measurement) -> None:
         """Hand over the counts so far, replacing earlier ones, so that a crash loses none."""
@@ -70,6 +73,17 @@ class Instrument(Protocol):
         after 2 s, this is called from another thread. It must then get through at once, and that
         `acquire` must switch nothing on again.
         """
+
+
+@runtime_checkable
+class Collector(Protocol):
+    """An instrument that a person operates. labloop lights nothing, and only collects its files."""
+
+    def files_from_before(self, time_s: float) -> list[str]:
+        """Identify the files that are older than this time, in seconds since the epoch."""
+
+    def ignore(self, files: Collection[str]) -> None:
+        """Never take these, unless they change."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ import shlex
 from datetime import UTC, datetime
 from pathlib import PureWindowsPath
 
-from labloop.core.wording import count, describe_duration, describe_setting
+from labloop.core.measurement import Measurement, Status
+from labloop.core.wording import count, describe_duration, describe_setting, is_left_out
 from labloop.reports.blocks import Blocks, Listing, Paragraph, TextTable
 from labloop.reports.results import Results
 from labloop.study.objects import BUILT_IN_PYTHON, MARK
@@ -21,7 +22,7 @@ def faults(results: Results) -> Blocks:
         for event in results.journal.events(kinds=["incident", "command", "amendment", "ended"])
         if event.kind != "ended" or event.data["state"] != "finished"
     ]
-    left_out = [each for each in results.summary["measurements"] if each["suspect"]]
+    left_out = [each for each in results.summary["measurements"] if is_left_out(each["suspect"])]
     if not events and not left_out:
         yield Paragraph("There was no fault or intervention, and no measurement was left out.")
     if left_out:
@@ -83,7 +84,7 @@ def repeating(results: Results) -> Blocks:
                 [
                     str(number),
                     describe_setting(each.setting),
-                    reasons.get(number, "") + " (left out)" * bool(each.suspect),
+                    _why(each, reasons.get(number, "")),
                     results.presenter.outcome(each),
                     describe_duration(each.seconds) if each.seconds else "–",
                 ]
@@ -92,3 +93,9 @@ def repeating(results: Results) -> Blocks:
             n_words=3,
             title="Every measurement, and why it was chosen",
         )
+
+
+def _why(measurement: Measurement, reason: str) -> str:
+    if measurement.status is Status.CALIBRATION:
+        return "a calibration, on which the measurements that follow rest"
+    return reason + " (left out)" * bool(measurement.suspect)

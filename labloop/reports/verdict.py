@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from labloop.campaign.verdict import MIN_P_VALUE
 from labloop.core.results import RunStatus
-from labloop.core.wording import count, describe_probability, describe_target, typeset
+from labloop.core.wording import count, describe_probability, describe_target, is_left_out, typeset
 from labloop.reports.blocks import Point, Tone, bayes_factor, sentence, with_error
 from labloop.reports.results import Results
 from labloop.runtime.journal.reader import plain
@@ -182,7 +182,7 @@ def _release(results: Results) -> Iterator[Point]:
 
 def _data(results: Results) -> Iterator[Point]:
     summary = results.summary
-    left_out = sum(bool(each["suspect"]) for each in summary["measurements"])
+    left_out = sum(is_left_out(each["suspect"]) for each in summary["measurements"])
     n_incidents = sum(event.is_trouble for event in results.journal.events(kinds=["incident"]))
     if left_out or n_incidents:
         text = f"{count(left_out, 'measurement')} left out and {count(n_incidents, 'incident')}"

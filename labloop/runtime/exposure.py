@@ -48,7 +48,10 @@ class Exposure:
         self._raise_failure()
 
     def incident(self, kind: str, message: str) -> None:
-        self._write(lambda: self._run.writer.incident(kind, message))
+        if kind == "operator":
+            self._write(lambda: self._run.writer.incident(kind, message, "info", pauses=False))
+        else:
+            self._write(lambda: self._run.writer.incident(kind, message))
 
     def keep(self, partial: Measurement) -> None:
         if self._finished:

@@ -6,8 +6,10 @@ import numpy as np
 
 from labloop.core.errors import InputError, InstrumentError
 from labloop.core.measurement import Measurement
-from labloop.core.wording import describe_setting
-from labloop.instruments.protocol import Instrument, OperatorNeeded, SampleChanged
+from labloop.core.results import EventData
+from labloop.core.shell import command_line
+from labloop.core.wording import count, describe_setting
+from labloop.instruments.protocol import Collector, Instrument, OperatorNeeded, SampleChanged
 from labloop.runtime.exposure import Exposure, Oversight
 from labloop.runtime.journal.reader import Event
 from labloop.runtime.journal.writer import require_room
@@ -65,11 +67,30 @@ class Machine:
         header, resumed = self._journal.header, self._journal.last("started") is not None
         verb = "Resumed" if resumed else "Started"
         message = f"{verb} {header.name} with seed {header.seed}, in {self._journal.folder}"
-        data = {"resumed": resumed, "devices": devices, "versions": versions()}
+        data: EventData = {"resumed": resumed, "devices": devices, "versions": versions()}
+        cautions = list(self._run.study.cautions)
+        if old_files := self._ignore_old_files():
+            cautions.append(
+                f"The watched folder held {count(len(old_files), 'file')} before this run, which "
+                "it ignores. To have one taken, save or copy it again under a new name."
+            )
+        if isinstance(self._instrument, Collector):
+            data["old_files"] = old_files
         self._journal.append("started", message, data)
-        for caution in self._run.study.cautions:
+        for caution in cautions:
             self._journal.append("caution", caution, {}, "warning")
         return State.UPDATING
+
+    def _ignore_old_files(self) -> list[str]:
+        """What was saved while a run was stopped is not old, so the first list is kept."""
+        if not isinstance(instrument := self._instrument, Collector):
+            return []
+        if started := self._journal.last("started"):
+            files = started.data["old_files"]
+        else:
+            files = instrument.files_from_before(self._journal.header.created)
+        instrument.ignore(files)
+        return files
 
     def _compare_devices(self, devices: dict[str, str]) -> None:
         """Refuse a device that is not the one the run last used, unless the user accepts it."""
@@ -106,8 +127,9 @@ class Machine:
         if reason := self._run.study.space.objection(setting):
             raise InputError(f"refusing to measure at {describe_setting(setting)}: {reason}")
         require_room(self._journal.folder)
-        # From here a crash leaves a record that the sample may have been lit.
-        self._journal.keep_partial(Measurement(setting, np.empty(0)))
+        if not isinstance(self._instrument, Collector):
+            # From here a crash leaves a record that the sample may have been lit.
+            self._journal.keep_partial(Measurement(setting, np.empty(0)))
         exposure = Exposure(self._run, self._oversight, self._scribe)
         try:
             try:
@@ -118,7 +140,7 @@ class Machine:
         except OperatorNeeded as request:
             with self._journal.transaction():
                 self._close_exposure("the operator was needed")
-                advice = f"then run: labloop resume {self._journal.folder}"
+                advice = f"then run: {command_line(['labloop', 'resume', self._journal.folder])}"
                 self._journal.incident("operator", f"Waiting for you: {request}, {advice}")
             return State.PAUSED
         except SampleChanged as change:
@@ -149,7 +171,9 @@ class Machine:
         measured = self._journal.last("measurement")
         after = max(self._since, measured.seq or 0 if measured else 0)
         incidents = self._journal.events(after, ["incident"])
-        events = [event for event in incidents if event.data["kind"] == "operator"]
+        events = [
+            e for e in incidents if e.data["kind"] == "operator" and e.data.get("pauses", True)
+        ]
         if command and (command.seq or 0) > self._since:
             events.append(command)
         return sorted(events, key=lambda event: event.seq or 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 from numpy.random import default_rng
 
 from labloop.core.hypothesis import Analysis
-from labloop.core.measurement import Measurement, Setting
+from labloop.core.measurement import Dataset, Measurement, Setting
 from labloop.core.sections import did_you_mean
 from labloop.core.space import Space, Variables
 from labloop.core.workers import Workers
@@ -57,6 +57,9 @@ class Experiment:
         The default of `stop.checks`, where the domain has its own.
     read_outcome
         Reads a measurement from an instrument's own file, where outcomes are not typed in.
+    take_export
+        Does so in a run, given the file, what is stated of its setting, the pending suggestion and
+        the run's measurements.
     cheap_particles
         Whether a single calculation can afford several times the study's particles.
     objections
@@ -70,6 +73,7 @@ class Experiment:
     main_sample: Setting = field(default_factory=dict)
     checks: int | None = None
     read_outcome: Callable[[Setting, Path], Measurement] | None = None
+    take_export: Callable[[Path, Setting, Setting, Dataset], Measurement] | None = None
     cheap_particles: bool = True
     objections: tuple[str, ...] = ()
 

@@ -100,7 +100,7 @@ def _noise(study: PhotonStudy, counter: PhotonCounter, space: Space) -> PhotonNo
         list(map(float, levels(space.variables[name], 128))) for name in (EXCITATION, EMISSION)
     )
     dyes = study.dyes["donor"], study.dyes["acceptor"]
-    optics = SpectralOptics(*dyes, study.fret.spectra_error_nm, x_nm, m_nm)
+    optics = SpectralOptics(*dyes, study.fret.spectra_error_nm, x_nm, m_nm, counter.passbands_nm)
     return PhotonNoise(samples, Terms(**terms), optics)
 
 

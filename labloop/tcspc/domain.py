@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from labloop.core.wording import CALIBRATION, describe_number, describe_setting
 from labloop.study.domain import Domain
 
 if TYPE_CHECKING:
@@ -18,7 +19,10 @@ def _claims(document: Mapping[str, object]) -> bool:
 
 def _describe(histogram: "Measurement") -> str:
     photons, live_s = f"{histogram.values.sum():,.0f} photons", histogram.details.get("live_s")
-    return photons if live_s is None else f"{photons} in {live_s:.3g} s"
+    words = photons if live_s is None else f"{photons} in {describe_number(live_s)} s"
+    if file := histogram.details.get("file"):
+        words = f"{file}, as {describe_setting(histogram.setting)}: {words}"
+    return f"the instrument response, {words}" if histogram.suspect == CALIBRATION else words
 
 
 DOMAIN = Domain(

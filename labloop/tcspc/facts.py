@@ -1,6 +1,7 @@
 """Plain facts about dyes and photon counters, shared by readers, rigs and the analysis."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from labloop.core.measurement import FloatArray
 
@@ -8,6 +9,11 @@ from labloop.core.measurement import FloatArray
 EXCITATION, EMISSION, TEMPERATURE = "excitation_nm", "emission_nm", "temperature_c"
 # The angle of the polariser before the detector, from the vertical.
 POLARISER = "polariser_deg"
+# The scatterer's role, and the detail in which a histogram carries the response measured on it.
+IRF = "irf"
+
+# Each emission filter's shortest and longest wavelength, by the `emission_nm` that chooses it.
+Passbands = Mapping[float, tuple[float, float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +43,10 @@ class PhotonCounter:
         Counts of uncorrelated light on the same axis, which record the bins' relative widths.
     max_rate_hz, transmissions
         The rig uses the weakest attenuation that keeps detections at or under this rate.
+    dead_time_ns
+        How long it is blind after each photon; None if that is until the next pulse.
+    passbands_nm
+        Empty where a monochromator chooses the emission.
     """
 
     bin_width_ns: float
@@ -45,3 +55,5 @@ class PhotonCounter:
     flat_light: FloatArray | None = None
     max_rate_hz: float = float("inf")
     transmissions: tuple[float, ...] = (1.0,)
+    dead_time_ns: float | None = None
+    passbands_nm: Passbands = field(default_factory=dict)

@@ -7,6 +7,8 @@ from rich.text import Text
 from labloop.console.charts import chart
 from labloop.console.panels import LEVEL_COLOURS, NEUTRAL, DataPanel, fitted
 from labloop.console.scene import Scene
+from labloop.core.measurement import Status
+from labloop.core.wording import is_left_out
 from labloop.runtime.states import State
 
 
@@ -31,11 +33,14 @@ def decay(scene: Scene, width: int, height: int) -> list[Text]:
         else f"{10**power:>3}"
         for power in range(int(decades) + 1)
     }
-    colour = LEVEL_COLOURS["warning"] if histogram.suspect else NEUTRAL
+    left_out = is_left_out(histogram.suspect)
+    colour = LEVEL_COLOURS["warning"] if left_out else NEUTRAL
+    if histogram.status is Status.CALIBRATION:
+        caption += ", the IRF"
     columns = [(math.log10(max(mean, 1.0)) / decades, colour) for mean in means]
     total = counts.sum()
     photons = f"{total:,.0f}" if total < 1e6 else f"{total / 1e6:,.1f}M"
-    note = "left out" if histogram.suspect else f"{photons} photons"
+    note = "left out" if left_out else f"{photons} photons"
     plot = chart(columns, n_rows, labels, ("0", f"bin {counts.size}"), ruled=False)
     return [fitted(f"{caption}: {note}", width), *plot]
 

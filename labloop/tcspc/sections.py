@@ -9,15 +9,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveFloat
 
 from labloop.core.errors import InputError
-from labloop.core.measurement import EXPOSURE, Measurement, Setting
 from labloop.core.sections import Section, did_you_mean, parse_section
 from labloop.models.scopes import named_at, names_in
-from labloop.tcspc.facts import Dye, PhotonCounter
+from labloop.tcspc.facts import Dye
 from labloop.tcspc.laws.law import Law
 from labloop.tcspc.laws.lookup import find_law, laws_of_a_run, takes_lifetimes
 from labloop.tcspc.laws.optics import forster_radius_nm
 from labloop.tcspc.likelihood.terms import SampleTerms
-from labloop.tcspc.readers.decays import read_decay
 from labloop.tcspc.readers.spectra import is_built_in, load_dye
 
 Role = Literal["main", "donor_only", "acceptor_only", "blank", "reference"]
@@ -154,17 +152,6 @@ class PhotonStudy:
         if (orientation := self.fret.assumed_orientation) != "unknown":
             assumed["order_parameter"] = float(orientation == "static")
         return assumed
-
-    def read_measurement(self, setting: Setting, path: Path, counter: PhotonCounter) -> Measurement:
-        """Read a saved decay, which must lie on the rig's time axis."""
-        decay = read_decay(path, bin_width_ns=counter.bin_width_ns)
-        if len(decay.counts) != len(counter.irf):
-            raise InputError(
-                f"{path}: {len(decay.counts)} bins, but the instrument has {len(counter.irf)}; "
-                "give a decay that was recorded on the same time axis as the IRF"
-            )
-        live_s = decay.live_s or setting.get(EXPOSURE)
-        return Measurement(setting, decay.counts, details={"live_s": live_s} if live_s else {})
 
 
 def describe_sample(

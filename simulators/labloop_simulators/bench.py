@@ -10,7 +10,7 @@ import numpy as np
 
 from labloop.core.measurement import FloatArray
 from labloop.instruments.devices import MONOCHROMATORS
-from labloop.tcspc.facts import POLARISER
+from labloop.tcspc.facts import IRF, POLARISER
 from labloop.tcspc.rig.simulation import Layout
 from labloop_simulators.kinetics import ROOM_C
 from labloop_simulators.optics import Optics
@@ -56,7 +56,9 @@ class Bench:
         self._source_level = 1.0
         self.safety = SafetyRecord(shutter_open="shutter" not in layout.devices)
         self.time_s = 0.0
-        self.positions: dict[str, float] = {"attenuator": 1, "changer": 1}
+        self.positions: dict[str, float] = dict.fromkeys(
+            ("attenuator", "changer", "filter_wheel"), 1
+        )
         self.wavelengths_nm: dict[str, float] = {}
         self.polariser_deg: float | None = None
         self.blocked: set[str] = set()
@@ -96,6 +98,8 @@ class Bench:
             self.wavelengths_nm[role] = value
         elif role == "polariser":
             self.polariser_deg = value
+        elif role == "attenuator":
+            self.positions[role] = value
         else:
             self.temperature_c = value
 
@@ -138,7 +142,13 @@ class Bench:
             seconds = distance / timing.turn_deg_per_s
         else:
             distance, self.positions[role] = abs(target - self.positions[role]), target
-            seconds = timing.probing_s / 10 if role == "attenuator" else 0.8 * timing.swap_s
+            seconds = {"attenuator": timing.probing_s / 10, "changer": 0.8 * timing.swap_s}.get(
+                role, 0.8 * timing.move_s
+            )
+        if role == "filter_wheel":
+            self.wavelengths_nm.pop("emission", None)
+            if emission_nm := dict(enumerate(self.layout.slots_nm, 1)).get(int(target)):
+                self.wavelengths_nm["emission"] = emission_nm
         if not distance:
             return max(self._still_at[role] - self.time_s, 0.0)
         if self.safety.shutter_open:
@@ -157,11 +167,13 @@ class Bench:
         if not self.safety.shutter_open or self.blocked:
             return None, 0.0, background_hz
         role = self._roles.get(self._sample, "empty") if self.layout.positions else "main"
+        if self._sample == self.layout.scatterer and self._sees_the_source():
+            role = IRF
         if self.during(faults.empty_cuvette):
             role = "empty"
         strength = self._transmission() * (_SURGE if self.during(faults.source_surge) else 1.0)
         strength *= self._source_level
-        if faults.bleaching_dose_s and role != "reference":
+        if faults.bleaching_dose_s and role not in ("reference", IRF):
             strength *= math.exp(-self._doses_s[self._sample] / faults.bleaching_dose_s)
         wavelengths_nm = (self.wavelengths_nm.get(name) for name in MONOCHROMATORS)
         delay_ns = _IRF_MOVE_NS * self.during(faults.moved_irf)
@@ -174,6 +186,10 @@ class Bench:
             self.polariser_deg,
         )
         return source, strength, background_hz
+
+    def _sees_the_source(self) -> bool:
+        excitation_nm, emission_nm = (self.wavelengths_nm.get(name) for name in MONOCHROMATORS)
+        return not (excitation_nm and emission_nm) or abs(excitation_nm - emission_nm) < 1
 
     def _signal(
         self,

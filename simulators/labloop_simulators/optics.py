@@ -1,7 +1,8 @@
 """From what a sample emits to the count rate in each raw bin."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -10,7 +11,7 @@ from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 from scipy.special import ndtr
 
 from labloop.core.measurement import FloatArray
-from labloop.tcspc.facts import Dye
+from labloop.tcspc.facts import IRF, Dye
 from labloop.tcspc.rig.guards import raman_nm
 from labloop.tcspc.rig.simulation import Layout
 from labloop_simulators.kinetics import Emitters, Remaining, Rotations
@@ -28,6 +29,8 @@ _BANDPASS_SD_NM = 2.0
 # Equal slits pass a triangle, whose base is twice the bandpass.
 _SLIT = np.linspace(-1, 1, 21)
 _RAYLEIGH = 1000.0
+# A filter of this width passes as much of a flat spectrum as the monochromator does.
+_EQUAL_BAND_NM = 25.0
 _CENTRE_NM = 500.0
 _BUFFER_LIFETIMES_NS = (0.5, 2.0, 7.0)
 _DONOR, _LONE_DONOR, _CONTROL_DONOR, _DIRECT, _SENSITISED, _REFERENCE = range(6)
@@ -48,6 +51,7 @@ class Optics:
     ) -> None:
         axis = self._axis = layout.axis
         self._section, self._faults, self._dyes = section, faults, dyes
+        self._passbands_nm, self._dead_ns = layout.counter.passbands_nm, layout.counter.dead_time_ns
         self._unpaired, self._brightness = emitters.unpaired, emitters.brightness
         self._reference_hz = _REFERENCE_SHARE * layout.counter.max_rate_hz
         self._edges_ns = np.minimum(np.arange(axis.n_bins + 1) * axis.bin_width_ns, axis.period_ns)
@@ -138,11 +142,14 @@ class Optics:
         weights = self._fluorescence(role, excitation_nm, emission_nm) * unit_hz * self._brightness
         if role == "reference":
             weights[_REFERENCE] = self._reference_hz
-        elif role != "empty":
+        elif role not in ("empty", IRF):
             weights += unit_hz * self._stray_fluorescence(role, excitation_nm, emission_nm)
         weights[_SCATTER] = faults.scatter * (weights @ self._totals[:, -1])
-        if excitation_nm and emission_nm and role != "empty":
-            weights[_SCATTER] += unit_hz * self._stray_light(excitation_nm, emission_nm)
+        if role == IRF:
+            weights[_SCATTER] = self._reference_hz
+        elif excitation_nm and emission_nm and role != "empty":
+            stray = self._passed(partial(self._stray_light, excitation_nm), emission_nm)
+            weights[_SCATTER] += unit_hz * stray
         if self._polariser:  # Gratings and detectors favour one direction.
             weights *= self._vertical + (1 - self._vertical) / self._polariser.g_factor
         shift_ns = delay_ns + faults.shift_ns + faults.shift_ns_per_100nm * colour
@@ -204,18 +211,33 @@ class Optics:
         emission_nm = emission_nm or self._peaks_nm[1]
         nm = dye.wavelength_nm + self._faults.acceptor_shift_nm * (role == "acceptor")
         slit_nm = self._faults.bandpass_nm * _SLIT
-        absorbs, emits = (
-            np.average(np.interp(at_nm + slit_nm, nm, spectrum, 0, 0), weights=1 - np.abs(_SLIT))
-            for at_nm, spectrum in ((excitation_nm, dye.absorption), (emission_nm, dye.emission))
-        )
+
+        def seen(spectrum: FloatArray, at_nm: float) -> float:
+            through_slit = np.interp(at_nm + slit_nm, nm, spectrum, 0, 0)
+            return float(np.average(through_slit, weights=1 - np.abs(_SLIT)))
+
+        absorbs = seen(dye.absorption, excitation_nm)
+        emits = self._passed(partial(seen, dye.emission), emission_nm)
         return (
             float(absorbs) * dye.extinction_per_m_cm / donor.extinction_per_m_cm,
             float(emits) * _peak_yield_per_nm(dye) / _peak_yield_per_nm(donor),
         )
 
+    def _passed(self, spectrum: Callable[[float], float], emission_nm: float) -> float:
+        """Return what a filter passes of this light, or else what the monochromator does."""
+        if emission_nm not in self._passbands_nm:
+            return spectrum(emission_nm)
+        low_nm, high_nm = self._passbands_nm[emission_nm]
+        step_nm = (high_nm - low_nm) / math.ceil(high_nm - low_nm)
+        centres_nm = np.arange(low_nm + step_nm / 2, high_nm, step_nm)
+        return sum(map(spectrum, centres_nm)) * step_nm / _EQUAL_BAND_NM
+
     def _stray_light(self, excitation_nm: float, emission_nm: float) -> float:
         raman = (1 / emission_nm - 1 / raman_nm(excitation_nm)) / _RAMAN_SD_PER_NM
-        rayleigh = min(abs(emission_nm - n * excitation_nm) for n in (1, 2)) / _BANDPASS_SD_NM
+        # Only a grating has a second order, and a filter's own edge is steep.
+        orders = () if self._passbands_nm else (1, 2)
+        gaps_nm = (abs(emission_nm - n * excitation_nm) for n in orders)
+        rayleigh = min(gaps_nm, default=math.inf) / _BANDPASS_SD_NM
         return self._section.raman * math.exp(-(raman**2) / 2) + _RAYLEIGH * math.exp(
             -(rayleigh**2) / 2
         )
@@ -223,8 +245,15 @@ class Optics:
     def recorded_hz(self, signal_hz: FloatArray | float, background_hz: float) -> FloatArray:
         """Return what the electronics record in each bin of this light."""
         rate_hz = signal_hz + background_hz * self._flat
-        if self._faults.pile_up:  # Only the first photon after each pulse is timed.
-            pulses_hz = 1e9 / self._axis.period_ns
+        period_ns = self._axis.period_ns
+        pulses_hz = 1e9 / period_ns
+        if self._faults.pile_up and self._dead_ns:  # It is blind for a time after each count.
+            edges_ns, per_pulse = self._edges_ns, np.append(0, np.cumsum(rate_hz)) / pulses_hz
+            ends_ns = (edges_ns[1:] + edges_ns[:-1]) / 2 - np.array([[self._dead_ns], [0]])
+            pulses, phase_ns = np.divmod(ends_ns, period_ns)
+            then, now = pulses * per_pulse[-1] + np.interp(phase_ns, edges_ns, per_pulse)
+            rate_hz = rate_hz / (1 + now - then)
+        elif self._faults.pile_up:  # Only the first photon after each pulse is timed.
             none_yet = np.exp(-np.cumsum(rate_hz / pulses_hz))
             rate_hz = -np.diff(none_yet, prepend=1.0).clip(max=0) * pulses_hz
         return rate_hz * self._widths

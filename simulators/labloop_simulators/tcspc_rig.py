@@ -129,6 +129,7 @@ class TcspcSimulation:
         bench = Bench(self._layout, optics_at, faults, context.samples, section.dark_hz, seed)
         if (
             "attenuator" not in self._layout.devices
+            and len(self._layout.counter.transmissions) == 1
             and "brightness" not in section.model_fields_set
         ):
             bench.dim_source(self._colours_nm())

@@ -16,11 +16,13 @@ CARDS = {
     "becker_hickl": {"model": "becker_hickl", "serial": "1234", "ini_file": "spcm.ini"},
     "picoharp_300": {"model": "picoharp_300", "serial": "1234"},
 }
+FILTERS = ["480/30", "535/30", "open", "LP570"]
 CARD_BINS = {"bins": 200, "bin_width_ns": 0.256}
 TEXT_SHUTTER = {"model": "text", "open": "O", "close": "C", "state": "S", "command_end": ""}
 ELLIPTECS = {
     "shutter": {"model": "elliptec", "closed_at": 0, "open_at": 31},
     "attenuator": {"model": "elliptec", "places": [0, 60, 120, 180, 240, 300], "bus_address": 10},
+    "filter_wheel": {"model": "elliptec", "places": [0, 32, 64, 96]},
     "polariser": {"model": "elliptec", "vertical_at": 300},
     "changer": {"model": "elliptec", "places": [0, 24, 48, 72, 96]},
 }

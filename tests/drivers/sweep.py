@@ -38,6 +38,7 @@ _TIME_CONTROLLER = {
     "emission": {"model": "spectrapro"},
     "changer": {},
 }
+_HOLDERS = {role: ELLIPTECS[role] for role in ("shutter", "attenuator", "changer")}
 RIGS = {
     "scpi": (
         0,
@@ -53,10 +54,14 @@ RIGS = {
         0,
         {"histogrammer": {"model": "keysight_53230a"}, "thermostat": {"soak_s": 0}, "changer": {}},
     ),
-    "becker_hickl": (0, {"histogrammer": CARDS["becker_hickl"], **ELLIPTECS}),
+    "becker_hickl": (0, {"histogrammer": CARDS["becker_hickl"], **_HOLDERS}),
     "picoharp_300": (
         0,
         {"histogrammer": CARDS["picoharp_300"], "shutter": TEXT_SHUTTER, "changer": {}},
+    ),
+    "filters_and_polariser": (
+        0,
+        {"filter_wheel": {}, "polariser": ELLIPTECS["polariser"], "changer": {}},
     ),
     "pymeasure": (None, {"shutter": FPU60, "changer": {}}),
 }
@@ -113,18 +118,20 @@ class Outcome:
 def short_run(name, faults=None, timeout_s=0.25, interrupt=None):
     """Connect and measure a bright sample. The default rig goes on to a second sample."""
     seed, devices = RIGS[name]
-    heat = {"temperature_c": 22.5} if "thermostat" in devices else {}
+    further = {"temperature_c": 22.5} if "thermostat" in devices else {}
+    further |= {"polariser_deg": 54.7} if "polariser" in devices else {}
     rig = make_rig(
         {"timeout_s": timeout_s, "brightness": 10.0},
         faults,
-        make_context((*VARIABLES, *heat), _TWO_SAMPLES),
+        make_context((*VARIABLES, *further), _TWO_SAMPLES),
         devices=devices,
+        emission_filters=["530/30", "475/30"] if "filter_wheel" in devices else [],
         **CARD_BINS if name in CARDS else {"bins": 200},
     )
     if name == "pymeasure":
         seed = seed_with(rig, "shutter", answers_every_command)
         rig._fittings["shutter"] = replace(rig._fittings["shutter"], driver=adapted_fpu60)
-    settings = [at(exposure_s=1.2, **heat), at(420, 530, 0.4, "donor", **heat)]
+    settings = [at(exposure_s=1.2, **further), at(420, 530, 0.4, "donor", **further)]
     log, error = Log(), None
     with rig.serve(seed) as addresses, RemoteStage(addresses) as stage:
         try:

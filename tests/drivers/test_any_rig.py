@@ -32,7 +32,7 @@ def attended(rig):
     """Return a spectrometer with no simulated operator, and the bench for the test to act on."""
     devices, bench = rig._simulation.twin(0, None)
     spectrometer = Spectrometer(devices, rig._setup, bench)
-    spectrometer._stage = None
+    spectrometer._stage, spectrometer._operator._simulated = None, False
     return spectrometer, bench
 
 
@@ -41,9 +41,8 @@ def attended(rig):
     [
         ({}, 'add shutter, attenuator; .*If there is no shutter, write shutter = "none"'),
         ({"attenuator": "none", "shuter": {"address": "ASRL4::INSTR"}}, "did you mean 'shutter'"),
-        (BARE | {"shutter": "sc10"}, 'shutter: give a table with its model, or "none" '),
+        (BARE | {"shutter": "sc10"}, 'shutter: give a table with its model, or "none", or "oper'),
         (BARE | {"shutter": False}, "shutter: give a table"),
-        (BARE | {"shutter": "operator"}, "shutter: give a table"),
         (BARE | {"shutter": {}}, "shutter: add its address"),
         (BARE | {"histogrammer": "none"}, r"histogrammer: give a table with its model \(found"),
     ],

@@ -21,10 +21,19 @@ from labloop.core.errors import InstrumentError
 from labloop.instruments.devices import DeviceError, TimeAxis
 from tests.drivers.foreign import FPU60, adapted_fpu60, adapted_on, answers_every_command
 from tests.drivers.makers import snapi_modules, swabian_modules
-from tests.drivers.rigs import CARD_BINS, CARDS, ELLIPTECS, TEXT_SHUTTER, make_rig, seed_with
+from tests.drivers.rigs import (
+    CARD_BINS,
+    CARDS,
+    ELLIPTECS,
+    FILTERS,
+    TEXT_SHUTTER,
+    make_rig,
+    seed_with,
+)
 
 MAKERS = {"picoquant": snapi_modules, "swabian": swabian_modules}
 ALL = [(role, model) for role in DRIVERS if role != "emission" for model in DRIVERS[role]]
+POSITIONERS = ("attenuator", "changer", "filter_wheel")
 # Each seed gives the simulators other habits.
 SEEDS = range(4)
 EARLY = {"centre_ns": 1.0, "sd_ns": 0.1}
@@ -48,6 +57,7 @@ def plugged(monkeypatch):
     def plug(role, model, seed=0, faults=None, habits=None, unit=None, **section):
         driver, table = DRIVERS[role][model], table_of(role, model)
         bins = CARD_BINS if model in CARDS else {"bins": 200}
+        section |= {"emission_filters": FILTERS} if role == "filter_wheel" else {}
         rig = make_rig(faults=faults, devices={role: table}, **bins | section)
         if table is FPU60:
             driver, habits = adapted_fpu60, answers_every_command
@@ -125,7 +135,7 @@ def test_monochromators_return_only_when_still_and_refuse_the_impossible(plugged
             device.move_to(9000)
 
 
-@pytest.mark.parametrize(("role", "model"), [p for p in ALL if p[0] in ("attenuator", "changer")])
+@pytest.mark.parametrize(("role", "model"), [pair for pair in ALL if pair[0] in POSITIONERS])
 def test_positioners_return_only_when_still(plugged, role, model):
     with plugged(role, model) as (device, bench):
         device.connect()

@@ -93,6 +93,7 @@ class FW102C(_Console):
     def move_to(self, position: int) -> None:
         if position > self._n_slots:
             raise InstrumentError(
-                f"attenuator: the wheel has {self._n_slots:g} slots, but attenuator_od lists more"
+                f"{self.options.resource}: the wheel has {self._n_slots:g} slots, but the study "
+                "lists more filters, in attenuator_od or emission_filters"
             )
         self._set("pos", position, slow=True)

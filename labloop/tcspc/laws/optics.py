@@ -7,12 +7,13 @@ from typing import TypeVar
 import numpy as np
 
 from labloop.core.measurement import FloatArray, Setting
-from labloop.tcspc.facts import EMISSION, EXCITATION, Dye
+from labloop.tcspc.facts import EMISSION, EXCITATION, Dye, Passbands
 from labloop.tcspc.laws.spectral_errors import ErrorModes, error_modes
 
 # Prior sds of the log ratio of acceptor to donor light, and of its slope per `_SPAN_NM`.
 GAIN_SD, DIRECT_SD, SLOPE_SD = 0.2, 0.3, 0.1
 _SPAN_NM = 50.0
+_BAND_POINTS = 401
 
 _Nm = TypeVar("_Nm", float, FloatArray)
 
@@ -65,13 +66,16 @@ class SpectralOptics:
         error_nm: float = 0.0,
         excitations_nm: Sequence[float] = (),
         emissions_nm: Sequence[float] = (),
+        passbands_nm: Passbands | None = None,
     ) -> None:
         self.donor, self.acceptor = donor, acceptor
+        self._passbands_nm = passbands_nm or {}
         self._channels: dict[tuple[float, float], Channel] = {}
         ends_nm = np.concatenate([donor.wavelength_nm, acceptor.wavelength_nm])
         nm = np.arange(np.floor(ends_nm.min()), ends_nm.max() + 1)
         self.excitation_errors = self.emission_errors = ErrorModes(nm, np.empty((len(nm), 0)))
         if error_nm:
+            emissions_nm = [self._detected(each)[2] for each in emissions_nm]
             x, m = self._offsets(nm, nm)
             flat = np.ones_like(nm)
             allowed = np.c_[DIRECT_SD * flat, SLOPE_SD * x], np.c_[GAIN_SD * flat, SLOPE_SD * m]
@@ -100,6 +104,20 @@ class SpectralOptics:
             for dye in (self.donor, self.acceptor)
         ]
 
+    def _detected(self, emission_nm: float) -> tuple[float, float, float]:
+        """Return each dye's gain, and the wavelength at which errors in their ratio count.
+
+        Through a filter, that is where the two dyes' light overlaps.
+        """
+        if emission_nm not in self._passbands_nm:
+            donor_gain, acceptor_gain = map(float, self._gains(emission_nm))
+            return donor_gain, acceptor_gain, emission_nm
+        nm = np.linspace(*self._passbands_nm[emission_nm], _BAND_POINTS)
+        donor, acceptor = (gain.clip(0) for gain in self._gains(nm))
+        overlap = donor * acceptor / (donor + acceptor + 1e-300) + 1e-300
+        donor_gain, acceptor_gain = np.trapezoid([donor, acceptor], nm)
+        return float(donor_gain), float(acceptor_gain), float(np.average(nm, weights=overlap))
+
     def _offsets(self, excitation_nm: _Nm, emission_nm: _Nm) -> tuple[_Nm, _Nm]:
         donor, acceptor = self.donor, self.acceptor
         return (
@@ -109,7 +127,7 @@ class SpectralOptics:
 
     def _channel(self, excitation_nm: float, emission_nm: float) -> Channel:
         donor_absorption, acceptor_absorption = map(float, self._absorbed(excitation_nm))
-        donor_gain, acceptor_gain = map(float, self._gains(emission_nm))
+        donor_gain, acceptor_gain, emission_nm = self._detected(emission_nm)
         return Channel(
             donor_absorption,
             acceptor_absorption,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from labloop.core.measurement import SAMPLE, Dataset, FloatArray, Measurement, Setting, channel_of
+from labloop.tcspc.facts import IRF
 from labloop.tcspc.laws.optics import Optics, donor_light_only
 from labloop.tcspc.likelihood.discrepancy import (
     Discrepancy,
@@ -20,6 +21,7 @@ from labloop.tcspc.likelihood.discrepancy import (
 from labloop.tcspc.likelihood.histogram import pool
 from labloop.tcspc.likelihood.joint import Joint, Whitened, whiten
 from labloop.tcspc.likelihood.nuisance import LinearModel, linearise
+from labloop.tcspc.likelihood.response import Response
 from labloop.tcspc.likelihood.sample_terms import Sample, SampleAllowances, colours_nm, stray_shapes
 from labloop.tcspc.likelihood.terms import Allowance, Terms
 
@@ -28,10 +30,11 @@ Group = tuple[Measurement, ...]
 
 
 def grouped(data: Dataset) -> list[Group]:
-    """Gather the measurements that differ only in exposure, in order of first appearance."""
+    """Gather the measurements of one IRF that differ only in exposure, in order of appearance."""
     groups: dict[Hashable, list[Measurement]] = {}
     for measurement in data:
-        groups.setdefault(channel_of(measurement.setting), []).append(measurement)
+        irf = measurement.details.get(IRF, {}).get("id")
+        groups.setdefault((channel_of(measurement.setting), irf), []).append(measurement)
     return [tuple(group) for group in groups.values()]
 
 
@@ -77,11 +80,12 @@ class Observed:
         if sample.role == MAIN:
             donor, acceptor = self.optics(setting).photons()
             acceptor_share = acceptor / (donor + acceptor) if acceptor else 0.0
-        smooth = size.smooth * model.smooth
+        smooth, response = size.smooth * model.smooth, model.histogram.response
         fields: dict[Hashable, FloatArray] = {
-            (Allowance.DISCREPANCY, "donor", sample): np.sqrt(1 - acceptor_share) * smooth,
-            (Allowance.DISCREPANCY, "acceptor", sample): np.sqrt(acceptor_share) * smooth,
-            ("rough", sample.response): size.rough * model.rough,
+            (Allowance.DISCREPANCY, "donor", sample, response): np.sqrt(1 - acceptor_share)
+            * smooth,
+            (Allowance.DISCREPANCY, "acceptor", sample, response): np.sqrt(acceptor_share) * smooth,
+            ("rough", response): size.rough * model.rough,
         }
         return whiten(model, fields)
 
@@ -115,6 +119,12 @@ class PhotonNoise:
             return self.samples[str(setting[SAMPLE])]
         return next(sample for sample in self.samples.values() if sample.role == MAIN)
 
+    def response(self, measurement: Measurement) -> Response:
+        """Return the response to the IRF that the run measured before it, or else the study's."""
+        own = self.sample(measurement.setting).response
+        irf = measurement.details.get(IRF)
+        return own.remeasured(irf["id"], irf["counts"]) if irf else own
+
     def observe(self, data: Dataset) -> Observed:
         """Prepare a dataset, reusing whatever the last two share with it."""
         data = tuple(data)
@@ -144,7 +154,7 @@ class PhotonNoise:
 
     def _prepare(self, group: Group) -> _Prepared | None:
         setting, sample = group[0].setting, self.sample(group[0].setting)
-        if (histogram := pool(group, sample.response, self.terms)) is None:
+        if (histogram := pool(group, self.response(group[0]), self.terms)) is None:
             return None
         model = linearise(histogram, self.terms, self.held_shifts_bins.get(channel_of(setting)))
         return _Prepared(model, sample, self.terms)

@@ -128,8 +128,7 @@ def linearise(
         unusual = max(histogram.anchor.coordinates[-1] - USUAL_SCATTER.sd * signal.sum(), 0)
         coloured.append(2 * unusual * rows[:, -1])
 
-    earlier = (np.cumsum(expected) - expected / 2) / expected.sum()
-    piled = expected * (0.5 - earlier)
+    piled = _piled_up(histogram)
     if histogram.per_pulse is None:
         unsure = Term(terms.pile_up.mean, 2 * terms.pile_up.sd)
         add(_USUAL_PER_PULSE * piled, unsure, shared_part=0.5)
@@ -173,6 +172,22 @@ def linearise(
         changes[:, 0],
         delay,
     )
+
+
+def _piled_up(histogram: Histogram) -> FloatArray:
+    """Return the change of shape at one detection a pulse. Each blinds the counter for a time."""
+    counter, edges, expected = (
+        histogram.response.counter,
+        histogram.edges,
+        histogram.anchor.expected,
+    )
+    blinding = (np.cumsum(expected) - expected / 2) / expected.sum()
+    if counter.dead_time_ns and counter.period_ns:
+        recovered = (edges[1:] + edges[:-1]) / 2 - counter.dead_time_ns / counter.bin_width_ns
+        pulses, phase = np.divmod(recovered, counter.period_ns / counter.bin_width_ns)
+        arrived = np.append(0, np.cumsum(expected)) / expected.sum()
+        blinding -= pulses + np.interp(phase, edges, arrived)
+    return expected * (expected @ blinding / expected.sum() - blinding)
 
 
 def _irf_errors(histogram: Histogram, index: np.ndarray) -> FloatArray:

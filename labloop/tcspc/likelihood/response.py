@@ -4,6 +4,10 @@ Convolved exponentials span only about 30 directions, so a decay is carried as i
 along them, and bins appear only when a histogram is prepared.
 """
 
+from collections.abc import Hashable, Sequence
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 
 from labloop.core.measurement import FloatArray
@@ -40,11 +44,13 @@ class Response:
         The components of a free multi-exponential, each of one photon.
     """
 
+    edges: np.ndarray
+    pulse: Pulse
+
     def __init__(self, counter: PhotonCounter, unresolved: slice = _NO_BINS) -> None:
-        self.counter, self.unresolved = counter, unresolved
-        pulse = clean_pulse(counter)
-        self.n_bins, self.edges = len(pulse.shape), _merged_edges(pulse)
-        self.pulse = without_noise(pulse, self.edges)
+        self.unresolved = unresolved
+        self._remeasured: dict[Hashable, Response] = {}
+        self._take_pulse(counter)
         width_ns, span_ns = counter.bin_width_ns, self.n_bins * counter.bin_width_ns
 
         rates = rate_grid(max(0.1, self.pulse.sd_bins / 100) * width_ns, 10 * span_ns)
@@ -58,16 +64,10 @@ class Response:
         left, sizes, _ = np.linalg.svd(picked * weights, full_matrices=False)
         rank = int((sizes > _RANK_TOLERANCE * sizes[0]).sum())
         coordinates = left[:, :rank] * sizes[:rank]
-        basis = (left[:, :rank] / sizes[:rank]).T @ curves
+        self._rates_per_bin, self._to_basis = rates * width_ns, (left[:, :rank] / sizes[:rank]).T
+        self._take_curves(curves)
         self.reach = np.abs(coordinates).max(axis=0)
         self.table = tabulate(rates, coordinates)
-
-        rows = np.vstack([basis, self.pulse.shape])
-        cumulative = np.hstack([np.zeros((len(rows), 1)), np.cumsum(rows, axis=1)])
-        self._totals = cumulative.T
-        self._cumulative = spline_coefficients(self._totals)
-
-        self._first_level, self._last_level = rows[:, 0], rows[:, -1]
 
         resolved = (rates < 2 / (self.pulse.sd_bins * width_ns)) & (rates > 1 / span_ns)
         self.free_rates_per_ns = rates[resolved][::_FREE_STRIDE]
@@ -85,6 +85,27 @@ class Response:
         if counter.flat_light is not None:
             flat = np.asarray(counter.flat_light[: self.n_bins], dtype=float)
             self.bin_sizes = flat / np.median(flat[flat > 0])
+
+    def _take_pulse(self, counter: PhotonCounter) -> None:
+        self.counter, pulse = counter, clean_pulse(counter)
+        self.n_bins, self.edges = len(pulse.shape), _merged_edges(pulse)
+        self.pulse = without_noise(pulse, self.edges)
+
+    def _take_curves(self, curves: FloatArray) -> None:
+        rows = np.vstack([self._to_basis @ curves, self.pulse.shape])
+        cumulative = np.hstack([np.zeros((len(rows), 1)), np.cumsum(rows, axis=1)])
+        self._totals = cumulative.T
+        self._cumulative = spline_coefficients(self._totals)
+        self._first_level, self._last_level = rows[:, 0], rows[:, -1]
+
+    def remeasured(self, key: Hashable, irf: Sequence[float]) -> "Response":
+        """Return the response to another IRF. A decay has the same coordinates in both."""
+        if key not in self._remeasured:
+            other = copy(self)
+            other._take_pulse(replace(self.counter, irf=np.array(irf, dtype=float)))
+            other._take_curves(_convolved(other.pulse, self._rates_per_bin, other.counter))
+            self._remeasured[key] = other
+        return self._remeasured[key]
 
     @property
     def visible_ns(self) -> tuple[float, float]:

@@ -74,7 +74,7 @@ class Terms:
     afterpulses
         False counts within each factor of e in delay, as a share of the real ones.
     pile_up
-        Loss of late photons, as a multiple of that for one detection a pulse.
+        Loss of photons that come while the counter is blind, as a multiple of that expected.
     nonlinearity
         The rms error of a raw bin's width, where there is no flat-light record.
     irf_errors

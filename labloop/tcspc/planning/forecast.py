@@ -15,6 +15,7 @@ from labloop.core.hypothesis import Predictive
 from labloop.core.measurement import EXPOSURE, Dataset, FloatArray, Setting, channel_of
 from labloop.models.noise import Normal
 from labloop.models.prediction import prediction_from
+from labloop.tcspc.facts import IRF
 from labloop.tcspc.likelihood.anchor import Anchor
 from labloop.tcspc.likelihood.histogram import Histogram, window_edges
 from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis, Population
@@ -75,7 +76,10 @@ class PhotonForecaster:
         self._observed = self._noise.observe(data)
         models = [each.model for each in self._observed.prepared.values()]
         seen = [model.histogram for model in models]
-        self._mixtures = {h: self._noise.optics(h.setting).mixture() for h in seen}
+        # What is measured next has the latest IRF, and is pooled only with its like.
+        self._latest = self._noise.response(data[-1]) if data and IRF in data[-1].details else None
+        current = [h for h in seen if self._latest in (None, h.response)]
+        self._mixtures = {h: self._noise.optics(h.setting).mixture() for h in current}
         # A repeat is pooled with what came before, so it meets the same shift and scatter again.
         joint = self._joint = Joint([self._whitened(model, model.histogram) for model in models])
         self._brightness = Brightness(self._noise, seen)
@@ -112,7 +116,7 @@ class PhotonForecaster:
         exposure_s, (rate_hz, transmission) = float(setting[EXPOSURE]), self._brightness.at(setting)
         if rate_hz * exposure_s < 1:
             return None
-        response, like = self._noise.sample(setting).response, self._like(setting)
+        response, like = self._latest or self._noise.sample(setting).response, self._like(setting)
         decay_at = like.setting if like else setting
         coordinates = np.vstack([each.coordinates(decay_at) for each in self._populations])
         if like:
@@ -159,7 +163,8 @@ class PhotonForecaster:
         return min(near, key=lambda h: colour_gap_nm(setting, h.setting), default=None)
 
     def _whitened(self, model: LinearModel, like: Histogram) -> Whitened:
-        model, sample = model.sharing(channel_of(like.setting)), self._noise.sample(like.setting)
+        key = channel_of(like.setting), like.response
+        model, sample = model.sharing(key), self._noise.sample(like.setting)
         return self._observed.whiten(model, sample, like.setting)
 
     def _summarise(self, planned: list[_Planned]) -> FloatArray:

@@ -85,6 +85,18 @@ def shows_no_light(fingerprint: Fingerprint) -> bool:
     )
 
 
+def crowded_share(counts: FloatArray, dead_time_bins: float) -> float:
+    """Return the largest share of a decay's photons that comes within one dead time.
+
+    Pairs of photons show it without bias, however few there are. An exponential's peak holds
+    twice the share that a photon finds around it on average.
+    """
+    cells, factor = merge(counts, max(round(len(counts) / max(dead_time_bins, 1)), 1))
+    total = cells.sum()
+    together = cells @ (cells - 1) / max(total * (total - 1), 1)
+    return float(min(2 * together * dead_time_bins / factor, 1.0))
+
+
 def compare(before: Fingerprint, now: Fingerprint, guards: Guards) -> Anomaly | None:
     """Say how the later of two looks at one setting differs, if it does."""
     scale = now.transmission / before.transmission
@@ -98,6 +110,10 @@ def compare(before: Fingerprint, now: Fingerprint, guards: Guards) -> Anomaly | 
         if loss > _VANISHED:
             return Anomaly("empty", "the signal has gone: the cuvette is empty or the source off")
         return Anomaly("changed", f"the sample has lost {loss:.0%} of its intensity")
+    return compare_shapes(before, now, guards)
+
+
+def compare_shapes(before: Fingerprint, now: Fingerprint, guards: Guards) -> Anomaly | None:
     shift_ns, lifetime_change, background = _shape_changes(before, now)
     if abs(shift_ns) > guards.max_shift_ns:
         return Anomaly("moved_irf", f"the instrument response has moved by {shift_ns:+.2f} ns")

@@ -5,13 +5,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from labloop.core.errors import InstrumentError
-from labloop.core.measurement import SAMPLE, Measurement, Setting, channel_of
+from labloop.core.measurement import SAMPLE, Measurement, Setting, Status, channel_of
 from labloop.instruments.basic import was_sound
 from labloop.instruments.devices import TimeAxis
 from labloop.instruments.protocol import SampleChanged
 from labloop.tcspc.rig.anomalies import Anomaly, Fingerprint, compare, merge
 from labloop.tcspc.rig.axes import axes_of
 from labloop.tcspc.rig.guards import Guards
+from labloop.tcspc.rig.irf import Responses
 
 # A much brighter setting shows bleaching sooner, which is worth starting the comparison afresh.
 _BRIGHTER = 10
@@ -27,8 +28,9 @@ class _RecheckPoint:
 
 
 class History:
-    def __init__(self, guards: Guards, axis: TimeAxis) -> None:
+    def __init__(self, guards: Guards, axis: TimeAxis, knows_response: bool = True) -> None:
         self._guards, self._axis = guards, axis
+        self.responses = Responses(knows_response)
         self.seconds = 0.0
         self.n_sound = 0
         self.doses_s: dict[str, float] = defaultdict(float)
@@ -60,6 +62,11 @@ class History:
         details, setting = measurement.details, measurement.setting
         self.seconds += measurement.seconds
         self.n_sound += was_sound(measurement)
+        self.responses.add(measurement)
+        if measurement.status is Status.CALIBRATION:  # Earlier looks had another response.
+            self.n_sound += 1
+            self._first_looks.clear()
+            self._recheck_points.clear()
         if "gate_s" not in details:  # Entered by hand, or interrupted before its first slice.
             return
         self.doses_s[sample_of(setting)] += details["live_s"] * details["transmission"]

@@ -24,6 +24,10 @@ class Layout:
         Each role's table from the study file, defaults filled in.
     positions
         Each sample's place in the changer.
+    slots_nm
+        The `emission_nm` of the filter in each slot of the wheel, or None for an open one.
+    scatterer
+        The name of the sample on which the response is measured, if there is one.
     """
 
     axis: TimeAxis
@@ -35,6 +39,8 @@ class Layout:
     devices: Mapping[str, Mapping[str, Any]]
     positions: Mapping[str, int]
     turns_polariser: bool
+    slots_nm: tuple[float | None, ...]
+    scatterer: str | None
 
 
 class Stage(Clock, Protocol):
@@ -50,7 +56,7 @@ class Stage(Clock, Protocol):
         """Put a cuvette in a rig that has no changer."""
 
     def adjust(self, role: str, value: float) -> None:
-        """Set a wavelength, the polariser or the temperature in a rig that has no device for it."""
+        """Do by hand what a device in this role would do."""
 
 
 class Simulation(Protocol):

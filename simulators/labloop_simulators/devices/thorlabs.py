@@ -77,7 +77,9 @@ class SC10(_Console):
 class FW102C(_Console):
     def power_up(self) -> None:
         super().power_up()
-        self.n_slots = 6 if len(self.bench.layout.counter.transmissions) <= 6 else 12
+        layout = self.bench.layout
+        held = layout.counter.transmissions if self.role == "attenuator" else layout.slots_nm
+        self.n_slots = 6 if len(held) <= 6 else 12
         self.settings = {"sensors": 1, "speed": 1, "trig": 0}
 
     def carry_out(self, request: str) -> str:

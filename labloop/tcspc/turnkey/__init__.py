@@ -1,0 +1,1 @@
+"""A spectrometer that a person operates, and the files that it saves."""
