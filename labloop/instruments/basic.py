@@ -78,7 +78,8 @@ class SimulatedInstrument(BasicInstrument):
         self._model, self._truth, self._cost, self._seed = model, truth, cost, seed
         self._n_sound = 0
         self._n_failed = 0
-        self._noise = DisturbedNoise(noise, model.n_values, seed) if noise else None
+        whole = isinstance(model.noise, Gaussian)
+        self._noise = DisturbedNoise(noise, model.n_values, seed, whole) if noise else None
 
     def acquire(self, setting: Setting, observer: Observer) -> Measurement:
         # Seeded by position in the run, so that a resume neither repeats nor changes the noise.
@@ -112,12 +113,6 @@ class BasicRig:
         hypotheses = context.analysis.hypotheses if context.analysis else ()
         self.models: dict[str | None, Simulable] = {h.name: cast(Simulable, h) for h in hypotheses}
         self._seconds, self._noise = section.seconds, section.noise
-        for name, model in self.models.items():
-            if section.noise and not isinstance(model.noise, Gaussian):
-                raise InputError(
-                    f"{self.source}: instrument.noise: only normal and log-normal noise can be "
-                    f"disturbed, and {name} has another kind; remove this table"
-                )
 
     def seconds(self, previous: Setting | None, setting: Setting) -> float:
         if self.stated_cost:

@@ -18,7 +18,7 @@ class Disturbances(Section):
     Attributes
     ----------
     correlation
-        Of successive readings. It leaves the sd as it is.
+        Of successive readings. It leaves the sd of normal noise as it is, and adds to other noise.
     drift, trend
         What each reading adds to an offset that starts at zero: a random step of this sd, and this.
     outliers
@@ -33,10 +33,13 @@ class Disturbances(Section):
 
 
 class DisturbedNoise:
-    """A series of deviates that depends on the seed alone, so that a resumed run continues it."""
+    """A series of deviates that depends on the seed alone, so that a resumed run continues it.
 
-    def __init__(self, sizes: Disturbances, n_values: int, seed: int) -> None:
-        self._sizes = sizes
+    It is the `whole` of the noise, or else an offset under noise that is drawn separately.
+    """
+
+    def __init__(self, sizes: Disturbances, n_values: int, seed: int, whole: bool) -> None:
+        self._sizes, self._noise_sd = sizes, float(whole or sizes.correlation != 0)
         self._rng = np.random.default_rng([seed, _STREAM])
         self._noise, self._offset = self._rng.standard_normal(n_values), np.zeros(n_values)
         self._outliers = self._draw_outliers()
@@ -44,7 +47,7 @@ class DisturbedNoise:
     @property
     def deviates(self) -> FloatArray:
         """Those of the next outcome."""
-        return self._noise + self._offset + self._outliers
+        return self._noise_sd * self._noise + self._offset + self._outliers
 
     def step(self) -> None:
         sizes = self._sizes

@@ -16,6 +16,8 @@ from labloop.models.distributions import LOG_ROOT_TWO_PI, normal_log_density, st
 
 # So many larger deviances give a p-value to 20 %.
 _PLAINLY_MANY = 25
+# A memory moves the mean of counts by at most this share of their variance, which keeps it valid.
+LARGEST_TILT = 0.6
 
 
 class Noise(ABC):
@@ -41,6 +43,20 @@ class Noise(ABC):
     def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
         """Draw a reading for each element of the arguments, which all have one shape."""
 
+    @abstractmethod
+    def series_terms(
+        self, y: FloatArray, *arguments: FloatArray
+    ) -> tuple[list[FloatArray], FloatArray]:
+        """Return what a memory's filter reads, and the log density that the filter leaves out."""
+
+    @abstractmethod
+    def shifted(self, level: FloatArray, spread: float, *arguments: FloatArray) -> list[FloatArray]:
+        """Return the arguments with the centre moved by `level` sds, and a scale by `spread`."""
+
+    def disturbed(self, rng: Generator, level: FloatArray, *arguments: FloatArray) -> FloatArray:
+        """Draw readings about a centre that is off by `level` sds."""
+        return self.draw(rng, *self.shifted(level, 1.0, *arguments))
+
     def stated_scale(self, y: FloatArray, sd: FloatArray) -> FloatArray:
         """Return the scale for readings whose errors are stated in their own unit."""
         return sd
@@ -61,14 +77,19 @@ class Noise(ABC):
         return total
 
     def p_values(
-        self, y: FloatArray, repeats: int, rng: Generator, *arguments: FloatArray
+        self,
+        y: FloatArray,
+        repeats: int,
+        rng: Generator,
+        *arguments: FloatArray,
+        excused: FloatArray | float = 0.0,
     ) -> FloatArray:
         """Return each particle's chance of a larger deviance, from replicated datasets.
 
         There are `repeats` of them, or fewer once the chance is plainly not small.
-        The arguments have shape (n_readings, n_particles).
+        The arguments have shape (n_readings, n_particles). A memory explains the `excused` part.
         """
-        observed = self.deviance(y, *arguments).sum(axis=0)
+        observed = self.deviance(y, *arguments).sum(axis=0) - excused
         larger = np.zeros(len(observed))
         done = 0
         while done < repeats and larger.sum() < _PLAINLY_MANY:
@@ -99,7 +120,7 @@ def expanded_normal(
 
 
 class Gaussian(Noise):
-    """A family whose reading is a function of one standard normal deviate. It can have a memory."""
+    """A family whose reading is a function of one standard normal deviate."""
 
     @abstractmethod
     def reading(self, deviate: FloatArray, centre: FloatArray, scale: FloatArray) -> FloatArray: ...
@@ -112,6 +133,29 @@ class Gaussian(Noise):
 
     def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
         return self.reading(rng.standard_normal(arguments[0].shape), *arguments)
+
+    def series_terms(
+        self, y: FloatArray, *arguments: FloatArray
+    ) -> tuple[list[FloatArray], FloatArray]:
+        deviate, log_slope = self.deviate(y, *arguments)
+        return [deviate], -log_slope - LOG_ROOT_TWO_PI
+
+    def shifted(self, level: FloatArray, spread: float, *arguments: FloatArray) -> list[FloatArray]:
+        return [self.reading(level, *arguments), spread * arguments[1]]
+
+    def disturbed(self, rng: Generator, level: FloatArray, *arguments: FloatArray) -> FloatArray:
+        """The level is the whole deviate here, so that correlation leaves the sd as it is."""
+        return self.reading(level, *arguments)
+
+    def p_values(
+        self,
+        y: FloatArray,
+        repeats: int,
+        rng: Generator,
+        *arguments: FloatArray,
+        excused: FloatArray | float = 0.0,
+    ) -> FloatArray:
+        return chdtrc(len(y), (self.deviate(y, *arguments)[0] ** 2).sum(axis=0) - excused)
 
 
 class Normal(Gaussian):
@@ -139,11 +183,6 @@ class Normal(Gaussian):
     def pairwise_log_density(self, outcomes: FloatArray, *arguments: FloatArray) -> FloatArray:
         powers, coefficients = expanded_normal(*arguments)
         return powers(outcomes) @ coefficients
-
-    def p_values(
-        self, y: FloatArray, repeats: int, rng: Generator, *arguments: FloatArray
-    ) -> FloatArray:
-        return chdtrc(len(y), self.deviance(y, *arguments).sum(axis=0))
 
 
 class LogNormal(Gaussian):
@@ -180,12 +219,6 @@ class LogNormal(Gaussian):
         on_logs = NORMAL.pairwise_log_density(log_y, np.log(median), sigma)
         return on_logs - log_y.sum(axis=1, keepdims=True)
 
-    def p_values(
-        self, y: FloatArray, repeats: int, rng: Generator, *arguments: FloatArray
-    ) -> FloatArray:
-        median, sigma = arguments
-        return NORMAL.p_values(np.log(y), repeats, rng, np.log(median), sigma)
-
 
 class StudentT(Noise):
     arguments = ("dof", "scale")
@@ -204,8 +237,42 @@ class StudentT(Noise):
         mean, dof, scale = arguments
         return mean + scale * rng.standard_t(dof)
 
+    def series_terms(
+        self, y: FloatArray, *arguments: FloatArray
+    ) -> tuple[list[FloatArray], FloatArray]:
+        mean, dof, scale = arguments
+        return [(y - mean) / scale, dof], student_t_log_density(
+            np.zeros(1), dof, np.zeros(1), scale
+        )
 
-class Poisson(Noise):
+    def shifted(self, level: FloatArray, spread: float, *arguments: FloatArray) -> list[FloatArray]:
+        mean, dof, scale = arguments
+        return [mean + scale * level, dof, spread * scale]
+
+
+class Counts(Noise):
+    """Whole numbers, whose variance follows from their mean. A memory moves only that mean.
+
+    A level's unit is the root of the variance plus one: an sd, or at few counts a share of them.
+    """
+
+    @abstractmethod
+    def mean_and_chance(self, *arguments: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the mean, and one trial's chance of success: zero if trials are countless."""
+
+    def series_terms(
+        self, y: FloatArray, *arguments: FloatArray
+    ) -> tuple[list[FloatArray], FloatArray]:
+        mean, p = self.mean_and_chance(*arguments)
+        return [y, mean, p, np.sqrt(mean * (1 - p) + 1)], self.log_density(y, *arguments)
+
+    def shifted(self, level: FloatArray, spread: float, *arguments: FloatArray) -> list[FloatArray]:
+        mean, p = self.mean_and_chance(*arguments)
+        tilt = (level / np.sqrt(mean * (1 - p) + 1)).clip(-LARGEST_TILT, LARGEST_TILT)
+        return [arguments[0] * (1 + tilt * (1 - p)), *arguments[1:]]
+
+
+class Poisson(Counts):
     # NumPy draws no counts much above this.
     _LARGEST_MEAN = 1e18
     # An ODE's solution may dip this far below zero by rounding alone.
@@ -223,6 +290,9 @@ class Poisson(Noise):
         mean = self._mean(arguments[0])
         return mean, mean + self._ROUNDING
 
+    def mean_and_chance(self, *arguments: FloatArray) -> tuple[FloatArray, FloatArray]:
+        return self._mean(arguments[0]), np.zeros(1)
+
     def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
         return rng.poisson(self._mean(arguments[0])).astype(float)
 
@@ -239,7 +309,7 @@ class Poisson(Noise):
         return outcomes @ np.log(mean).T - mean.sum(axis=1) - log_factorials[:, None]
 
 
-class Binomial(Noise):
+class Binomial(Counts):
     """Successes in `n` trials, with the prediction as their probability."""
 
     arguments = ("n",)
@@ -262,6 +332,10 @@ class Binomial(Noise):
         p, n = self._probability(arguments[0]), arguments[1]
         mean = _positive(n) * p
         return mean, mean * (1 - p) + self._ROUNDING
+
+    def mean_and_chance(self, *arguments: FloatArray) -> tuple[FloatArray, FloatArray]:
+        p = self._probability(arguments[0])
+        return arguments[1] * p, p
 
     def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
         p, n = self._probability(arguments[0]), arguments[1]

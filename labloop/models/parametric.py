@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 from numpy.random import Generator
@@ -22,8 +21,8 @@ from labloop.core.hypothesis import (
 from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting
 from labloop.core.sections import did_you_mean
 from labloop.models.equations import Equations
-from labloop.models.memory import Filter, NoiseMemory, joined, part_of
-from labloop.models.noise import NORMAL, Gaussian, Noise
+from labloop.models.memory import MOST_KEPT_VALUES, Filter, NoiseMemory, joined, part_of
+from labloop.models.noise import NORMAL, Counts, Gaussian, Noise
 from labloop.models.prediction import Prediction, prediction_from
 from labloop.models.readings import Columns, Readings, columns_of, readings_of
 
@@ -40,7 +39,7 @@ _RECENT = 32
 class ParametricHypothesis:
     """Readings, `n_values` to an outcome, in a design with the named `variables`.
 
-    They are independent, but for those that a `memory` covers. That needs `Gaussian` noise.
+    They are independent, but for those that a `memory` covers.
     """
 
     name: str
@@ -164,44 +163,52 @@ class ParametricHypothesis:
         """Return the log likelihood, with the density of earlier deviates, and the new filter."""
         assert self.memory
         y, arguments = readings.values[:, None], self._arguments_at(readings, tables)
-        deviates, log_slopes = cast(Gaussian, self.noise).deviate(y, *arguments)
+        terms, rest = self.noise.series_terms(y, *arguments)
         shape = len(y), before.squares.shape[1]
-        after = self.memory.advanced(before, np.broadcast_to(deviates, shape))
-        log_slope = log_slopes.sum(axis=0) * (len(y) // len(log_slopes))
-        return self.memory.log_density(after) - log_slope, after
+        after = self.memory.advanced(before, [np.broadcast_to(each, shape) for each in terms])
+        return self.memory.log_density(after) + rest.sum(axis=0) * (len(y) // len(rest)), after
+
+    def _filtered(
+        self, particles: FloatArray, series: Dataset, before: Filter | None = None, skipped: int = 0
+    ) -> Iterator[tuple[FloatArray, Filter]]:
+        """Yield `_in_series` for a few particles at a time. Without `before`, the series starts."""
+        assert self.memory
+        if not series:
+            # Zeros that are never written take no memory.
+            yield np.zeros(len(particles)), self.memory.start(self.n_values, len(particles))
+            return
+        columns, prepared = self._prepare([series])
+        for block, tables in self._blocks(particles, columns, len(prepared[0].values)):
+            n = len(particles[block])
+            first = (
+                part_of(before, block) if before else self.memory.start(self.n_values, n, skipped)
+            )
+            yield self._in_series(prepared[0], tables, first)
 
     @np.errstate(all="ignore")
-    def _continued(
-        self, particles: FloatArray, series: Dataset, before: Filter
-    ) -> tuple[FloatArray, Filter]:
-        """Return the log likelihood of a series, given what came before it, and the new filter."""
-        if not series or not self.memory:
-            return np.zeros(len(particles)), before
-        columns, prepared = self._prepare([series])
-        terms, parts = zip(
-            *(
-                self._in_series(prepared[0], tables, part_of(before, block))
-                for block, tables in self._blocks(particles, columns, len(prepared[0].values))
-            ),
-            strict=True,
-        )
-        return np.concatenate(terms) - self.memory.log_density(before), joined(list(parts))
-
     def filter_of(self, particles: FloatArray, data: Dataset, carried: Carried = ()) -> Filter:
         """Return what the memory makes of the data, which is at hand if it was carried."""
-        assert self.memory
         if carried:
             return Filter(*carried)
-        start = self.memory.start(self.n_values, len(particles))
-        return self._continued(particles, self._split(data)[1], start)[1]
+        return joined(found for _, found in self._filtered(particles, self._split(data)[1]))
 
+    @np.errstate(all="ignore")
     def advance(
         self, particles: FloatArray, carried: Carried, earlier: Dataset, added: Dataset
     ) -> tuple[FloatArray, Carried]:
+        assert self.memory
+        if self.n_values > MOST_KEPT_VALUES:
+            so_far, in_all = self.likelihood(earlier, [*earlier, *added])(particles)
+            return in_all - so_far, ()
         apart, series = self._split(added)
-        before = self.filter_of(particles, earlier, carried)
-        increment, after = self._continued(particles, series, before)
-        return increment + self.likelihood(apart)(particles)[0], after
+        increment, before = (
+            self.likelihood(apart)(particles)[0],
+            self.filter_of(particles, earlier, carried),
+        )
+        if not series:
+            return increment, before
+        terms, parts = zip(*self._filtered(particles, series, before), strict=True)
+        return increment + np.concatenate(terms) - self.memory.log_density(before), joined(parts)
 
     def expectations(self, data: Dataset) -> Callable[[FloatArray], FloatArray]:
         """Prepare data, to get each reading's mean and variance: (2, n_readings, n_particles)."""
@@ -222,19 +229,28 @@ class ParametricHypothesis:
     def fit_p_value(self, particles: FloatArray, data: Dataset, rng: Generator) -> float:
         apart, series = self._split(data)
         if not series:
-            return self._independent_p_value(particles, apart, rng)
+            return self._independent_p_value(particles, apart, rng, np.zeros(len(particles)))
         assert self.memory
         found = self.filter_of(particles, series)
-        squares, n_readings = found.squares, sum(len(each.values) for each in data)
+        weights, squares = self.memory.probabilities(found), found.squares
+        white = replace(self, memory=NoiseMemory.stated(0.0))
+        if not isinstance(self.noise, Gaussian):
+            excused = weights * (white.filter_of(particles, series).squares - squares)
+            if isinstance(self.noise, Counts):
+                # Their likelihood has no scale, to allow for the level's own uncertainty.
+                widening = (found.variances + self.memory.processes[:, 2] - 1).clip(min=0)
+                excused += weights * widening[:, None] * sum(len(each.values) for each in series)
+            return self._independent_p_value(particles, data, rng, np.nansum(excused, axis=0))
         if apart:
-            white = replace(self, memory=NoiseMemory.stated(0.0))
             squares = squares + white.filter_of(particles, apart).squares
         # Whichever process is true, its surprises are independent and normal.
-        weights = self.memory.probabilities(found) * np.isfinite(squares)
-        tails = np.nan_to_num(chdtrc(n_readings, squares))
+        weights *= np.isfinite(squares)
+        tails = np.nan_to_num(chdtrc(sum(len(each.values) for each in data), squares))
         return float((weights * tails).sum() / (weights.sum() or 1.0))
 
-    def _independent_p_value(self, particles: FloatArray, data: Dataset, rng: Generator) -> float:
+    def _independent_p_value(
+        self, particles: FloatArray, data: Dataset, rng: Generator, excused: FloatArray
+    ) -> float:
         if not data:
             return 1.0
         columns, prepared = self._prepare([data])
@@ -247,8 +263,9 @@ class ParametricHypothesis:
             shape = (len(y), len(particles[block]))
             arguments = [np.broadcast_to(a, shape) for a in self._arguments_at(prepared[0], tables)]
             alive = np.isfinite(np.add(*self.noise.moments(*arguments))).all(axis=0)
+            arguments = [each[:, alive] for each in arguments]
             p_values += list(
-                self.noise.p_values(y, repeats, rng, *[a[:, alive] for a in arguments])
+                self.noise.p_values(y, repeats, rng, *arguments, excused=excused[block][alive])
             )
         return float(np.mean(p_values)) if p_values else 0.0
 
@@ -256,6 +273,7 @@ class ParametricHypothesis:
         """Fix a population, to get its predictive at many settings in turn."""
         return self._predictor(self.priors.constrain(particles), len(particles), reused=True)
 
+    @np.errstate(all="ignore")
     def predictor_after(
         self, particles: FloatArray, data: Dataset, weights: FloatArray
     ) -> Callable[[Sequence[Setting]], Prediction]:
@@ -266,12 +284,12 @@ class ParametricHypothesis:
         """
         assert self.memory
         series = self._split(data)[1]
-        start = self.memory.start(self.n_values, len(particles), len(series[:-_RECENT]))
-        found = self._continued(particles, series[-_RECENT:], start)[1]
-        level = np.tensordot(weights, found.levels, 1)
+        levels = []
+        for _, found in self._filtered(particles, series[-_RECENT:], None, len(series[:-_RECENT])):
+            levels.append(np.tensordot(weights, found.levels, 1))
         spread = float(np.sqrt(weights @ (found.variances + self.memory.processes[:, 2])))
         return self._predictor(
-            self.priors.constrain(particles), len(particles), True, (level, spread)
+            self.priors.constrain(particles), len(particles), True, (np.hstack(levels), spread)
         )
 
     def predict(self, particles: FloatArray, settings: Sequence[Setting]) -> Prediction:
@@ -294,8 +312,7 @@ class ParametricHypothesis:
             tables = [np.broadcast_to(table, shape)[rows] for table in arguments_at(columns)]
             if deviates:
                 with np.errstate(all="ignore"):
-                    centre = cast(Gaussian, self.noise).reading(deviates[0], *tables)
-                tables = [centre, deviates[1] * tables[1]]
+                    tables = self.noise.shifted(*deviates, *tables)
             return prediction_from(self.noise, [t.reshape(-1, n_particles).T for t in tables])
 
         return predict
@@ -309,7 +326,7 @@ class ParametricHypothesis:
     ) -> FloatArray:
         """Return one noisy outcome. The parameters need not lie within their priors.
 
-        With `Gaussian` noise, the outcome's `deviates` may be given instead of drawn.
+        `deviates` disturb it, as `Noise.disturbed` says.
         """
         if missing := [name for name in self.priors.names if name not in parameters]:
             raise InputError(f"hypothesis {self.name!r} needs a value for {', '.join(missing)}")
@@ -321,7 +338,7 @@ class ParametricHypothesis:
         prediction = self._predictor(complete, 1, False)([setting])
         outcome = prediction.draw(rng)[0]
         if deviates is not None and prediction.alive.all():
-            outcome = cast(Gaussian, self.noise).reading(deviates, *prediction.arguments)[0]
+            outcome = self.noise.disturbed(rng, deviates, *prediction.arguments)[0]
         if not np.isfinite(outcome).all():
             raise InputError(
                 f"hypothesis {self.name!r} predicts no finite outcome at {dict(setting)} with "

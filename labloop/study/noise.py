@@ -4,10 +4,8 @@ from dataclasses import replace
 
 from pydantic import field_validator
 
-from labloop.core.errors import InputError
 from labloop.core.sections import Section, parse_section
-from labloop.models.memory import MOST_VALUES, NoiseMemory
-from labloop.models.noise import Gaussian
+from labloop.models.memory import NoiseMemory
 from labloop.models.parametric import ParametricHypothesis
 
 
@@ -32,19 +30,8 @@ class AnalysisSection(Section):
 def with_noise_memory(
     hypotheses: list[ParametricHypothesis], table: object, source: str
 ) -> list[ParametricHypothesis]:
-    """Give the memory to all hypotheses or to none, or one could win by its noise alone."""
     correlation = parse_section(AnalysisSection, table, source, "analysis").noise_memory
-    unfit = [
-        each.name
-        for each in hypotheses
-        if not isinstance(each.noise, Gaussian) or each.n_values > MOST_VALUES
-    ]
-    if correlation and unfit:
-        raise InputError(
-            f"{source}: analysis.noise_memory: a correlation needs normal or log-normal noise and "
-            f"at most {MOST_VALUES} values an outcome, which {unfit[0]} does not have; remove it"
-        )
-    memory = None
-    if correlation != 0 and not unfit:
-        memory = NoiseMemory.stated(correlation) if correlation else NoiseMemory.inferred()
+    if correlation is None:
+        return [replace(each, memory=NoiseMemory.inferred(each.n_values)) for each in hypotheses]
+    memory = NoiseMemory.stated(correlation) if correlation else None
     return [replace(each, memory=memory) for each in hypotheses]

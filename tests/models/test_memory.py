@@ -1,29 +1,39 @@
 """Noise with memory, against dense multivariate normals."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
-from scipy.special import logsumexp
-from scipy.stats import kstest, multivariate_normal
+from scipy.special import logsumexp, softmax
+from scipy.stats import kstest, multivariate_normal, poisson
+from scipy.stats import t as student
 
 import labloop
 from labloop.core.errors import InputError
 from labloop.core.measurement import Measurement
 from labloop.instruments.basic import Unobserved
 from labloop.models.memory import FROM_TABLE
-from tests.campaign.studies import CURVE, LINE, build, drive
+from tests.campaign.studies import LINE, build, drive
 
 MANUAL = {"kind": "manual"}
 
 
-def default_covariances(n):
+def default_covariances(n, n_values=1):
     """The default's prior weights and covariances, written out from the manual."""
     order = np.arange(n)
     lags, eye = abs(order[:, None] - order), np.eye(n)
+    walks = [q**2 * np.minimum.outer(order, order) for q in (0.03, 0.08, 0.2, 0.5)]
     correlated = [rho**lags for rho in (0.5, 0.8, 0.9, 0.97)] + [0.6 * 0.9**lags + 0.4 * eye]
-    drifting = [eye + q**2 * np.minimum.outer(order, order) for q in (0.03, 0.08, 0.2, 0.5)]
-    return np.array([0.4, *[0.04] * 5, *[0.1] * 4]), [eye, *correlated, *drifting]
+    own = [np.kron(c, np.eye(n_values)) for c in (eye, *correlated, *(eye + w for w in walks))]
+    if n_values == 1:
+        return np.array([0.4, *[0.04] * 5, *[0.1] * 4]), own
+    common = [(s * rho**lags, 1 - s) for rho, s in ((0.5, 0.3), (0.9, 0.1), (0.9, 0.6))]
+    shared = [
+        np.kron(level, np.ones((n_values, n_values))) + white * own[0]
+        for level, white in (*common, *((w, 1) for w in walks))
+    ]
+    return np.array([0.4, *[0.025] * 5, *[0.05] * 4, *[0.025] * 3, *[0.05] * 4]), own + shared
 
 
 def hypothesis_of(table=LINE, **tables):
@@ -40,22 +50,26 @@ def correlated_noise(rho, n, rng):
     return np.linalg.cholesky(rho**lags) @ rng.standard_normal(n)
 
 
-@pytest.mark.parametrize("logarithmic", [False, True])
-def test_the_likelihood_is_the_mixture_of_normals_whole_or_step_by_step(logarithmic):
+@pytest.mark.parametrize(("logarithmic", "n_values"), [(False, 1), (True, 2), (False, 17)])
+def test_the_likelihood_is_the_mixture_of_normals_whole_or_step_by_step(logarithmic, n_values):
     rng = np.random.default_rng(0)
     noise = f"{'log_normal' if logarithmic else 'normal'}(s * (1 + x))"
     priors = {"b": "uniform(1, 2)", "s": "uniform(0.1, 0.3)"}
-    h = hypothesis_of({"mean": ["b * x", "b"], "noise": noise, "priors": priors})
+    h = hypothesis_of(
+        {"mean": ["b * x", *["b"] * (n_values - 1)], "noise": noise, "priors": priors}
+    )
     x = rng.integers(1, 4, 12)
-    y = 1.5 * np.c_[x, np.ones(12)] * rng.uniform(0.8, 1.2, (12, 2))
+    shape = np.c_[x, np.ones((12, n_values - 1))]
+    y = 1.5 * shape * rng.uniform(0.8, 1.2, shape.shape)
     particles, data = h.sample_prior(5, rng), series(x, y)
-    weights, covariances = default_covariances(12)
+    weights, covariances = default_covariances(12, n_values)
+    normals = [multivariate_normal(cov=each) for each in covariances]
     transform, exact = np.log if logarithmic else np.asarray, []
     for b, s in zip(*map(h.parameters(particles).get, "bs"), strict=True):
-        residuals, sd = transform(y) - transform(b * np.c_[x, np.ones(12)]), s * (1 + x)
-        normals = [multivariate_normal(cov=np.outer(sd, sd) * each) for each in covariances]
-        terms = [each.logpdf(residuals.T).sum() for each in normals]
-        exact.append(logsumexp(terms, b=weights) - logarithmic * np.log(y).sum())
+        sd = np.repeat(s * (1 + x), n_values)
+        deviates = (transform(y) - transform(b * shape)).ravel() / sd
+        log_density = logsumexp([each.logpdf(deviates) for each in normals], b=weights)
+        exact.append(log_density - np.log(sd).sum() - logarithmic * np.log(y).sum())
     assert h.likelihood(data)(particles)[0] == pytest.approx(exact)
     total, carried = 0.0, ()
     for n in range(12):
@@ -152,13 +166,110 @@ def test_a_resumed_instrument_and_campaign_continue_exactly():
     assert restored.standing() == campaign.standing()
 
 
-def test_no_hypothesis_has_a_memory_if_one_cannot():
-    rivals = {"line": LINE, "curve": {**CURVE, "noise": "student_t(4, 0.2)"}}
-    assert all(each.independent for each in build(hypotheses=rivals).analysis.hypotheses)
-    with pytest.raises(InputError, match="noise_memory.*curve does not have"):
-        build(hypotheses=rivals, analysis={"noise_memory": 0.5})
-    with pytest.raises(InputError, match="instrument.noise.*curve has another kind"):
-        build(hypotheses=rivals, instrument=simulated(drift=0.1))
+def likelihoods(h, datasets):
+    (truth,) = h.sample_prior(1, np.random.default_rng(0))
+    return np.exp(h.likelihood(*(series([0] * len(y), y) for y in datasets))(truth[None])[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("mean", "noise", "most"),
+    [(0.3, "poisson", 9), (4, "poisson", 26), (0.5, "binomial(1)", 1), (0.9, "binomial(12)", 12)],
+)
+def test_the_chances_of_a_series_of_counts_sum_to_one(mean, noise, most):
+    h = hypothesis_of({"mean": f"{mean} + 0 * b", "noise": noise, "priors": LINE["priors"]})
+    pairs = np.array([*product(range(most + 1), repeat=2)], dtype=float)
+    chances = likelihoods(h, pairs)
+    assert chances.sum() == pytest.approx(1, abs=1e-5)
+    assert chances @ pairs == pytest.approx(chances @ pairs[:, 0], rel=0.02), "the mean stays"
+    assert np.cov(pairs.T, aweights=chances)[0, 1] > 0
+
+
+def test_a_stated_correlation_of_many_counts_moves_the_next_mean():
+    table = {"mean": "400 + 0 * b", "noise": "poisson", "priors": LINE["priors"]}
+    (found,) = likelihoods(hypothesis_of(table, analysis={"noise_memory": 0.7}), [[430.0, 410.0]])
+    assert found == pytest.approx(poisson.pmf([430, 410], [400, 400 + 0.7 * 30]).prod(), rel=0.01)
+
+
+@pytest.mark.parametrize("dof", [1, 4, 30])
+def test_student_noise_with_a_memory_has_a_density_that_follows_all_but_outliers(dof):
+    h = hypothesis_of({"mean": "0 * b", "noise": f"student_t({dof}, 2)", "priors": LINE["priors"]})
+    quantiles = student.ppf((np.arange(400) + 0.5) / 400, dof, scale=2)
+
+    def next_reading(earlier):
+        before, *after = likelihoods(h, [earlier, *([*earlier, y] for y in quantiles)])
+        return np.array(after) / before / student.pdf(quantiles, dof, scale=2) / 400
+
+    assert likelihoods(h, [[3.0]]) == pytest.approx(student.pdf(3, dof, scale=2))
+    following = next_reading([0.5, 1.0, 2.0, 2.0, 2.5])
+    assert following.sum() == pytest.approx(1, abs=0.005)
+    assert following[quantiles > 0].sum() > 0.65
+    assert next_reading([0.0, 2000.0])[quantiles > 0].sum() == pytest.approx(0.5, abs=0.05)
+
+
+OFFSET = {"c": "normal(0, 1)"}
+# A mean with an offset c in sds, and its noise.
+FAMILIES = {
+    "student_t": ("c", "student_t(4, 1)"),
+    "poisson": ("400 + 20 * c", "poisson"),
+    "binomial": ("0.5 + c / 20", "binomial(100)"),
+    "long outcome": (["c"] * 20, "normal(1)"),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_drift_leaves_the_error_bar_honest_and_passes_the_model_check(family):
+    mean, noise = FAMILIES[family]
+    table = {"mean": mean, "noise": noise, "priors": OFFSET}
+    instrument = {"kind": "simulated", "truth": "h", "parameters": {"c": 0}}
+    study = build(hypotheses={"h": table}, instrument=instrument | {"noise": {"drift": 0.15}})
+    c, rng = np.linspace(-3, 3, 301), np.random.default_rng(0)
+
+    def fitted(h, data):
+        grid = h.priors.unconstrain({"c": c})
+        weights = softmax(h.likelihood(data)(grid)[0])
+        p_value = h.fit_p_value(grid[rng.choice(len(c), 40, p=weights)], data, rng)
+        return (weights @ c) ** 2 / (weights @ (c - weights @ c) ** 2), p_value
+
+    (h,), results = study.analysis.hypotheses, []
+    for seed in range(10):
+        twin = study.rig.twin(seed)
+        data = series([0] * 80, [twin.acquire({"x": 0}, None).values for _ in range(80)])
+        results.append([fitted(h, data), fitted(replace(h, memory=None), data)])
+    (misses, p_values), (naive_misses, _) = np.moveaxis(results, 0, -1)
+    assert np.median(misses) ** 0.5 < 1.2 < 3 < np.median(naive_misses) ** 0.5
+    assert p_values.min() > 0.001
+
+
+def test_a_drift_that_all_values_share_is_not_taken_for_an_offset():
+    rivals = {
+        name: {"mean": [mean] * 8, "noise": "normal(1)", "priors": OFFSET}
+        for name, mean in (("none", "0 * c"), ("offset", "c"))
+    }
+    campaign = labloop.Campaign(build(hypotheses=rivals, instrument=MANUAL))
+    rng = np.random.default_rng(0)
+    for n in range(20):
+        campaign.tell({"x": 0}, 0.1 * n + rng.standard_normal(8))
+    summary = campaign.summary()
+    assert summary["hypotheses"]["none"]["probability"] > 0.4
+    assert summary["noise"]["drifting"] > 0.9
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_is_refined_with_forecasts_that_follow_the_level(family):
+    mean, noise = FAMILIES[family]
+    table = {"mean": mean, "noise": noise, "priors": {"c": "normal(0, 0.01)"}}
+    instrument = {"kind": "simulated", "truth": "h", "parameters": {"c": 0}}
+    study = build(
+        hypotheses={"h": table},
+        instrument=instrument | {"noise": {"trend": 0.1}},
+        stop={"max_measurements": 25},
+    )
+    campaign, _ = drive(study)
+    ensemble, (h,) = campaign.state().ensemble, study.analysis.hypotheses
+    (forecast,) = ensemble.analysis.forecast(ensemble.populations, ensemble.data)([{"x": 0}])
+    plain = h.predict(ensemble.populations[0], [{"x": 0}])
+    assert campaign.cycle == 25
+    assert 0.7 < np.mean((forecast.mean - plain.mean) / plain.variance**0.5) < 3.5
 
 
 @pytest.mark.parametrize("value", [1, -1.5, "some", True, float("nan")])
