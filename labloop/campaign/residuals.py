@@ -9,7 +9,7 @@ from numpy.random import Generator
 from labloop.campaign.beliefs import ROUGH_SHARE, Beliefs, refit
 from labloop.campaign.verdict import MIN_P_VALUE, check_fit
 from labloop.core.hypothesis import Analysis
-from labloop.core.measurement import Dataset, Measurement
+from labloop.core.measurement import Dataset, FloatArray, Measurement
 from labloop.core.results import NoiseSummary
 from labloop.models.memory import INDEPENDENT, Process
 from labloop.models.parametric import ParametricHypothesis, forecast_of
@@ -58,7 +58,7 @@ def describe_noise(question: Question, beliefs: Beliefs, data: Dataset) -> Noise
     """Give each kind of noise its probability, and its size supposing that it is there."""
     if not (processes := noise_processes(question, beliefs, data)):
         return None
-    persistence, step_variance, _, first_variance = np.array(list(processes)).T
+    persistence, step_variance, _, first_variance, _ = np.array(list(processes)).T
     weights = np.array(list(processes.values()))
     correlated, drifting = weights * (first_variance > 0), weights * (persistence == 1)
     return {
@@ -70,18 +70,32 @@ def describe_noise(question: Question, beliefs: Beliefs, data: Dataset) -> Noise
     }
 
 
+def worst_misfits(
+    question: Question, beliefs: Beliefs, data: Dataset, rng: Generator
+) -> FloatArray | None:
+    """Return each measurement's largest residual under the leader in sds, if it has residuals."""
+    leader, posterior = (
+        question.analysis.hypotheses[beliefs.leader],
+        beliefs.posteriors[beliefs.leader],
+    )
+    if not data or (expectations := leader.expectations(data)) is None:
+        return None
+    mean, variance = expectations(posterior.draws(_RESIDUAL_DRAWS, rng))
+    with np.errstate(all="ignore"):
+        misfits = (
+            abs(np.concatenate([each.values for each in data])[:, None] - mean) / variance**0.5
+        )
+    # A failed simulation sorts last, as a bad fit would.
+    typical = np.nan_to_num(np.sort(misfits)[:, _RESIDUAL_DRAWS // 2], nan=np.inf)
+    return np.maximum.reduceat(typical, np.cumsum([0, *(len(each.values) for each in data[:-1])]))
+
+
 def find_outlier(
     question: Question, beliefs: Beliefs, data: Dataset, rng: Generator
 ) -> Measurement | None:
     """Return the measurement without which some hypothesis fits, if there is such a one."""
-    expectations = question.analysis.hypotheses[beliefs.leader].expectations(data)
-    if expectations is None or len(data) < 2:
+    if len(data) < 2 or (worst := worst_misfits(question, beliefs, data, rng)) is None:
         return None
-    moments = expectations(beliefs.posteriors[beliefs.leader].draws(_RESIDUAL_DRAWS, rng))
-    mean, variance = np.ma.median(np.ma.masked_invalid(moments), axis=2)
-    misfits = (np.concatenate([each.values for each in data]) - mean) ** 2 / variance
-    starts = np.cumsum([0, *(len(each.values) for each in data[:-1])])
-    worst = np.maximum.reduceat(misfits.filled(np.inf), starts)
     outlier, best = None, -np.inf
     for index in np.argsort(-worst, kind="stable")[:_SUSPECTS]:
         rest = [*data[:index], *data[index + 1 :]]

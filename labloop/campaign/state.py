@@ -26,6 +26,8 @@ class Constants:
 
     # The model check walks all the data, so between stops it waits for them to grow by this factor.
     fit_check_growth: float = 1.15
+    # It does not wait after a reading that is this far from the fit, which chance seldom gives.
+    wild_sds: float = 4.0
     # A failed verdict is examined again once the effort has grown by the first factor and the
     # lead has made up its shortfall, or by the second factor in any case.
     retry_growth: tuple[float, float] = (1.2, 2.0)

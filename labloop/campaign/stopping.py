@@ -8,7 +8,7 @@ import numpy as np
 from labloop.campaign.beliefs import doubt_about, pooled, refit, with_lost_modes
 from labloop.campaign.choosing import next_check, next_opening
 from labloop.campaign.proposal import Proposal
-from labloop.campaign.residuals import find_outlier
+from labloop.campaign.residuals import find_outlier, worst_misfits
 from labloop.campaign.state import Ruling, State
 from labloop.campaign.verdict import MIN_P_VALUE, check_fit, examine
 from labloop.core.hypothesis import Diagnosis, Scores
@@ -23,9 +23,13 @@ from labloop.study.options import JEFFREYS
 
 
 def stop_if_no_model_fits(state: State) -> Ruling:
-    """Run the model check whenever the data have grown enough, and at the end."""
-    due = len(state.record.data) >= state.memory.fit_checked_at * state.constants.fit_check_growth
-    return model_check(state) if due or state.spent else (None, state)
+    """Run the model check when the data have grown enough, after a wild reading, and at the end."""
+    data, constants = state.record.data, state.constants
+    due = state.spent or len(data) >= state.memory.fit_checked_at * constants.fit_check_growth
+    if not due:
+        latest = worst_misfits(state.question, state.beliefs, data[-1:], state.rng("latest"))
+        due = latest is not None and latest[0] > constants.wild_sds
+    return model_check(state) if due else (None, state)
 
 
 def stop_with_a_verdict(state: State) -> Ruling:

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 import labloop
-from tests.campaign.studies import build, write
+from tests.campaign.studies import LINE, build, write
 
 ROWS = [(0, 0.1), (1, 1.4), (2, 3.1), (3, 7.5), (3, 4.4), (3, 4.6), (1, 1.6)]
 
@@ -27,6 +27,16 @@ def test_an_earlier_measurement_is_named_but_has_no_number():
     campaign = labloop.Campaign(build(measurements=[{"at": {"x": x}, "value": y} for x, y in ROWS]))
     assert "without the earlier measurement (7.5 at x = 3)" in campaign.ask().reason
     assert campaign.summary()["outlier"] is None
+
+
+def test_a_wild_reading_is_named_at_once_even_between_model_checks():
+    campaign = labloop.Campaign(build(hypotheses={"line": LINE}))
+    for number in range(1, 24):
+        wild = number == 23
+        assert campaign.ask().setting
+        campaign.tell({"x": number % 4}, 1.5 * (number % 4) + 0.2 * (-1) ** number + 5 * wild)
+    assert campaign.state().memory.fit_checked_at * 1.15 > 23
+    assert (campaign.ask().stop_reason, campaign.summary()["outlier"]) == ("no_model_fits", 23)
 
 
 def test_no_reading_is_blamed_for_a_wrong_model():

@@ -27,6 +27,13 @@ def test_a_narrow_dip_that_a_sweep_would_find_is_swept_for(depth, baseline):
     assert proposal.horizon > math.log(3.2)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_dip_that_the_budget_would_hit_one_time_in_four_is_swept_for(seed):
+    tables = resonance() | {"stop": {"max_measurements": 100}}
+    tables["hypotheses"]["line"]["mean"] = "b - a * exp(-(x - x0)^2)"
+    assert after_three_readings(tables, seed).kind == "sweep"
+
+
 def test_a_dip_that_no_plan_would_find_is_given_up():
     # The whole budget on its very centre would give a signal of half an sd.
     tables = resonance(depth=0.001)

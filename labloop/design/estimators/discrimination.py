@@ -14,7 +14,13 @@ from labloop.core.errors import InputError
 from labloop.core.measurement import FloatArray, Setting
 from labloop.design.criterion import Collapsed, Criterion, Estimate
 from labloop.design.ensemble import IndexArray, Subsample
-from labloop.design.estimators.outcomes import compress, match, simulate, usable_rows
+from labloop.design.estimators.outcomes import (
+    compress,
+    match,
+    matched_scores,
+    simulate,
+    usable_rows,
+)
 from labloop.design.estimators.pairwise import FEWEST_EFFECTIVE, weigh
 from labloop.design.estimators.variational import log_ratio, resolution_nats
 
@@ -82,6 +88,8 @@ def discriminate(
     if criterion.method == "variational":
         outcomes = _outcomes(subsample, settings, rivals, effort, seed, repeats)
         factors, unseen = _variational_factors(outcomes, effort)
+        if effort.matched:
+            factors = np.maximum(factors, _plain_matches(outcomes))
     else:
         factors, effective_size = _monte_carlo_factors(
             subsample, list(settings) * repeats, rivals, weights, criterion, effort, seed
@@ -170,6 +178,18 @@ def _variational_factors(outcomes: FloatArray, effort: Effort) -> tuple[FloatArr
         both_ways = pair, pair[::-1]
         factors[both_ways], unseen[both_ways] = log_ratio(outcomes[pair], n_centres)
     return factors, unseen
+
+
+def _plain_matches(outcomes: FloatArray) -> FloatArray:
+    """Return the factors of sweeps that match their hypothesis better than any rival's sweep does.
+
+    Such a one has hit a feature. No fit can size a ratio that far out, but the match is that ratio.
+    The others get -inf.
+    """
+    scores = matched_scores(outcomes)
+    leads = np.einsum("iik->ik", scores)[:, None] - scores
+    beyond = leads > -leads.min(axis=2, keepdims=True).swapaxes(0, 1)
+    return np.where(beyond, leads.clip(max=2 * resolution_nats(leads.shape[2])), -np.inf)
 
 
 def _rough_error(

@@ -162,6 +162,11 @@ def match(outcomes: FloatArray, means: FloatArray) -> FloatArray:
     return np.concatenate([contrasts, _size(seen, directions.shape[1])], axis=1)
 
 
+def matched_scores(matched: FloatArray) -> FloatArray:
+    """From what `match` returns, recover each hypothesis's log likelihood less the first's."""
+    return np.pad(np.sinh(matched[:, :-1]), ((0, 0), (1, 0), (0, 0)))
+
+
 def _widest(means: FloatArray, n: int, n_sampled: int) -> tuple[FloatArray, FloatArray]:
     """Return the means' centre, and as columns the `n` directions in which they vary most."""
     centre = means.mean(axis=(0, 2))[:, None]

@@ -74,7 +74,8 @@ def horizon_value(
     for valuer, plan in spread_plans(planner, pool, affordable // search.replicates, rng):
         estimate = valuer.estimate(plan, whole(plan))
         spread = max(spread, estimate, key=_upper_bound)
-        if is_ample(estimate) and estimate.value > _SPREAD_MARGIN * max(map(nats, groups)):
+        telling = is_ample(estimate) or estimate.saturated
+        if telling and estimate.value > _SPREAD_MARGIN * max(map(nats, groups)):
             return estimate, plan
     shortlist = shortlist_of(planner, rank(planner, pool, whole(pool[:64])))
     best = max([*groups, best_group(shortlist, nats, largest)], key=nats)
