@@ -14,7 +14,7 @@ from labloop.core.sections import Section
 from labloop.core.space import Constraint, CostModel
 from labloop.instruments.disturbance import Disturbances, DisturbedNoise
 from labloop.instruments.protocol import Instrument, Observer, RigContext, Truth
-from labloop.models.noise import Gaussian, Noise
+from labloop.models.noise import Gaussian, Noise, Shiftable
 
 # Keeps the readings' random numbers apart from the loop's, which come from the same seed.
 _NOISE_STREAM = 0x51A1
@@ -113,6 +113,12 @@ class BasicRig:
         hypotheses = context.analysis.hypotheses if context.analysis else ()
         self.models: dict[str | None, Simulable] = {h.name: cast(Simulable, h) for h in hypotheses}
         self._seconds, self._noise = section.seconds, section.noise
+        for name, model in self.models.items():
+            if section.noise and not isinstance(model.noise, Shiftable):
+                raise InputError(
+                    f"{self.source}: instrument.noise: the noise of {name} is of a family that "
+                    "cannot be disturbed; remove this table"
+                )
 
     def seconds(self, previous: Setting | None, setting: Setting) -> float:
         if self.stated_cost:

@@ -19,7 +19,7 @@ def advance(
     squares: FloatArray,
     levels: FloatArray,
 ) -> None:
-    """Take in `Noise.series_terms`, of shape (n_terms, n_steps, n_values, n_particles), in place.
+    """Take in `series_terms`, of shape (n_terms, n_steps, n_values, n_particles), in place.
 
     One term is a normal deviate, two are Student's and its degrees of freedom, and four are counts.
     The other arrays are those of `NoiseMemory.processes` and of a `Filter`.

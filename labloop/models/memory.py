@@ -104,7 +104,7 @@ class NoiseMemory:
         return Filter(variances, np.zeros(n), np.zeros((n, n_particles)), levels)
 
     def advanced(self, before: Filter, terms: list[FloatArray]) -> Filter:
-        """Take in `Noise.series_terms`: each (n_readings, n_particles), in the order measured."""
+        """Take in `series_terms`: each (n_readings, n_particles), in the order measured."""
         # The compiler is loaded only by a study that has such readings.
         from labloop.models.kalman import advance
 

@@ -43,20 +43,6 @@ class Noise(ABC):
     def draw(self, rng: Generator, *arguments: FloatArray) -> FloatArray:
         """Draw a reading for each element of the arguments, which all have one shape."""
 
-    @abstractmethod
-    def series_terms(
-        self, y: FloatArray, *arguments: FloatArray
-    ) -> tuple[list[FloatArray], FloatArray]:
-        """Return what a memory's filter reads, and the log density that the filter leaves out."""
-
-    @abstractmethod
-    def shifted(self, level: FloatArray, spread: float, *arguments: FloatArray) -> list[FloatArray]:
-        """Return the arguments with the centre moved by `level` sds, and a scale by `spread`."""
-
-    def disturbed(self, rng: Generator, level: FloatArray, *arguments: FloatArray) -> FloatArray:
-        """Draw readings about a centre that is off by `level` sds."""
-        return self.draw(rng, *self.shifted(level, 1.0, *arguments))
-
     def stated_scale(self, y: FloatArray, sd: FloatArray) -> FloatArray:
         """Return the scale for readings whose errors are stated in their own unit."""
         return sd
@@ -119,7 +105,25 @@ def expanded_normal(
     return powers, np.vstack([-0.5 * precision.T, (mean * precision).T, constant])
 
 
-class Gaussian(Noise):
+class Shiftable(Noise):
+    """A family whose centre can wander, so that it can have a memory."""
+
+    @abstractmethod
+    def series_terms(
+        self, y: FloatArray, *arguments: FloatArray
+    ) -> tuple[list[FloatArray], FloatArray]:
+        """Return what a memory's filter reads, and the log density that the filter leaves out."""
+
+    @abstractmethod
+    def shifted(self, level: FloatArray, spread: float, *arguments: FloatArray) -> list[FloatArray]:
+        """Return the arguments with the centre moved by `level` sds, and a scale by `spread`."""
+
+    def disturbed(self, rng: Generator, level: FloatArray, *arguments: FloatArray) -> FloatArray:
+        """Draw readings about a centre that is off by `level` sds."""
+        return self.draw(rng, *self.shifted(level, 1.0, *arguments))
+
+
+class Gaussian(Shiftable):
     """A family whose reading is a function of one standard normal deviate."""
 
     @abstractmethod
@@ -220,7 +224,7 @@ class LogNormal(Gaussian):
         return on_logs - log_y.sum(axis=1, keepdims=True)
 
 
-class StudentT(Noise):
+class StudentT(Shiftable):
     arguments = ("dof", "scale")
 
     def log_density(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
@@ -250,7 +254,7 @@ class StudentT(Noise):
         return [mean + scale * level, dof, spread * scale]
 
 
-class Counts(Noise):
+class Counts(Shiftable):
     """Whole numbers, whose variance follows from their mean. A memory moves only that mean.
 
     A level's unit is the root of the variance plus one: an sd, or at few counts a share of them.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.random import Generator
@@ -22,7 +23,7 @@ from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting
 from labloop.core.sections import did_you_mean
 from labloop.models.equations import Equations
 from labloop.models.memory import MOST_KEPT_VALUES, Filter, NoiseMemory, joined, part_of
-from labloop.models.noise import NORMAL, Counts, Gaussian, Noise
+from labloop.models.noise import NORMAL, Counts, Gaussian, Noise, Shiftable
 from labloop.models.prediction import Prediction, prediction_from
 from labloop.models.readings import Columns, Readings, columns_of, readings_of
 
@@ -39,7 +40,7 @@ _RECENT = 32
 class ParametricHypothesis:
     """Readings, `n_values` to an outcome, in a design with the named `variables`.
 
-    They are independent, but for those that a `memory` covers.
+    They are independent, but for those that a `memory` covers. That needs `Shiftable` noise.
     """
 
     name: str
@@ -163,7 +164,7 @@ class ParametricHypothesis:
         """Return the log likelihood, with the density of earlier deviates, and the new filter."""
         assert self.memory
         y, arguments = readings.values[:, None], self._arguments_at(readings, tables)
-        terms, rest = self.noise.series_terms(y, *arguments)
+        terms, rest = cast(Shiftable, self.noise).series_terms(y, *arguments)
         shape = len(y), before.squares.shape[1]
         after = self.memory.advanced(before, [np.broadcast_to(each, shape) for each in terms])
         return self.memory.log_density(after) + rest.sum(axis=0) * (len(y) // len(rest)), after
@@ -312,7 +313,7 @@ class ParametricHypothesis:
             tables = [np.broadcast_to(table, shape)[rows] for table in arguments_at(columns)]
             if deviates:
                 with np.errstate(all="ignore"):
-                    tables = self.noise.shifted(*deviates, *tables)
+                    tables = cast(Shiftable, self.noise).shifted(*deviates, *tables)
             return prediction_from(self.noise, [t.reshape(-1, n_particles).T for t in tables])
 
         return predict
@@ -326,7 +327,7 @@ class ParametricHypothesis:
     ) -> FloatArray:
         """Return one noisy outcome. The parameters need not lie within their priors.
 
-        `deviates` disturb it, as `Noise.disturbed` says.
+        `deviates` disturb it, as `Shiftable.disturbed` says.
         """
         if missing := [name for name in self.priors.names if name not in parameters]:
             raise InputError(f"hypothesis {self.name!r} needs a value for {', '.join(missing)}")
@@ -338,7 +339,7 @@ class ParametricHypothesis:
         prediction = self._predictor(complete, 1, False)([setting])
         outcome = prediction.draw(rng)[0]
         if deviates is not None and prediction.alive.all():
-            outcome = self.noise.disturbed(rng, deviates, *prediction.arguments)[0]
+            outcome = cast(Shiftable, self.noise).disturbed(rng, deviates, *prediction.arguments)[0]
         if not np.isfinite(outcome).all():
             raise InputError(
                 f"hypothesis {self.name!r} predicts no finite outcome at {dict(setting)} with "

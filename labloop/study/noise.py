@@ -4,8 +4,10 @@ from dataclasses import replace
 
 from pydantic import field_validator
 
+from labloop.core.errors import InputError
 from labloop.core.sections import Section, parse_section
 from labloop.models.memory import NoiseMemory
+from labloop.models.noise import Shiftable
 from labloop.models.parametric import ParametricHypothesis
 
 
@@ -30,8 +32,15 @@ class AnalysisSection(Section):
 def with_noise_memory(
     hypotheses: list[ParametricHypothesis], table: object, source: str
 ) -> list[ParametricHypothesis]:
+    """Give the memory to all hypotheses or to none, or one could win by its noise alone."""
     correlation = parse_section(AnalysisSection, table, source, "analysis").noise_memory
-    if correlation is None:
+    unfit = [each.name for each in hypotheses if not isinstance(each.noise, Shiftable)]
+    if correlation and unfit:
+        raise InputError(
+            f"{source}: analysis.noise_memory: the noise of {unfit[0]} is of a family that cannot "
+            "have a correlation; remove it"
+        )
+    if correlation is None and not unfit:
         return [replace(each, memory=NoiseMemory.inferred(each.n_values)) for each in hypotheses]
     memory = NoiseMemory.stated(correlation) if correlation else None
     return [replace(each, memory=memory) for each in hypotheses]

@@ -3,7 +3,14 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat, SkipValidation, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    SkipValidation,
+    field_validator,
+    model_validator,
+)
 
 from labloop.core.sections import Section, did_you_mean
 from labloop.core.wording import JEFFREYS
@@ -92,3 +99,12 @@ class TargetOptions(Section):
         if self.sd is not None and self.relative_sd is not None:
             raise ValueError("give sd or relative_sd, not both")
         return self
+
+    @field_validator("relative_sd")
+    @classmethod
+    def _share(cls, share: float | None) -> float | None:
+        if share is not None and share >= 1:
+            raise ValueError(
+                f"it is a share, not a percentage: for {share:g} %, write {share / 100:g}"
+            )
+        return share

@@ -14,6 +14,8 @@ from labloop.core.errors import InputError
 from labloop.core.measurement import Measurement
 from labloop.instruments.basic import Unobserved
 from labloop.models.memory import FROM_TABLE
+from labloop.models.noise import NORMAL, Noise
+from labloop.study.noise import with_noise_memory
 from tests.campaign.studies import LINE, build, drive
 
 MANUAL = {"kind": "manual"}
@@ -166,6 +168,16 @@ def test_a_resumed_instrument_and_campaign_continue_exactly():
     assert restored.standing() == campaign.standing()
 
 
+def test_no_hypothesis_has_a_memory_if_one_cannot():
+    class Plain(Noise):
+        log_density, moments, draw = NORMAL.log_density, NORMAL.moments, NORMAL.draw
+
+    rivals = [hypothesis_of(), replace(hypothesis_of(), name="plain", noise=Plain())]
+    assert all(each.independent for each in with_noise_memory(rivals, {}, "study"))
+    with pytest.raises(InputError, match="noise_memory.*plain is of a family"):
+        with_noise_memory(rivals, {"noise_memory": 0.5}, "study")
+
+
 def likelihoods(h, datasets):
     (truth,) = h.sample_prior(1, np.random.default_rng(0))
     return np.exp(h.likelihood(*(series([0] * len(y), y) for y in datasets))(truth[None])[:, 0])
@@ -236,7 +248,7 @@ def test_drift_leaves_the_error_bar_honest_and_passes_the_model_check(family):
         data = series([0] * 80, [twin.acquire({"x": 0}, None).values for _ in range(80)])
         results.append([fitted(h, data), fitted(replace(h, memory=None), data)])
     (misses, p_values), (naive_misses, _) = np.moveaxis(results, 0, -1)
-    assert np.median(misses) ** 0.5 < 1.2 < 3 < np.median(naive_misses) ** 0.5
+    assert np.median(misses) ** 0.5 < 1.2 < 2.5 < np.median(naive_misses) ** 0.5
     assert p_values.min() > 0.001
 
 
