@@ -135,6 +135,8 @@ def _result(
     if doubt or summary["stop_reason"] == "no_model_fits":
         _withhold(summary, doubt)
     warnings = list(dict.fromkeys(each for record in records for each in record.warnings))
+    if judgement and not by_name[leader].is_reached:
+        warnings.append(f"{leader}: the conventional fit was still improving; its values are rough")
     warnings += quality.cautions(leader, models[leader].parameters, records[0])
     minors = minor_components(leader, models[leader], records, fits[0].linked.is_polarised)
     summary["minor_components"] = list(map(asdict, minors))
@@ -184,7 +186,7 @@ def _model_fit(fit: ConventionalFit, index: int, judgement: Judgement | None) ->
         return model
     return replace(
         model,
-        converged=posterior.converged and fit.is_reached,
+        converged=posterior.converged,
         log_evidence=float(posterior.log_evidence),
         log_evidence_error=float(posterior.log_evidence_error),
         probability=float(judgement.beliefs.probabilities[index]),

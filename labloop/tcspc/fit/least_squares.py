@@ -5,7 +5,7 @@ proportion to the number of records. Linear terms that records share are integra
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -13,7 +13,7 @@ from scipy.linalg import solve_triangular
 from labloop.core.measurement import FloatArray
 
 _NUDGE = 1e-6  # in prior sds
-_MOST_STEPS = 100
+_MOST_STEPS, _MOST_ROUNDS, _STEPS_A_ROUND = 100, 8, 25
 # A descent ends when its next step promises less than this fall in chi-squared.
 _SMALLEST_GAIN = 0.05
 # A start is given up when this many steps like its last would not catch up with the best.
@@ -74,7 +74,7 @@ class Misfit:
     """The chi-squared of some parts, with a normal prior of this centre and spread."""
 
     def __init__(self, parts: Sequence[Part], centre: FloatArray, spread: FloatArray) -> None:
-        self.centre, self.spread = centre, spread
+        self.parts, self.centre, self.spread = parts, centre, spread
         keys = dict.fromkeys(part.group for part in parts)
         self._groups = [_Group([part for part in parts if part.group == key]) for key in keys]
         self.log_determinant = sum(group.log_determinant for group in self._groups)
@@ -120,15 +120,48 @@ class Misfit:
         total[~np.isfinite(total).all(axis=(1, 2)), d, d] = np.inf
         return total
 
-    @np.errstate(all="ignore")
     def minimum(self, starts: FloatArray) -> Minimum | None:
-        """Descend from all the starts at once, by Levenberg-Marquardt. None if none is defined."""
+        """Return the lowest point that these starts lead to; None if none of them is defined.
+
+        Among many records, one with a kink in its misfit spoils every joint step. So between
+        rounds of those, each record that shares no terms descends in its own columns alone.
+        """
+        if len(self.parts) < 3 or any(part.shared for part in self.parts):
+            return self._descend(starts, _MOST_STEPS)
+        if (best := self._descend(starts, _STEPS_A_ROUND)) is None:
+            return None
+        uses = np.bincount(np.concatenate([part.columns for part in self.parts]))
+        for _ in range(_MOST_ROUNDS):
+            cost, point = best.cost, best.point.copy()
+            for part in self.parts:
+                self._descend_alone(part, uses[part.columns] == 1, point)
+            best = self._descend(point[None], _STEPS_A_ROUND) or best
+            if cost - best.cost < _SMALLEST_GAIN * len(self.parts):
+                return replace(best, is_reached=True)
+        return best
+
+    def _descend_alone(self, part: Part, is_own: np.ndarray, point: FloatArray) -> None:
+        """Move a part's own columns of the point."""
+
+        def residuals(values: FloatArray) -> FloatArray:
+            points = np.tile(point[part.columns], (len(values), 1))
+            points[:, is_own] = values
+            return part.residuals(points)
+
+        own = part.columns[is_own]
+        alone = Misfit([Part(np.arange(len(own)), residuals)], self.centre[own], self.spread[own])
+        if found := alone.minimum(point[None, own]):
+            point[own] = found.point
+
+    @np.errstate(all="ignore")
+    def _descend(self, starts: FloatArray, most_steps: int) -> Minimum | None:
+        """Descend from all the starts at once, by Levenberg-Marquardt."""
         points, forms, d = starts.copy(), self._quadratic(starts), starts.shape[1]
         costs = forms[:, d, d]
         dampings, active = 1 + costs / 100, np.flatnonzero(np.isfinite(costs))
         if not active.size:
             return None
-        for _ in range(_MOST_STEPS):
+        for _ in range(most_steps):
             precision, slope = forms[active, :d, :d], forms[active, :d, d:]
             damped = precision + dampings[active, None, None] * np.eye(d)
             steps = -np.linalg.solve(damped, slope)[..., 0]

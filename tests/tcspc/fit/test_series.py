@@ -81,6 +81,17 @@ def test_small_biases_do_not_add_up_over_many_files():
     assert sum(each.low < s < each.high for each, s in zip(found, shares, strict=True)) >= 27
 
 
+def test_a_global_fit_reaches_its_minimum_though_each_decay_has_a_kink():
+    shares = np.random.default_rng(1).dirichlet([1, 1, 1], 12)
+    series = [
+        decay(dict(zip((0.4, 1.5, 5), 1e6 * s, strict=True)), k) for k, s in enumerate(shares)
+    ]
+    model = labloop.fit(series, **OPTIONS, link="tau", models="3exp", quick=True).models["3exp"]
+    assert model.converged
+    found = [fit.parameters["intensity2"].mean for fit in model.decays]
+    assert found == pytest.approx(shares[:, 1], abs=0.015)
+
+
 def test_lifetimes_that_differ_between_files_get_no_verdict():
     series = [decay({lifetime: 2e6}, k) for k, lifetime in enumerate((2, 3, 4.5))]
     result = labloop.fit(series, **OPTIONS, link="tau", models="1exp")
