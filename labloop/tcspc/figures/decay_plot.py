@@ -24,7 +24,11 @@ _Z_95 = 1.96
 
 
 def fits_figure(
-    fits: Mapping[str, "FittedDecay"], colours: Mapping[str, str], title: str, max_points: int
+    fits: Mapping[str, "FittedDecay"],
+    colours: Mapping[str, str],
+    title: str,
+    max_points: int,
+    irf_name: str = "IRF",
 ) -> Figure:
     """Draw the fits, averaging neighbouring bins if there are more than `max_points`."""
     first = next(iter(fits.values()))
@@ -51,7 +55,7 @@ def fits_figure(
         wspace=0.13,
     )
     top = figure.add_subplot(grid[0, 0])
-    _draw_decay(top, fits, colours, shown, step)
+    _draw_decay(top, fits, colours, shown, step, irf_name)
     top.set_title(style.title(title), y=1.0)
     strips = []
     for row, (name, fit) in enumerate(fits.items(), 1):
@@ -86,6 +90,7 @@ def _draw_decay(
     colours: Mapping[str, str],
     shown: slice,
     step: int,
+    irf_name: str,
 ) -> None:
     first = next(iter(fits.values()))
     time_ns, counts, irf = (
@@ -97,7 +102,7 @@ def _draw_decay(
     scaled_irf = np.maximum(irf * peak / max(irf.max(), 1e-300), floor / 10)
     handles = axes.plot(time_ns, np.maximum(counts, floor / 10), color=style.INK, lw=0.5, alpha=0.6)
     handles += axes.plot(time_ns, scaled_irf, color=style.GREY, lw=0.5, alpha=0.8, zorder=1)
-    names = [f"Decay\n{first.counts[first.window].sum():,.0f} photons", "IRF, scaled"]
+    names = [f"Decay\n{first.counts[first.window].sum():,.0f} photons", f"{irf_name}, scaled"]
     for order, (name, fit) in enumerate(fits.items()):
         fitted = (mean_of(values, fit.window, step) for values in (fit.time_ns, fit.expected))
         # Good fits coincide, so each has wider gaps than the one beneath it.

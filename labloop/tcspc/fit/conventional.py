@@ -35,7 +35,8 @@ class _Histogram:
     def __init__(self, linked: Linked, k: int, held: Mapping[str, float]) -> None:
         self.linked, self.k, self.record = linked, k, linked.records[k]
         record, response = self.record, self.record.response
-        self.used = record.fitted_bins[record.edges[:-1]]
+        # A pulse too narrow for its bins is fitted as their sum.
+        self.used = record.fitted_bins[record.edges[:-1]] | record.shows_pulse
         self.counts = response.merge(record.counts, record.edges)[self.used]
         self.sizes = response.mean_bin_size(record.edges)[self.used]
         self.flat = self.sizes * np.diff(record.edges)[self.used]

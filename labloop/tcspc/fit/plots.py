@@ -16,8 +16,9 @@ from labloop.tcspc.fit.result import DecayFacts, FitResult
 from labloop.tcspc.laws.anisotropy import G_FACTOR
 
 _POINTS_A_DECAY, _MOST_NAMED = 600, 8
-# r(t) is drawn until its points are this uncertain.
-_NOISIEST_ANISOTROPY = 0.03
+# r(t) is drawn until its points are this uncertain, and for at most this many rotation times.
+_NOISIEST_ANISOTROPY, _MOST_ROTATIONS = 0.03, 15
+_IRFS = {"measured": "IRF", "dye": "IRF from the dye", "fitted": "Fitted pulse"}
 _ROLES = {"main": "", "donor_only": " (donor)", "reference": " (reference)"}
 
 
@@ -26,7 +27,8 @@ def figure_of(result: FitResult) -> Figure:
     leader = result.models[result.leader]
     if not result.is_global and leader.distances is None:
         curves = {name: model.decays[0].curve for name, model in result.models.items()}
-        return fits_figure(curves, colours, Path(result.decays[0].name).name, MAX_POINTS)
+        decay = result.decays[0]
+        return fits_figure(curves, colours, Path(decay.name).name, MAX_POINTS, _IRFS[decay.irf])
     n = len(colours)
     figure = style.new_figure(3.1 + 0.55 * n)
     grid = figure.add_gridspec(1 + n, 2, height_ratios=[4] + [1] * n, width_ratios=(3, 2))
@@ -132,7 +134,10 @@ def _draw_anisotropy(axes: Axes, result: FitResult, colours: dict[str, str]) -> 
     kept = np.isfinite(first.expected[edges[:-1]]) & (
         error < max(_NOISIEST_ANISOTROPY, 2 * error.min())
     )
-    time_ns = ((edges_ns[1:] + edges_ns[:-1]) / 2 - edges_ns[0])[kept]
+    time_ns = (edges_ns[1:] + edges_ns[:-1]) / 2 - edges_ns[0]
+    slowest_ns = max(each.mean for name, each in leader.parameters.items() if "theta" in name)
+    kept &= time_ns <= max(_MOST_ROTATIONS * slowest_ns, time_ns[len(time_ns) // 3])
+    time_ns = time_ns[kept]
     unit, unit_ns = time_unit(time_ns[-1] / 3)
     with np.errstate(all="ignore"):
         found = anisotropy(result.leader, False)[kept]

@@ -20,6 +20,8 @@ _CHANCE = 1e-4
 _EARLY, _LEFT_BY_RISE = 0.4, 0.3
 # Below this share of the IRF's width, a lifetime trades against shift and scatter.
 _SHORTEST_IN_FWHM = 0.3
+# Where the pulse is left out, its slow tail lengthens lifetimes up to this many of its widths.
+_SHORTEST_IN_FWHM_UNSEEN = 4.0
 
 
 def excess(fits: Sequence[RecordFit]) -> float:
@@ -92,11 +94,14 @@ def cautions(model: str, parameters: Mapping[str, Estimate], record: Record) -> 
     width_ns, pulse = record.saved.bin_width_ns, record.response.pulse
     fwhm_ns = FWHM_PER_SD * pulse.sd_bins * width_ns
     window_ns = (record.edges[-1] - pulse.peak) * width_ns
+    shortest, kind = _SHORTEST_IN_FWHM, "an IRF"
+    if record.hides_pulse:
+        shortest, kind = _SHORTEST_IN_FWHM_UNSEEN, "a pulse of unknown shape"
     for name, estimate in parameters.items():
         if name.removeprefix("donor_").startswith(("tau", "theta")) and name.endswith("_ns"):
             subject = f"{model}: {name.removesuffix('_ns')} = {describe_time(estimate.mean)} is too"
-            if estimate.mean < _SHORTEST_IN_FWHM * fwhm_ns:
-                flags.append(f"{subject} short for an IRF {describe_time(fwhm_ns)} wide")
+            if estimate.mean < shortest * fwhm_ns:
+                flags.append(f"{subject} short for {kind} {describe_time(fwhm_ns)} wide")
             if estimate.mean > window_ns / 2:
                 flags.append(f"{subject} long for a window of {describe_time(window_ns)}")
     return [f"{flag}; do not rely on it" for flag in flags]

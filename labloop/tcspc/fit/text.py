@@ -83,9 +83,11 @@ def _terms(fit: DecayFit) -> str:
 
 def _table(parameters: Mapping[str, Estimate], model: ModelFit) -> list[str]:
     rows = [("", "calibrated", "95 % interval", "conventional")]
+    is_single = "intensity1" in parameters and "intensity2" not in parameters
     for name, estimate in parameters.items():
         is_fixed = estimate.raw_sd <= 1e-9 * abs(estimate.mean)
-        if not (is_fixed and estimate.mean == 1 and name.startswith(("intensity", "amplitude"))):
+        # A single lifetime's shares and means say nothing more.
+        if not (is_single and name.startswith(("intensity", "amplitude"))):
             rows.append(_row(name, estimate, is_fixed, model.converged))
     if model.log_evidence is None:
         return [f"  {row[0]:<24} {row[3]}" for row in rows]

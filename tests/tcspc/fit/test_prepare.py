@@ -86,6 +86,25 @@ def test_a_missing_rate_is_inferred_or_asked_for(n_bins, truth_ns):
         assert any("--repetition-mhz" in warning for warning in result.warnings)
 
 
+def test_scattered_light_does_not_hide_that_a_decay_is_cut_short():
+    result = single(decay({12: 6e5, 0: 3e5}), irf=IRF)
+    assert result["period_from"] == "inferred"
+    assert lifetime_ns(result) == pytest.approx(12, rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_irf_narrower_than_the_bins_makes_no_second_lifetime(seed):
+    rng = np.random.default_rng(seed)
+    start_ns, shift_ns = rng.uniform(2, 3), rng.uniform(-0.2, 0.2)
+    found = curve({8: 3e6, 0: 1e5}, start_ns + shift_ns).reshape(-1, 4).sum(axis=1)
+    irf = counts(curve({0: 1e6}, start_ns).reshape(-1, 4).sum(axis=1), seed, 0.5)
+    options = {"bin_width_ns": 4 * AXIS["bin_width_ns"], "repetition_mhz": 20, "irf": irf}
+    result = labloop.fit(counts(found, seed), **options, models="1exp,2exp")
+    assert lifetime_ns(result) == pytest.approx(8, rel=0.005)
+    assert result.leader == "1exp"
+    assert any("fitted as their sum" in warning for warning in result.warnings)
+
+
 def test_a_rate_that_contradicts_a_file_or_its_pulses_is_refused():
     with pytest.raises(labloop.InputError, match="recorded at 80 MHz"):
         labloop.fit(SDT / "no_sync.sdt", irf=SDT / "irf.sdt", repetition_mhz=40)

@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import labloop
+from labloop.campaign.beliefs import refit
 from labloop.cli.app import app
 from labloop.tcspc.fit.evidence import judge
 from labloop.tcspc.fit.text import describe_fit
@@ -108,6 +109,29 @@ def test_a_linked_component_is_minor_only_if_it_is_so_in_every_decay(brightest, 
     series = [decay({2: 1e7, 9: photons}, k) for k, photons in enumerate((1e5, brightest))]
     result = labloop.fit(series, **OPTIONS, models="2exp", link="tau", quick=True)
     assert len(result["minor_components"]) == n_flagged
+
+
+def test_a_mode_that_the_sampler_loses_is_found_from_the_best_fit(monkeypatch):
+    arguments = decay({1: 3e5, 4: 7e5}), OPTIONS | {"models": "1exp,2exp"}
+    sound = labloop.fit(arguments[0], **arguments[1]).models["2exp"]
+
+    def lost(question, data, rng):
+        single, double = (found := refit(question, data, rng)).posteriors
+        double = replace(
+            double, particles=double.particles + 1, log_evidence=single.log_evidence - 9
+        )
+        return replace(found, posteriors=(single, double))
+
+    monkeypatch.setattr("labloop.tcspc.fit.evidence.refit", lost)
+    found = labloop.fit(arguments[0], **arguments[1]).models["2exp"]
+    assert found.log_evidence == pytest.approx(sound.log_evidence, abs=0.3)
+    assert found.parameters["tau1_ns"].low < 1 < found.parameters["tau1_ns"].high
+
+
+def test_an_unlisted_model_that_fits_better_takes_away_the_verdict():
+    result = labloop.fit(decay({0.4: 6e4, 1.5: 2e5, 4: 7e5}), **OPTIONS, models="1exp,2exp")
+    assert result.verdict is None
+    assert result["checks"]["log_bayes_factors"]["a model of 3 exponentials"] < -np.log(10)
 
 
 def test_parameters_and_terms_can_be_held_or_given_priors():

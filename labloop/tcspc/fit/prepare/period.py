@@ -51,7 +51,9 @@ def is_still_falling(counts: FloatArray, rise: Rise, live: slice) -> bool:
     """Whether the decay has not died away by the end of the record."""
     n = (live.stop - rise.peak) // 6
     before, last = (counts[live.stop - k * n : live.stop - (k - 1) * n].sum() for k in (2, 1))
-    return bool(before - last > 4 * math.sqrt(before + last) + 1e-3 * n * counts[rise.peak])
+    # Scattered light can tower over the decay, so its height is read just after the pulse.
+    height = counts[rise.peak : rise.peak + int(10 * rise.width) + 1][-3:].mean()
+    return bool(before - last > 4 * math.sqrt(before + last) + 1e-3 * n * height)
 
 
 def inferred_period(counts: FloatArray, rise: Rise, live: slice, source: str) -> float | None:

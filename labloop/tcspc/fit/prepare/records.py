@@ -31,6 +31,8 @@ from labloop.tcspc.readers.pulses import outline
 MIN_PHOTONS = 100
 # A decay passes a tenth of its height about this many pulse widths after its IRF does.
 _FOOT_LAG = 0.6
+# An IRF of this width or less does not show where its light lies within a bin.
+_NARROWEST_BINS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +82,13 @@ class Record:
     @property
     def shows_pulse(self) -> bool:
         """Whether the fit sees the pulse, without which it has no shift and no scatter."""
-        return bool(self.fitted_bins[self.response.pulse.peak])
+        first = self.response.unresolved.start if self.hides_pulse else self.response.pulse.peak
+        return self.irf_origin != "fitted" and bool(self.edges[0] <= first)
+
+    @property
+    def hides_pulse(self) -> bool:
+        """Whether the pulse's shape is not known well enough to fit its bins one by one."""
+        return bool(self.response.unresolved.stop)
 
     @property
     def time_ns(self) -> FloatArray:
@@ -295,6 +303,14 @@ class _Group:
             irf, origin = pulse.counts.copy(), "measured"
             late = max(pulse.live.stop, int(pulse.rise.peak + 10 * pulse.rise.width))
             irf[: pulse.live.start] = irf[late:] = 0
+        if pulse and (irf > irf.max() / 2).sum() <= _NARROWEST_BINS:
+            regions = [pulse_region(each.rise) for each in (pulse, *traces)]
+            unresolved = slice(min(r.start for r in regions), max(r.stop for r in regions))
+            self.warnings.append(
+                f"{source}: the IRF is at most {_NARROWEST_BINS} bins wide, so the "
+                f"{unresolved.stop - unresolved.start} bins around it are fitted as their sum. "
+                "Record with narrower bins to see shorter lifetimes."
+            )
         period_ns = self.period * self.width_ns if self.period else None
         try:
             return Response(PhotonCounter(self.width_ns, irf, period_ns, flat), unresolved), origin
