@@ -3,14 +3,7 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PositiveFloat,
-    SkipValidation,
-    field_validator,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PositiveFloat, SkipValidation, model_validator
 
 from labloop.core.sections import Section, did_you_mean
 from labloop.core.wording import JEFFREYS
@@ -98,13 +91,6 @@ class TargetOptions(Section):
     def _one_precision(self) -> "TargetOptions":
         if self.sd is not None and self.relative_sd is not None:
             raise ValueError("give sd or relative_sd, not both")
+        if (share := self.relative_sd) and share >= 1:
+            raise ValueError(f"relative_sd is a share: for {share:g} %, write {share / 100:g}")
         return self
-
-    @field_validator("relative_sd")
-    @classmethod
-    def _share(cls, share: float | None) -> float | None:
-        if share is not None and share >= 1:
-            raise ValueError(
-                f"it is a share, not a percentage: for {share:g} %, write {share / 100:g}"
-            )
-        return share

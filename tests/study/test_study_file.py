@@ -88,6 +88,7 @@ def test_any_override_is_applied_or_explained(text):
         ("plans.p={settings=[{x=1}], weights=[1, 2]}", "one weight for each"),
         ("truths={hypothesis='lime', parameters={}}", "did you mean 'line'"),
         ("target={quantity='b', sd=1, relative_sd=1}", "not both"),
+        ("target={quantity='b', relative_sd=1}", "for 1 %, write 0.01"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_mend(tmp_path, override, message):
