@@ -29,6 +29,8 @@ LOG = f"{JOURNAL}-wal"
 APPLICATION_ID = 0x4C4F4F50
 # An empty table, there from before the switch to a log until the log's first transaction.
 NO_LOG_YET = "no_log_yet"
+# Holds the number of the last event when a writer closed. If no later one follows, all is here.
+CLOSED_AT = "closed_at"
 
 
 class JournalError(LabloopError):
@@ -157,6 +159,9 @@ class Journal:
     def _uses_log(self) -> bool:
         return self._rows("PRAGMA journal_mode") == [("wal",)]
 
+    def _has_table(self, name: str) -> bool:
+        return bool(self._rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
     def _has_log(self) -> bool:
         # Merely reading a journal that lacks its log leaves an empty one.
         with suppress(FileNotFoundError):
@@ -165,17 +170,14 @@ class Journal:
 
     def _what_is_missing(self) -> str | None:
         # In the order in which a writer gets there, since one may be starting now.
-        if (
-            not self._uses_log()
-            or self._rows("SELECT 1 FROM sqlite_master WHERE name = ?", NO_LOG_YET)
-            or self._has_log()
-        ):
+        if not self._uses_log() or self._has_table(NO_LOG_YET) or self._has_log():
             return None
         # A reader that outstays a run keeps the file in this mode, and may remove the spent log.
-        last = self._events("seq = ? AND kind = 'ended'", self.last_seq())
-        # Release 0.3.0 could resume a run and leave all that followed in the log.
-        keeps_up = self.header.versions.get("labloop") != "0.3.0"
-        if last and (keeps_up or last[0].data["state"] == "finished"):
+        seq = self.last_seq()
+        if self._has_table(CLOSED_AT) and self._rows(f"SELECT seq FROM {CLOSED_AT}") == [(seq,)]:
+            return None
+        last = self._events("seq = ? AND kind = 'ended'", seq)
+        if last and last[0].data["state"] == "finished":
             return None
         return (
             f"The journal's log, {LOG}, is missing. Measurements here: {self.count()}; the log may "

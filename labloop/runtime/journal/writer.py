@@ -14,9 +14,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, LabloopError
 from labloop.runtime.journal.reader import (
     APPLICATION_ID,
+    CLOSED_AT,
     FORMAT_VERSION,
     JOURNAL,
     NO_LOG_YET,
@@ -91,10 +92,14 @@ class JournalWriter(Journal):
 
     def close(self) -> None:
         self._fold_log()
+        with suppress(sqlite3.Error, LabloopError):
+            self._db.execute("PRAGMA busy_timeout = 0")
+            with self.transaction():
+                self._db.execute(f"CREATE TABLE IF NOT EXISTS {CLOSED_AT} (id PRIMARY KEY, seq)")
+                self._db.execute(f"REPLACE INTO {CLOSED_AT} VALUES (1, ?)", (self.last_seq(),))
         self._gate.close()
         with suppress(sqlite3.Error):
             # Leaves one plain file. It fails while others are connected.
-            self._db.execute("PRAGMA busy_timeout = 0")
             self._db.execute("PRAGMA journal_mode = DELETE")
         super().close()
 

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from dataclasses import replace
 from pathlib import PureWindowsPath
 from types import SimpleNamespace
 
@@ -242,11 +241,18 @@ def test_a_run_refuses_a_share_before_anything_is_created(tmp_path, monkeypatch,
     assert not list(share.iterdir())
 
 
-def test_an_interrupted_run_of_0_3_0_may_have_gone_on_in_its_log(tmp_path):
+def test_an_interrupted_run_may_have_gone_on_in_its_log_unless_a_writer_closed_there(tmp_path):
     folder = bare_journal(tmp_path / "run")
     with JournalWriter(folder) as journal:
-        journal.amend(replace(journal.header, versions={"labloop": "0.3.0"}), [])
         journal.append("ended", "", {"state": "interrupted"})
-        copy = copied(folder, tmp_path / "copy", JOURNAL)
-    with pytest.warns(MissingLogWarning):
-        Journal(copy).close()
+        copies = [copied(folder, tmp_path / "unclosed", JOURNAL)]
+        outstaying = Journal(folder)
+    with outstaying:
+        with Journal(copied(folder, tmp_path / "closed", JOURNAL)) as closed:
+            assert closed._uses_log() and closed.missing is None
+        with JournalWriter(folder) as journal:
+            journal.append("state", "", {"state": "starting"})
+            copies.append(copied(folder, tmp_path / "resumed", JOURNAL))
+    for copy in copies:
+        with pytest.warns(MissingLogWarning):
+            Journal(copy).close()
