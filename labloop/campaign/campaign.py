@@ -1,10 +1,12 @@
 """Ask and tell: the one core behind the closed loop, experiments by hand and rehearsals."""
 
 import time
+import warnings
 from array import array
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self, Union, cast
 
 import numpy as np
 from numpy.random import Generator
@@ -20,14 +22,22 @@ from labloop.campaign.record import Record
 from labloop.campaign.residuals import describe_noise
 from labloop.campaign.state import Memory, State, random_stream
 from labloop.campaign.summary import describe_beliefs, describe_finding
-from labloop.core.errors import InputError
+from labloop.campaign.telling import new_in, rows_in
+from labloop.core.arguments import checked
+from labloop.core.errors import ArgumentError, InputError
 from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting, Status
-from labloop.core.results import Standing, Summary
+from labloop.core.results import EventData, RunStatus, Standing, Summary
+from labloop.core.wording import describe_status
 from labloop.inference.smc import Posterior
 from labloop.study.earlier import objection
 from labloop.study.plans import Plan, laid_out
 from labloop.study.study import Question
 from labloop.study.variables import parse_setting
+from labloop.tables.frames import FRAME, is_frame
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 
 class Campaign:
@@ -44,9 +54,12 @@ class Campaign:
     >>> campaign.summary()["verdict"]
     """
 
+    @checked
     def __init__(
         self, study: Question, seed: int = 0, plan: Plan | None = None, policy: Policy | None = None
     ) -> None:
+        if seed < 0:
+            raise InputError(f"the seed must be 0 or more (found {seed})")
         self.policy = policy or Policy()
         self.question = study.question()
         self.seed = seed
@@ -57,6 +70,9 @@ class Campaign:
         self._proposal: Proposal | None = None
         # The members of the batches proposed, by which their checks are known when told.
         self._batched: list[Proposal] = []
+        self._unanswered: Sequence[Setting] = []
+        # `_evidence` before each update, end to end.
+        self._history = array("d")
         # Seconds to decide and to update, in turn, for each measurement told.
         self._timings = array("d")
 
@@ -111,6 +127,7 @@ class Campaign:
         self._beliefs, self._memory = state.beliefs, state.memory
         return proposal
 
+    @checked
     def ask(self, batch: int = 1, *, shuffled: bool = False) -> Proposal:
         """Return the next setting, or why to stop. Asking again gives the same answer.
 
@@ -125,6 +142,7 @@ class Campaign:
             return self._proposal
         proposal = propose_batch(self.state(), self._proposal, batch, shuffled)
         self._batched += proposal.members
+        self._unanswered = proposal.settings
         return proposal
 
     def reconsider(self) -> None:
@@ -139,32 +157,69 @@ class Campaign:
         self._proposal = replace(stop, stop_reason=None) if stop.stop_reason == "budget" else stop
         return self.summary()
 
-    def tell(self, measurement: Measurement | Setting, values: ArrayLike | None = None) -> None:
-        """Take in a `Measurement`, or a setting and the values found there."""
-        start = time.perf_counter()
-        if not isinstance(measurement, Measurement):
-            measurement = self.measurement_at(measurement, values)
-        elif not measurement.suspect:
-            self._refuse_unsound(measurement)
-        measurement = self._record.numbered(as_chosen(measurement, self._batched))
-        decide_seconds = self._proposal.decide_seconds if self._proposal else 0.0
-        if not measurement.status.void:
-            beliefs = self.beliefs
-            if not measurement.suspect:
-                data, rng = self._record.data, self.rng("update")
-                self._beliefs = update(self.question, beliefs, data, [measurement], rng)
-            self._memory = self._after(measurement)
-            self._proposal = None
-        self._record.add(measurement)
-        self._timings.extend((decide_seconds, time.perf_counter() - start))
+    @checked
+    def tell(
+        self,
+        measurement: Union[Measurement, Setting, "DataFrame"],
+        values: ArrayLike | None = None,
+        *,
+        sd: ArrayLike | None = None,
+        column: str | Sequence[str] = (),
+        again: bool = False,
+    ) -> None:
+        """Take in a setting and the values found there, a DataFrame of them, or a `Measurement`.
 
+        `sd` replaces the noise's scale. `column` names a DataFrame's values. One that was told
+        before is refused, unless it is told `again`.
+        """
+        stated = {} if sd is None else {"sd": _numbers(sd, "sd").tolist()}
+        if is_frame(measurement) and values is None:
+            rows = rows_in(measurement, self.question, column, stated.get("sd"))
+            # Counts may well repeat an earlier batch's, so the answer to a new one is new.
+            is_answer = _tally(row.setting for _, row in rows.found) == _tally(self._unanswered)
+            measurements, notices = new_in(rows, FRAME, self, again or is_answer)
+            for notice in notices:
+                warnings.warn(notice, stacklevel=3)
+        elif isinstance(measurement, Measurement) and values is None and not stated:
+            measurements = [measurement]
+        elif isinstance(measurement, Measurement) or is_frame(measurement) or values is None:
+            raise ArgumentError(
+                "Campaign.tell: give a setting and its values, a DataFrame, or a Measurement alone"
+            )
+        else:
+            measurements = [self.measurement_at(measurement, values, **stated)]
+        self.tell_all(measurements)
+
+    def tell_all(self, measurements: Dataset) -> None:
+        """Take in measurements together, by one update. None is taken unless all can be."""
+        start, first = time.perf_counter(), len(self._record.told) + 1
+        measurements = [
+            replace(as_chosen(each, self._batched), number=number)
+            for number, each in enumerate(measurements, first)
+        ]
+        sound = [each for each in measurements if not each.suspect]
+        for measurement in sound:
+            self._refuse_unsound(measurement)
+        decide_seconds = self._proposal.decide_seconds if self._proposal else 0.0
+        if not all(each.status.void for each in measurements):
+            beliefs, before = self.beliefs, self._evidence()
+            if sound:
+                data, rng = self._record.data, self.rng("update")
+                self._beliefs = update(self.question, beliefs, data, sound, rng)
+            self._history.extend(before)
+        for measurement in measurements:
+            if not measurement.status.void:
+                self._memory = self._after(measurement)
+                self._proposal, self._unanswered = None, []
+            self._record.add(measurement)
+        seconds = decide_seconds, time.perf_counter() - start
+        self._timings.extend([each / len(measurements) for _ in measurements for each in seconds])
+
+    @checked
     def measurement_at(self, setting: Setting, values: object, **details: object) -> Measurement:
         """Return a checked measurement, charged at the study's cost."""
         setting = self.allowed_setting(setting)
-        try:
-            outcome = np.array(values, dtype=float).ravel()
-        except (TypeError, ValueError):
-            raise InputError(f"the values must be numbers (found {values!r})") from None
+        outcome = _numbers(values, "the values").ravel()
         seconds = self.question.cost(self._record.previous, setting)
         measurement = Measurement(setting, outcome, seconds, details)
         self._refuse_unsound(measurement)
@@ -201,6 +256,7 @@ class Campaign:
             return replace(memory, n_checks=memory.n_checks + 1)
         return memory
 
+    @checked
     def retract(self, index: int) -> None:
         """Leave out the measurement at this index of `measurements`, and refit without it."""
         told = list(self._record.told)
@@ -223,6 +279,7 @@ class Campaign:
             "spent": {"measurements": self._record.cycle, "seconds": self._record.seconds},
         }
 
+    @checked
     def summary(self, final: bool = False) -> Summary:
         """Return the whole state, ready for JSON.
 
@@ -260,6 +317,52 @@ class Campaign:
                 summary["raw_log_bayes_factor"] = raw.lead_of(self.beliefs.leader).log_factor
         return summary
 
+    def _evidence(self) -> list[float]:
+        """Return the measurements told, their seconds, then each log evidence and its error."""
+        pairs = [(each.log_evidence, each.log_evidence_error) for each in self.beliefs.posteriors]
+        return [len(self._record.told), self._record.all_seconds, *np.ravel(pairs)]
+
+    def history(self) -> list[EventData]:
+        """Return the evidence before each update and now, as a run's `update` events have it."""
+        now, updates = self._evidence(), []
+        for number, seconds, *pairs in np.reshape([*self._history, *now], (-1, len(now))).tolist():
+            beliefs = {
+                name: {"log_evidence": value, "log_evidence_error": error}
+                for name, value, error in zip(
+                    self.question.names, pairs[::2], pairs[1::2], strict=True
+                )
+            }
+            summary = {"hypotheses": beliefs}
+            updates.append(
+                {"number": int(number), "instrument_seconds": seconds, "summary": summary}
+            )
+        return cast(list[EventData], updates)
+
+    @checked
+    def table(self, name: str = "measurements") -> "DataFrame":
+        """Return the "measurements", "hypotheses", "parameters" or "fits" as a DataFrame."""
+        from labloop.reports import notebook
+
+        return notebook.table(self, name)
+
+    @checked
+    def plot(self, name: str = "fits", hypothesis: str | None = None) -> "Figure":
+        """Draw the "fits", "posteriors", "evidence" or "residuals", by default of the likeliest."""
+        from labloop.reports import notebook
+
+        return notebook.plot(self, name, hypothesis)
+
+    def _repr_html_(self) -> str:
+        from labloop.reports import notebook
+
+        return notebook.html(self)
+
+    def __repr__(self) -> str:
+        summary = self.summary()
+        state = "stopped" if summary["explanation"] else "in progress"
+        status = {**summary, "run": self.question.name, "state": state}
+        return describe_status(cast(RunStatus, status))
+
     def snapshot(self) -> bytes:
         """Return the state that `restore` needs besides the measurements."""
         facts = {
@@ -267,9 +370,11 @@ class Campaign:
             "proposal": self._proposal and self._proposal.to_json(),
             "n_data": len(self._record.data),
         }
-        return snapshot.pack(self.beliefs.posteriors, np.array(self._timings), facts)
+        series = {"timings": np.array(self._timings), "history": np.array(self._history)}
+        return snapshot.pack(self.beliefs.posteriors, series, facts)
 
     @classmethod
+    @checked
     def restore(
         cls, study: Question, seed: int, measurements: Sequence[Measurement], saved: bytes | None
     ) -> Self:
@@ -281,7 +386,8 @@ class Campaign:
         return campaign
 
     def _load(self, saved: bytes, measurements: Dataset) -> int:
-        posteriors, timings, facts = snapshot.unpack(saved)
+        posteriors, series, facts = snapshot.unpack(saved)
+        timings, self._history = series["timings"], array("d", series.get("history", ()))
         seen = measurements[: len(timings) // 2]
         self._record = Record(self.question.earlier, seen)
         self._timings = array("d", timings[: 2 * len(seen)])
@@ -291,3 +397,14 @@ class Campaign:
         if len(self._record.data) != facts["n_data"]:
             self._start_over(seen)
         return len(seen)
+
+
+def _numbers(values: object, name: str) -> FloatArray:
+    try:
+        return np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers (found {values!r:.80})") from None
+
+
+def _tally(settings: Iterable[Setting]) -> Counter[frozenset]:
+    return Counter(frozenset(setting.items()) for setting in settings)

@@ -13,7 +13,7 @@ from labloop.inference.smc import Posterior
 
 
 def pack(
-    posteriors: Sequence[Posterior], timings: FloatArray, facts: Mapping[str, object]
+    posteriors: Sequence[Posterior], series: Mapping[str, FloatArray], facts: Mapping[str, object]
 ) -> bytes:
     numbers = [
         [float(p.log_evidence), float(p.log_evidence_error), int(p.n_failed), bool(p.converged)]
@@ -22,7 +22,7 @@ def pack(
     text = json.dumps({"posteriors": numbers, "facts": facts})
     arrays: dict[str, np.ndarray] = {
         "json": np.frombuffer(text.encode(), np.uint8),
-        "timings": timings,
+        **series,
     }
     for index, posterior in enumerate(posteriors):
         arrays[f"particles{index}"] = posterior.particles
@@ -34,7 +34,7 @@ def pack(
     return archive.getvalue()
 
 
-def unpack(content: bytes) -> tuple[tuple[Posterior, ...], FloatArray, dict[str, Any]]:
+def unpack(content: bytes) -> tuple[tuple[Posterior, ...], dict[str, FloatArray], dict[str, Any]]:
     with np.load(io.BytesIO(content), allow_pickle=False) as archive:
         stored = json.loads(archive["json"].tobytes())
         posteriors = []
@@ -42,4 +42,5 @@ def unpack(content: bytes) -> tuple[tuple[Posterior, ...], FloatArray, dict[str,
             arrays = archive[f"particles{index}"], archive[f"log_weights{index}"]
             carried = tuple(archive[key] for key in archive if key.startswith(f"carried{index}."))
             posteriors.append(replace(Posterior(*arrays, *numbers), carried=carried))
-        return tuple(posteriors), archive["timings"], stored["facts"]
+        series = {key: archive[key] for key in ("timings", "history") if key in archive}
+        return tuple(posteriors), series, stored["facts"]

@@ -163,7 +163,12 @@ def model_check(state: State) -> Ruling:
         state = state.remembering(outlier=outlier.number)
     if doubt := doubt_about(question, state.beliefs):
         text += f"; {doubt}"
-    return _stop(state, "no_model_fits", text)
+    return _misfit(state, text)
+
+
+def _misfit(state: State, text: str | None) -> Ruling:
+    clauses = filter(None, [text, state.question.analysis.diagnosis.rig_faults])
+    return _stop(state, "no_model_fits", "; ".join(clauses))
 
 
 def jeffreys_word(log_bayes_factor: float) -> str:
@@ -219,4 +224,4 @@ def _examination(state: State) -> Ruling:
         return None, state.remembering(verdict=leader)
     wanted = state.beliefs.lead.margin + found.shortfall
     state = state.remembering(wanted_margin=wanted, examined_at=effort)
-    return _stop(state, "no_model_fits", found.objection) if found.refutes_all else (None, state)
+    return _misfit(state, found.objection) if found.refutes_all else (None, state)

@@ -61,7 +61,8 @@ def _options(kind: object) -> tuple[object, ...]:
     """Return the members of a union. In quotes, as for a lazy import, a class stays a name."""
     if isinstance(kind, str):
         return tuple(_BY_NAME.get(each, each) for each in kind.split(" | "))
-    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    members = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    return tuple(getattr(each, "__forward_arg__", each) for each in members)
 
 
 def _suits(value: object, kind: object) -> bool:

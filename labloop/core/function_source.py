@@ -112,13 +112,13 @@ def _node_of(function: FunctionType) -> ast.FunctionDef | ast.Lambda:
     code = function.__code__
     # Notebooks list their cells here too.
     tree = ast.parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
-    spans = set(code.co_positions())
+    spans, first_line = set(code.co_positions()), code.co_firstlineno
     found: list[ast.FunctionDef | ast.Lambda] = []
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(each.lineno for each in (node, *node.decorator_list)) == code.co_firstlineno:
+            if (node.decorator_list[0] if node.decorator_list else node).lineno == first_line:
                 found.append(node)
-        elif isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno:
+        elif isinstance(node, ast.Lambda) and node.lineno == first_line:
             # Several may share a line, so it is known by where its instructions come from.
             parts = (each for each in ast.walk(node.body) if isinstance(each, ast.expr))
             if code.co_name == "<lambda>" and any(

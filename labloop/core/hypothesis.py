@@ -139,6 +139,11 @@ class Diagnosis:
         """The parameters that a short summary leaves out."""
         return frozenset()
 
+    @property
+    def rig_faults(self) -> str | None:
+        """What in the apparatus could make every hypothesis fail, and how to test for it."""
+        return None
+
     def limit(self, data: Dataset, populations: Sequence[FloatArray], scores: Scores) -> str | None:
         """Say what limits the answer and what would help, if that is not the amount of data."""
         return None

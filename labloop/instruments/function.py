@@ -33,7 +33,7 @@ class FunctionSection(BasicSection):
 
 
 class ObjectSection(BasicSection):
-    live: object = Field(alias="object")
+    live: Any = Field(alias="object")
     timeout_s: PositiveFloat = _TIMEOUT_S
 
 
@@ -142,8 +142,8 @@ class ObjectRig(BasicRig):
     def __init__(self, section: ObjectSection, context: RigContext) -> None:
         super().__init__(section, context)
         self.silence_limit_s = section.timeout_s
-        self._live: Any = section.live
-        live, place = self._live, f"{context.source}: instrument"
+        live: Any = section.live
+        self._live, place = live, f"{context.source}: instrument"
         if isinstance(live, type):
             raise InputError(f"{place}: give an instance, as in {live.__name__}(), not the class")
         self._is_whole = all(hasattr(live, name) for name in _PROTOCOL)

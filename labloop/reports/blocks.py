@@ -62,9 +62,9 @@ def number(value: float | None, sd: float | None = None) -> str:
     )
 
 
-def between(low: float, high: float, sd: float | None = None) -> str:
+def between(low: float | None, high: float | None, sd: float | None = None) -> str:
     """Write an interval. One that spans decades keeps the digits of its lower end."""
-    sd = None if 0 < 30 * low < high else sd
+    sd = None if low and high and 0 < 30 * low < high else sd
     return f"{number(low, sd)} to {number(high, sd)}"
 
 

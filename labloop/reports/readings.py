@@ -1,7 +1,6 @@
 """How a study of readings is reported and exported."""
 
 from collections.abc import Iterator
-from dataclasses import astuple
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +29,7 @@ class ReadingsPresenter(Presenter):
 
     def fits(self) -> Blocks:
         caption = (
-            "The data, with the median and central 95 % of what each hypothesis now predicts for a "
+            "The data, with the centre and central 95 % of what each hypothesis now predicts for a "
             "new reading. Residuals are from the posterior mean, in units of the noise."
         )
         yield Picture("fits", caption, readings_figure(self.results, self._readings))
@@ -67,12 +66,4 @@ class ReadingsPresenter(Presenter):
 
     def csv_files(self) -> CsvFiles:
         if self.results.data:
-            yield "fits.csv", self._fit_rows()
-
-    def _fit_rows(self) -> Rows:
-        variables, readings = list(self.results.study.space.variables), self._readings
-        yield ["hypothesis", *variables, "component", "value", "fit", "noise_sd", "residual"]
-        for name in self.results.ranked:
-            columns = [readings.components + 1, readings.values, *astuple(readings.fit(name))]
-            for setting, row in zip(readings.settings, np.array(columns).T.tolist(), strict=True):
-                yield [name, *map(setting.get, variables), *row]
+            yield "fits.csv", self._readings.rows()

@@ -11,8 +11,9 @@ from pkgutil import resolve_name
 import numpy as np
 
 from labloop.campaign.beliefs import N_ERRORS
+from labloop.campaign.campaign import Campaign
 from labloop.core.measurement import Dataset, FloatArray, Measurement
-from labloop.core.results import RunStatus
+from labloop.core.results import Conclusion, RunStatus
 from labloop.reports import style
 from labloop.reports.presenter import Presenter
 from labloop.runtime.journal.reader import Event, plain
@@ -48,13 +49,84 @@ def interval_of(values: FloatArray) -> Interval:
     return Interval(float(finite.mean()), sd, *quantiles)
 
 
-class Results:
-    """A run's beliefs and data. Each part is worked out once, when first asked for."""
+class CampaignResults:
+    """A campaign's beliefs and data. Each part is worked out once, when first asked for."""
+
+    def __init__(self, campaign: Campaign) -> None:
+        self.study, self.campaign = campaign.question, campaign
+        self.hypotheses = {h.name: h for h in self.study.analysis.hypotheses}
+        self.data: Dataset = campaign.data
+
+    @cached_property
+    def summary(self) -> Conclusion:
+        return self.campaign.summary()
+
+    @cached_property
+    def updates(self) -> list[Event]:
+        """The evidence before each update and now, in the form in which a run journals it."""
+        return [Event(None, 0.0, "update", data=each) for each in self.campaign.history()]
+
+    @cached_property
+    def ranked(self) -> list[str]:
+        """The hypotheses that can produce the data, the most probable first."""
+        posteriors, names = self.campaign.posteriors, self.study.names
+        with np.errstate(divide="ignore"):
+            scores = np.log(self.study.prior) + [posteriors[name].log_evidence for name in names]
+        return [names[i] for i in np.argsort(-scores, kind="stable") if scores[i] > -np.inf]
+
+    @property
+    def drawn(self) -> list[str]:
+        return self.ranked[:_DRAWN]
+
+    def colour(self, name: str) -> str:
+        return style.colour(self.study.names.index(name))
+
+    @cached_property
+    def numbered(self) -> dict[int | str, Measurement]:
+        """The study's earlier measurements by "earlier 1", and the run's by their number."""
+        earlier = [(f"earlier {i}", each) for i, each in enumerate(self.study.earlier, 1)]
+        return dict([*earlier, *enumerate(self.campaign.measurements, 1)])
+
+    @cached_property
+    def draws(self) -> dict[str, FloatArray]:
+        """Equally weighted particles, shuffled so that any first few are a fair sample."""
+        rng, posteriors = self.campaign.rng("results"), self.campaign.posteriors
+        size = self.study.inference.particles
+        return {name: rng.permutation(posteriors[name].draws(size, rng)) for name in self.ranked}
+
+    @cached_property
+    def parameters(self) -> dict[str, dict[str, FloatArray]]:
+        """Posterior draws of each hypothesis's parameters and the study's targets."""
+        goal = self.study.goal
+        return {
+            name: self._parameters_of(name, particles)
+            | {
+                label: quantity(self.hypotheses[name], particles)
+                for label, quantity in (goal.quantities if goal else {}).items()
+            }
+            for name, particles in self.draws.items()
+        }
+
+    def prior_draws(self, name: str) -> FloatArray:
+        return self.hypotheses[name].sample_prior(_PRIOR_DRAWS, self.campaign.rng("priors"))
+
+    def prior_parameters(self, name: str) -> dict[str, FloatArray]:
+        return self._parameters_of(name, self.prior_draws(name))
+
+    def _parameters_of(self, name: str, particles: FloatArray) -> dict[str, FloatArray]:
+        with np.errstate(all="ignore"):
+            values = self.hypotheses[name].parameters(particles)
+        return {key: np.broadcast_to(each, len(particles)) for key, each in values.items()}
+
+
+class Results(CampaignResults):
+    """The same of a run, with its whole study and its journal."""
+
+    study: Study
 
     def __init__(self, run: Run) -> None:
-        self.study, self.journal, self.campaign = run.study, run.journal, run.campaign
-        self.hypotheses = {h.name: h for h in run.study.analysis.hypotheses}
-        self.data: Dataset = self.campaign.data
+        super().__init__(run.campaign)
+        self.study, self.journal = run.study, run.journal
         self.presenter: Presenter = resolve_name(run.study.domain.presenter)(self)
 
     @cached_property
@@ -88,61 +160,9 @@ class Results:
         return self.journal.events(kinds=["update"])
 
     @cached_property
-    def ranked(self) -> list[str]:
-        """The hypotheses that can produce the data, the most probable first."""
-        posteriors, names = self.campaign.posteriors, self.study.names
-        with np.errstate(divide="ignore"):
-            scores = np.log(self.study.prior) + [posteriors[name].log_evidence for name in names]
-        return [names[i] for i in np.argsort(-scores, kind="stable") if scores[i] > -np.inf]
-
-    @property
-    def drawn(self) -> list[str]:
-        return self.ranked[:_DRAWN]
-
-    def colour(self, name: str) -> str:
-        return style.colour(self.study.names.index(name))
-
-    @cached_property
-    def numbered(self) -> dict[int | str, Measurement]:
-        """The study's earlier measurements by "earlier 1", and the run's by their number."""
-        earlier = [(f"earlier {i}", each) for i, each in enumerate(self.study.earlier, 1)]
-        return dict([*earlier, *enumerate(self.campaign.measurements, 1)])
-
-    @cached_property
     def provenance(self) -> Provenance:
         events = self.journal.events(kinds=["state", "measurement"])
         return Provenance(self.study.rig.truth is not None, events)
-
-    @cached_property
-    def draws(self) -> dict[str, FloatArray]:
-        """Equally weighted particles, shuffled so that any first few are a fair sample."""
-        rng, posteriors = self.campaign.rng("results"), self.campaign.posteriors
-        size = self.study.inference.particles
-        return {name: rng.permutation(posteriors[name].draws(size, rng)) for name in self.ranked}
-
-    @cached_property
-    def parameters(self) -> dict[str, dict[str, FloatArray]]:
-        """Posterior draws of each hypothesis's parameters and the study's targets."""
-        goal = self.study.goal
-        return {
-            name: self._parameters_of(name, particles)
-            | {
-                label: quantity(self.hypotheses[name], particles)
-                for label, quantity in (goal.quantities if goal else {}).items()
-            }
-            for name, particles in self.draws.items()
-        }
-
-    def prior_draws(self, name: str) -> FloatArray:
-        return self.hypotheses[name].sample_prior(_PRIOR_DRAWS, self.campaign.rng("priors"))
-
-    def prior_parameters(self, name: str) -> dict[str, FloatArray]:
-        return self._parameters_of(name, self.prior_draws(name))
-
-    def _parameters_of(self, name: str, particles: FloatArray) -> dict[str, FloatArray]:
-        with np.errstate(all="ignore"):
-            values = self.hypotheses[name].parameters(particles)
-        return {key: np.broadcast_to(each, len(particles)) for key, each in values.items()}
 
 
 @contextmanager

@@ -23,6 +23,7 @@ WIDTH_IN = 7.0
 INK, GREY, PALE = "#1d2530", "#8a939e", "#e4e8ec"
 # Okabe and Ito's colours, which stay distinct to colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#7a5c2e")
+_NOTEBOOK_DPI = 110
 _FORMATS = ("svg", "pdf", "png")
 _STYLE: dict[Any, object] = {
     "font.size": 8,
@@ -62,8 +63,21 @@ def styled() -> Iterator[None]:
         yield
 
 
+class StyledFigure(Figure):
+    """Keeps its look when a user saves it, and shows itself in a notebook without pyplot."""
+
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        with styled():
+            super().savefig(*arguments, **options)
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png", dpi=_NOTEBOOK_DPI)
+        return buffer.getvalue()
+
+
 def new_figure(height_in: float) -> Figure:
-    return Figure(figsize=(WIDTH_IN, height_in), layout="constrained")
+    return StyledFigure(figsize=(WIDTH_IN, height_in), layout="constrained")
 
 
 def colour(index: int) -> str:

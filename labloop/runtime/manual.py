@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Union
 
 from numpy.typing import ArrayLike
 
 from labloop import design
 from labloop.campaign.batches import BatchProposal, as_chosen, require_batch_size
 from labloop.campaign.proposal import Proposal
+from labloop.campaign.telling import new_in, rows_in
 from labloop.core.errors import InputError
 from labloop.core.measurement import Setting
 from labloop.core.results import EventData, Suggestion
@@ -18,6 +20,10 @@ from labloop.runtime.status import status
 from labloop.runtime.worklists import read_told, require_free, write_worklist
 from labloop.study.load import as_study
 from labloop.study.study import Study
+from labloop.tables.frames import FRAME, is_frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _BEST_PAIRS = 5
 
@@ -150,7 +156,7 @@ def _pairs(run: Run, batch: BatchProposal) -> design.PairMap | None:
 
 def tell(
     run: Path | str,
-    at: Setting | None = None,
+    at: Union[Setting, "DataFrame", None] = None,
     values: ArrayLike | None = None,
     *,
     file: Path | str | None = None,
@@ -165,16 +171,20 @@ def tell(
 
     Give `values`, or a `file`: a saved decay, a column of values or a table of settings and
     outcomes, as text or a workbook. Nothing is recorded unless all of it is sound. A file that was
-    told before is refused, unless it is told `again`.
+    told before is refused, unless it is told `again`. In place of all these, `at` may be a
+    DataFrame of settings and outcomes.
     """
-    if (values is None) == (file is None):
+    if (values is not None) + (file is not None) + is_frame(at) != 1:
         raise InputError("give the outcome as --value Y... or as --file F, but not both")
     columns = [column] if isinstance(column, str) else list(column)
-    if file is None and (columns or sheet):
+    if values is not None and (columns or sheet):
         raise InputError("--column and --sheet say where in a file the values are; add --file F")
     with open_run(run, write=True, trust=trust, study=study) as opened:
         opened.update()
-        if file is not None:
+        if is_frame(at):
+            rows = rows_in(at, opened.study, columns, sd)
+            measurements, notices = new_in(rows, FRAME, opened.campaign, again)
+        elif file is not None:
             measurements, notices = read_told(
                 opened, Path(file), at or {}, columns, sheet, sd, again
             )

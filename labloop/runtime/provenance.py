@@ -32,7 +32,7 @@ class Provenance:
         state = event.data["state"] if event.kind == "state" else None
         if event.kind == "measurement":
             # One that was copied from another run says where it first came from.
-            first = event.data["details"].get("origin")
+            first = str(event.data["details"].get("origin"))
             self.origins[event.data["number"]] = Origin(first) if first in [*Origin] else self._next
         if state == State.ACQUIRING:
             self._next = self._instrument

@@ -1,12 +1,11 @@
 """A batch as a table to fill in, and what is new in a table that comes back."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from string import ascii_uppercase
 
+from labloop.campaign.telling import at_place, identity, new_in
 from labloop.core.errors import InputError
 from labloop.core.measurement import Dataset, Measurement, Setting
 from labloop.core.space import Variables
@@ -33,9 +32,6 @@ from labloop.tables.writer import as_typed, write_csv
 
 # The column that names the instrument's own file, where outcomes are not typed in.
 FILE = "file"
-# Whole numbers under this are counts, which another plate may well repeat.
-_SMALL_COUNT = 100
-_AGAIN = "If these are new measurements, add --again."
 
 
 def write_worklist(path: Path, study: Study, settings: Sequence[Setting]) -> None:
@@ -87,8 +83,8 @@ def _is_spare(path: Path, study: Study, told: Dataset) -> bool:
         written = {table.find(name) for name in (_label_column(study), *variables)}
         if not any(any(table.texts(i)) for i in filled_columns(table) if i not in written):
             return True
-        known = set(map(_identity, told))
-        return all(_identity(each) in known for _, each in rows_of(table, variables).found)
+        known = set(map(identity, told))
+        return all(identity(each) in known for _, each in rows_of(table, variables).found)
     except InputError:
         return False
 
@@ -117,26 +113,7 @@ def read_told(
     else:
         table = open_rows(path, variables, at, columns, sheet)
         rows = rows_of(table, variables, columns, fixed=at, sd=sd)
-    measurements = []
-    for where, row in rows.found:
-        # The rows of one telling are known by the number of the first.
-        place = {ROW: {**row.details.get(ROW, {}), "told": run.journal.count() + 1}}
-        with _at(where):
-            details = {**row.details, **place}
-            measurements.append(run.campaign.measurement_at(row.setting, row.values, **details))
-    if again:
-        return measurements, rows.notices
-    numbered = [replace(each, number=n) for n, each in enumerate(run.measurements, 1)]
-    new, notices = _new_rows(measurements, [*study.earlier, *numbered], path.name)
-    return new, rows.notices + notices
-
-
-@contextmanager
-def _at(where: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+    return new_in(rows, path.name, run.campaign, again)
 
 
 def _saved(run: Run, at: Setting, path: Path) -> Measurement:
@@ -164,7 +141,7 @@ def _listed_files(run: Run, table: Table, folder: Path) -> tuple[list[Measuremen
     others = [index for index in filled_columns(table) if index not in spoken_for]
     measurements: dict[bytes, Measurement] = {}
     for row, setting in enumerate(settings_of(table, variables, {})):
-        with _at(table.where(row)):
+        with at_place(table.where(row)):
             saved = _saved(run, setting, folder / as_typed(table.rows[row][table.index(FILE)]))
             if (content := saved.values.tobytes()) in measurements:
                 raise InputError("an earlier line names the same data; give each row its own file")
@@ -175,68 +152,3 @@ def _listed_files(run: Run, table: Table, folder: Path) -> tuple[list[Measuremen
         raise InputError(f"{table.source}: column {FILE} names no file that is new to the run.")
     skipped = f"skipped {count(n_rows - len(new), 'row')} with no file, or one told already"
     return new, [f"{name_of(table)}: {skipped}."] * (len(new) < n_rows)
-
-
-def _identity(measurement: Measurement) -> Hashable:
-    """Return what two tellings of a measurement share, and two measurements hardly ever do."""
-    values = measurement.values
-    is_count = (values % 1 == 0).all() and abs(values).sum() < _SMALL_COUNT
-    # An object equals no other, so a count that came from no table is never a repeat.
-    line = measurement.details.get(ROW, {}).get("line", object()) if is_count else None
-    return frozenset(measurement.setting.items()), tuple(values.tolist()), line
-
-
-def _new_rows(rows: Dataset, known: Dataset, source: str) -> tuple[list[Measurement], list[str]]:
-    """Return the rows that the run lacks, and a notice of the others. Refuse a file told before.
-
-    A file continues an earlier one if it holds all of that one's rows that are still in use.
-    """
-    tellings = defaultdict(list)
-    for each in known:
-        tellings[each.number is None, each.details.get(ROW, {}).get("told")].append(each)
-    fresh = defaultdict(list)
-    for index, row in enumerate(rows):
-        fresh[_identity(row)].append(index)
-    repeated: dict[int, Measurement] = {}
-    stray: list[Measurement] = []
-    for telling in tellings.values():
-        left = {key: list(indices) for key, indices in fresh.items()}
-        matched, is_whole = {}, True
-        for each in sorted(telling, key=lambda each: bool(each.suspect)):
-            if indices := left.get(_identity(each)):
-                matched[indices.pop(0)] = each
-            elif not each.suspect:
-                is_whole = False
-        if is_whole:
-            fresh, repeated = defaultdict(list, left), repeated | matched
-        else:
-            stray += matched.values()
-    new = [row for index, row in enumerate(rows) if index not in repeated]
-    if not new:
-        raise InputError(
-            f"{source}: this was told already, as {_numbers([*repeated.values()])}, so nothing is "
-            f"recorded. {_AGAIN}"
-        )
-    if 2 * len(stray) > len(new):
-        raise InputError(
-            f"{source}: most of this was told already, as {_numbers(stray)}, so nothing is "
-            "recorded. To correct a value, retract its measurement and then tell the whole file "
-            f"once more. {_AGAIN}"
-        )
-    if not repeated:
-        return new, []
-    return new, [
-        f"{source}: skipped {count(len(repeated), 'row')} told already, as "
-        f"{_numbers([*repeated.values()])}."
-    ]
-
-
-def _numbers(measurements: Dataset) -> str:
-    numbers = sorted(each.number for each in measurements if each.number)
-    parts = ["the study's earlier measurements"] * (len(numbers) < len(measurements))
-    if len(numbers) == 1:
-        parts.append(f"measurement {numbers[0]}")
-    elif numbers:
-        among = "among " * (numbers[-1] - numbers[0] >= len(numbers))
-        parts.append(f"{among}measurements {numbers[0]} to {numbers[-1]}")
-    return " and ".join(parts)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from labloop.study.document import locate_beside, stored_document
 from labloop.study.load import recording
 from labloop.study.objects import BUILT_IN_PYTHON, Place, dotted, without_objects
 from labloop.study.study import Study, StudyInputs
+from labloop.tables.frames import csv_of, is_frame
 
 # Stands for the study file, in the working directory.
 _SOURCE = "study"
@@ -38,7 +38,7 @@ def build_study(
         tables["instrument"] = instrument_table(instrument)
     if (earlier := tables.get("measurements")) is not None:
         entries = earlier if isinstance(earlier, list | tuple) else [earlier]
-        tables["measurements"] = [{"file": e} if _is_frame(e) else e for e in entries]
+        tables["measurements"] = [{"file": e} if is_frame(e) else e for e in entries]
     frames: dict[str, Path] = {}
     locate, files = recording(lambda name: frames.get(name) or locate_beside(Path(_SOURCE), name))
     with TemporaryDirectory(prefix="labloop-", ignore_cleanup_errors=True) as scratch:
@@ -110,11 +110,6 @@ def _inline(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _is_frame(value: object) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.DataFrame)
-
-
 def _plain(value: object, place: Place, save: Callable[[str], str]) -> object:
     """Turn whatever a study file could state into its plain form. A key with None is left out."""
     if place[:2] in (("instrument", "object"), ("instrument", "function")):
@@ -123,9 +118,7 @@ def _plain(value: object, place: Place, save: Callable[[str], str]) -> object:
         if odd := [key for key in value if not isinstance(key, str)]:
             raise InputError(f"{_SOURCE}: {dotted(place)}: a key must be text (found {odd[0]!r})")
         return {k: _plain(v, (*place, k), save) for k, v in value.items() if v is not None}
-    if _is_frame(value):
-        from labloop.tables.frames import csv_of
-
+    if is_frame(value):
         return save(csv_of(value))
     if is_scipy_distribution(value):
         return formula_of(value, f"{_SOURCE}: {dotted(place)}")

@@ -5,7 +5,7 @@ model must be given again when the run is opened, and is known by its prediction
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -80,7 +80,7 @@ def _models(study: Study, names: Collection[str]) -> dict[str, ParametricHypothe
 
 
 def _outputs(
-    model: ParametricHypothesis, draws: Mapping[str, FloatArray], settings: list[Setting]
+    model: ParametricHypothesis, draws: Mapping[str, FloatArray], settings: Sequence[Setting]
 ) -> FloatArray:
     """Return all that the object decides: its predictions and, for a PyMC model, its prior too."""
     mechanism = model.equations.mechanism

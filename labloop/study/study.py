@@ -107,6 +107,10 @@ class Study(Question):
     inputs: StudyInputs
     objections: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        names, variables = ", ".join(self.names), ", ".join(self.space.variables)
+        return f"<Study {self.name!r}: hypotheses {names}; varies {variables}>"
+
     @property
     def cautions(self) -> tuple[str, ...]:
         """What the rig does not protect."""

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, TypeGuard
 
 from labloop.core.errors import InputError
 from labloop.tables.reader import Table
@@ -10,16 +11,24 @@ from labloop.tables.reader import Table
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+FRAME = "the DataFrame"
+
 
 class _FrameTable(Table):
     def where(self, row: int) -> str:
         return f"{self.source}, row {self.lines[row]}"
 
 
+def is_frame(value: object) -> "TypeGuard[DataFrame]":
+    # Whoever has one has imported pandas, which takes half a second.
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame)
+
+
 def table_of(frame: "DataFrame") -> Table:
     """Rows are named by their position, from 0."""
     names, *rows = csv.reader(io.StringIO(csv_of(frame)))
-    return _FrameTable("the DataFrame", tuple(names), (), (), rows, range(len(rows)), ",")
+    return _FrameTable(FRAME, tuple(names), (), (), rows, range(len(rows)), ",")
 
 
 def csv_of(frame: "DataFrame") -> str:

@@ -50,6 +50,14 @@ class PhotonDiagnosis(Diagnosis):
     def nuisance(self) -> frozenset[str]:
         return frozenset().union(*(each.nuisance for each in self.hypotheses))
 
+    @property
+    def rig_faults(self) -> str:
+        return (
+            "the cause may be the rig and not the sample, as with an IRF that has changed, a "
+            "reflection or afterpulse, stray light or a wrong repetition rate: record a fresh "
+            "IRF, and see whether a dye of one lifetime fits"
+        )
+
     def limit(self, data: Dataset, populations: Sequence[FloatArray], scores: Scores) -> str | None:
         photons, costs = self._costs(data, populations, scores)
         if not costs or photons > _PHOTON_SHARE * (photons + sum(costs.values())):

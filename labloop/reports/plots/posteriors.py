@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from labloop.core.measurement import FloatArray
 from labloop.reports import style
-from labloop.reports.results import Results
+from labloop.reports.results import CampaignResults
 
 _MAX_PARAMETERS = 20
 _COLUMNS = 4
@@ -18,7 +18,7 @@ _POINTS = 100
 _CONTEXT = 1.5
 
 
-def posteriors_figure(results: Results, name: str) -> Figure | None:
+def posteriors_figure(results: CampaignResults, name: str) -> Figure | None:
     """Draw each free parameter's posterior and prior, each scaled to a peak of 1."""
     priors = results.prior_parameters(name)
     free = [
@@ -31,7 +31,7 @@ def posteriors_figure(results: Results, name: str) -> Figure | None:
         return None
     n_rows = -(-len(free) // _COLUMNS)
     height_in = n_rows * (_ROW_IN + _GAP_IN)
-    figure = Figure(figsize=(style.WIDTH_IN, height_in))
+    figure = style.StyledFigure(figsize=(style.WIDTH_IN, height_in))
     grid = figure.add_gridspec(
         n_rows,
         _COLUMNS,

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from labloop.core.measurement import FloatArray
 from labloop.core.wording import JEFFREYS, UNCONVERGED
 from labloop.reports import style
-from labloop.reports.results import Results
+from labloop.reports.results import CampaignResults
 from labloop.runtime.journal.reader import Event
 
 _MAX_RIVALS = 8
@@ -20,7 +20,7 @@ _MAX_MARKERS = 60
 _DECISIVE_DECADES = math.log10(JEFFREYS["decisive"])
 
 
-def evidence_figure(results: Results) -> Figure:
+def evidence_figure(results: CampaignResults) -> Figure:
     """Draw the leader's Bayes factor over each of its closest rivals, on Jeffreys' scale."""
     leader, updates = results.summary["leader"], results.updates
     figure = style.new_figure(3.0)
@@ -76,7 +76,7 @@ def _jeffreys_scale(axes: Axes, lowest: float, highest: float) -> None:
             axes.axhspan(*span, color=style.GREY, alpha=0.06, lw=0)
 
 
-def target_figure(results: Results, label: str) -> Figure:
+def target_figure(results: CampaignResults, label: str) -> Figure:
     """Draw a target's estimate, and its sd against the one wanted."""
     updates = results.updates
     estimates = [
@@ -114,9 +114,9 @@ def _time_axis(axes: Axes, updates: Sequence[Event]) -> FloatArray:
 
 
 def time_axis(axes: Axes, seconds: FloatArray, numbers: Sequence[int]) -> FloatArray:
-    """Label the axis, and return these times in its unit or, if none has passed, the numbers."""
+    """Label the axis, and return these times in its unit or, if under a second, the numbers."""
     x = seconds
-    if x.max() > 0:
+    if x.max() >= 1:
         unit, size = ("h", 3600) if x.max() > 7200 else ("min", 60) if x.max() > 600 else ("s", 1)
         x = x / size
         axes.set_xlabel(f"Instrument time ({unit})")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import cast
 
 import numpy as np
@@ -12,18 +12,22 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from labloop.core.measurement import FloatArray, Measurement, Setting
-from labloop.core.space import Range, holds_words
+from labloop.core.space import Choices, Range, holds_words
 from labloop.core.wording import describe_setting
 from labloop.design.settings import n_levels
 from labloop.models.memory import FROM_TABLE
+from labloop.models.noise import Binomial
 from labloop.models.parametric import ParametricHypothesis
 from labloop.reports import style
 from labloop.reports.plots.progress import time_axis
 from labloop.reports.plots.surface import levels
-from labloop.reports.results import FIT_DRAWS, Results
+from labloop.reports.presenter import Rows
+from labloop.reports.results import FIT_DRAWS, CampaignResults
 
 _MAX_PANELS = 6
-_CURVE_POINTS = 80
+_CURVE_POINTS, _MOST_CURVE_POINTS = 80, 640
+# A bend by this share of a curve's height shows as a corner.
+_KINK = 0.1
 _BAND_DRAWS = 1000
 # Readings drawn one by one, each with its own interval; of more, an even sample is drawn.
 _MAX_LISTED = 400
@@ -49,8 +53,8 @@ class FittedReadings:
 class Readings:
     """Every single number in the data. `components` counts along a vector outcome."""
 
-    def __init__(self, results: Results) -> None:
-        self._data, self._draws = results.data, results.draws
+    def __init__(self, results: CampaignResults) -> None:
+        self._results, self._data, self._draws = results, results.data, results.draws
         self.hypotheses = cast(dict[str, ParametricHypothesis], results.hypotheses)
         self.settings = [each.setting for each in self._data for _ in each.values]
         self.values = np.concatenate([each.values for each in self._data])
@@ -64,19 +68,49 @@ class Readings:
         with np.errstate(divide="ignore", invalid="ignore"):
             return FittedReadings(expected, noise_sd, (self.values - expected) / noise_sd)
 
+    def rows(self) -> Rows:
+        """Tabulate each hypothesis's fit of each reading."""
+        variables = list(self._results.study.space.variables)
+        yield ["hypothesis", *variables, "component", "value", "fit", "noise_sd", "residual"]
+        for name in self._results.ranked:
+            columns = [self.components + 1, self.values, *astuple(self.fit(name))]
+            for setting, row in zip(self.settings, np.array(columns).T.tolist(), strict=True):
+                yield [name, *map(setting.get, variables), *row]
+
     def quantiles(self, name: str, settings: Sequence[Setting]) -> FloatArray:
-        """Return 2.5, 50 and 97.5 % of new outcomes, with shape (3, n_settings, n_values)."""
+        """Return 2.5, 50 and 97.5 % of new outcomes, with shape (3, n_settings, n_values).
+
+        The middle one is the mean for successes in trials, since a shot's median is 0 or 1.
+        """
         predict = self.hypotheses[name].predictor(self._draws[name][:_BAND_DRAWS])
         quantiles = np.full((3, len(settings), self.hypotheses[name].n_values), np.nan)
         for index, setting in enumerate(settings):
             # The same noise at every setting keeps the band's edges smooth.
-            outcomes = predict([setting]).draw(np.random.default_rng(0))
+            prediction = predict([setting])
+            outcomes = prediction.draw(np.random.default_rng(0))
             if len(finite := outcomes[np.isfinite(outcomes).all(axis=1)]):
                 quantiles[:, index] = np.quantile(finite, [0.025, 0.5, 0.975], axis=0)
+                if isinstance(prediction.noise, Binomial):
+                    quantiles[1, index] = np.nanmean(prediction.mean, axis=0)
         return quantiles
 
+    def curve_points(
+        self, name: str, setting: Setting, variable: str, over: Range | Choices
+    ) -> int:
+        """Return how many points follow a hypothesis's curve, fringes and narrow lines too."""
+        hypothesis, n_points = self.hypotheses[name], _CURVE_POINTS
+        while n_points < min(_MOST_CURVE_POINTS, n_levels(over)):
+            settings = [{**setting, variable: x} for x in np.array(levels(over, n_points)).tolist()]
+            mean = hypothesis.predict(self._draws[name][:1], settings).mean
+            curves = mean.reshape(len(settings), -1)
+            kinks = np.abs(np.diff(curves, 2, axis=0)) > _KINK * np.ptp(curves, axis=0)
+            if kinks.sum(axis=0).max() <= 2:  # A steep start or a step, which more would not mend.
+                break
+            n_points *= 2
+        return n_points
 
-def readings_figure(results: Results, readings: Readings) -> Figure:
+
+def readings_figure(results: CampaignResults, readings: Readings) -> Figure:
     """Draw against a numeric variable if a few panels can hold the rest, or else in order."""
     for variable, values in results.study.space.variables.items():
         if holds_words(values) or n_levels(values) < 2:
@@ -95,7 +129,10 @@ def readings_figure(results: Results, readings: Readings) -> Figure:
 
 
 def _against(
-    results: Results, readings: Readings, variable: str, panels: Sequence[tuple[tuple, list[int]]]
+    results: CampaignResults,
+    readings: Readings,
+    variable: str,
+    panels: Sequence[tuple[tuple, list[int]]],
 ) -> Figure:
     described = results.study.space.variables[variable]
     n_columns = min(len(panels), 2 if len(panels) == 4 else 3)
@@ -105,7 +142,8 @@ def _against(
         2 * n_rows, n_columns, height_ratios=[3, 1] * n_rows, sharex=True, squeeze=False
     )
     x = np.array([setting[variable] for setting in readings.settings], dtype=float)
-    curve = levels(described, _CURVE_POINTS)
+    n_points = readings.curve_points(results.ranked[0], readings.settings[0], variable, described)
+    curve = levels(described, n_points)
     # The curve passes through the data's own settings, which may lie outside the study's range.
     curve = np.union1d(curve, np.quantile(x, np.linspace(0, 1, _CURVE_POINTS), method="nearest"))
     residuals = {name: readings.fit(name).residuals for name in results.drawn}
@@ -144,7 +182,7 @@ def _against(
     return figure
 
 
-def _in_order(results: Results, readings: Readings) -> Figure:
+def _in_order(results: CampaignResults, readings: Readings) -> Figure:
     rows = np.unique(np.linspace(0, len(readings.values) - 1, _MAX_LISTED).astype(int))
     settings = {id(readings.settings[row]): readings.settings[row] for row in rows}
     place = {key: index for index, key in enumerate(settings)}
@@ -169,7 +207,7 @@ def _in_order(results: Results, readings: Readings) -> Figure:
     return figure
 
 
-def time_figure(results: Results, readings: Readings) -> Figure | None:
+def time_figure(results: CampaignResults, readings: Readings) -> Figure | None:
     """Draw the leader's residuals as the run took them, if some have a place in time."""
     timed = [each.number is not None and not each.details.get(FROM_TABLE) for each in results.data]
     if sum(timed) < _FEWEST_IN_TIME:
@@ -209,7 +247,9 @@ def _finish_strip(axes: Axes) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(4, symmetric=True, integer=True))
 
 
-def _finish(figure: Figure, results: Results, leftmost: Sequence[tuple[Axes, Axes]]) -> None:
+def _finish(
+    figure: Figure, results: CampaignResults, leftmost: Sequence[tuple[Axes, Axes]]
+) -> None:
     for top, strip in leftmost:
         top.set_ylabel("Value")
         strip.set_ylabel("Residual (σ)")
