@@ -126,6 +126,23 @@ def test_afterpulses_do_not_raise_the_discrepancy(delay_ns):
     assert blind.analysis.notes(data)["discrepancy"] > 0.006
 
 
+@pytest.mark.parametrize("delay_ns", [8.5, 14.5, 20])
+def test_a_sharp_afterpulse_is_neither_ripple_nor_a_second_lifetime(delay_ns):
+    irf = "instrument.irf={centre_ns=2.0, sd_ns=0.08}"
+    study = labloop.load_study(LIFETIMES, ["inference.particles=400", irf, NO_BLANK])
+    campaign, rng = labloop.Campaign(study), np.random.default_rng(0)
+    for sample, tau_ns in (("dye", 4.1), ("sample", 3.3)):
+        prompt = plain.exponential(1 / tau_ns)
+        echo = np.roll(prompt, round(delay_ns / 50 * len(prompt)))
+        campaign.tell(
+            plain.histogram(prompt + 0.005 * echo, 2e7, rng, sample=sample, exposure_s=200)
+        )
+    summary = campaign.summary()
+    assert summary["leader"] == "one"
+    assert summary["analysis"]["ripple"] <= 0.001
+    assert summary["analysis"]["discrepancy"] < 0.01
+
+
 def test_the_forecast_values_a_blank_where_the_buffer_matters():
     def forecast_variance(buffer):
         samples = 'samples.buffer={role="blank", excitation_nm=400, emission_nm=570}'

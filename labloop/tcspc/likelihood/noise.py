@@ -18,6 +18,7 @@ from labloop.tcspc.likelihood.discrepancy import (
     misfit_of_reference,
     size_discrepancy,
 )
+from labloop.tcspc.likelihood.echoes import with_sharp_echoes
 from labloop.tcspc.likelihood.histogram import pool
 from labloop.tcspc.likelihood.joint import Joint, Whitened, whiten
 from labloop.tcspc.likelihood.nuisance import LinearModel, linearise
@@ -157,6 +158,8 @@ class PhotonNoise:
         if (histogram := pool(group, self.response(group[0]), self.terms)) is None:
             return None
         model = linearise(histogram, self.terms, self.held_shifts_bins.get(channel_of(setting)))
+        if self.terms.afterpulses:
+            model = with_sharp_echoes(model)
         return _Prepared(model, sample, self.terms)
 
 

@@ -24,7 +24,7 @@ from labloop.tcspc.likelihood.terms import Term, Terms
 # Where a file does not give the count rate, it is taken to lie around the customary limit.
 _USUAL_PER_PULSE = 0.01
 _IRF_TAIL_SD = 0.3
-_UNSHARED_AFTERPULSES = 0.05
+_UNSHARED_AFTERPULSES = 0.02
 # A detector's slow tail depends on colour. It is this share of the light, at these IRF widths.
 _MISSED_TAIL_SD, _MISSED_TAIL_SDS = 0.005, np.array([3, 10, 30])
 # Random fields: two correlation lengths in merged bins, and the first one's share of the variance.

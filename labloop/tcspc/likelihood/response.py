@@ -22,8 +22,8 @@ _RANK_TOLERANCE, _PICKS = 1e-7, 6
 _FREE_STRIDE = 5
 # Echoes that come sooner than this many IRF widths are part of the IRF's own tail.
 _EARLIEST_AFTERPULSE_SDS = 10
-# The narrowest spread of their delays, in its logarithm.
-_AFTERPULSE_SD = 0.2
+# The spread of a broad echo's delays, and the step between sharp ones, in the delay's logarithm.
+_AFTERPULSE_SD, _DELAY_STEP = 0.2, 0.025
 _NO_BINS = slice(0, 0)
 
 
@@ -90,6 +90,7 @@ class Response:
         self.counter, pulse = counter, clean_pulse(counter)
         self.n_bins, self.edges = len(pulse.shape), _merged_edges(pulse)
         self.pulse = without_noise(pulse, self.edges)
+        self._delays_bins, self._humps = _echo_delays(self.pulse)
 
     def _take_curves(self, curves: FloatArray) -> None:
         rows = np.vstack([self._to_basis @ curves, self.pulse.shape])
@@ -153,26 +154,32 @@ class Response:
         centres = (self.edges[1:] + self.edges[:-1]) / 2 + shift_bins
         return np.diff(np.interp(edges[:, None] - centres, self._lags, emitted), axis=0)
 
-    def afterpulses(
-        self, coordinates: FloatArray, edges: np.ndarray, shift_bins: float
-    ) -> FloatArray:
-        """Return echoes of a decay, as columns, with a unit variance in each factor of e in delay.
+    def echoes(self, coordinates: FloatArray, edges: np.ndarray, shift_bins: float) -> FloatArray:
+        """Return copies of a decay, as columns, at delays that are even in their logarithm.
 
         Late echoes spill into the next period.
         """
-        log_delays = np.arange(
-            np.log(_EARLIEST_AFTERPULSE_SDS * self.pulse.sd_bins),
-            np.log(self.n_bins),
-            _AFTERPULSE_SD / 4,
-        )
         period_ns = self.counter.period_ns or 1e3 * self.n_bins * self.counter.bin_width_ns
         pulses, phases = np.divmod(
-            edges[:, None] - shift_bins - np.exp(log_delays), period_ns / self.counter.bin_width_ns
+            edges[:, None] - shift_bins - self._delays_bins, period_ns / self.counter.bin_width_ns
         )
         total = self._totals @ coordinates
-        arrived = pulses * total[-1] + np.interp(phases, np.arange(len(total)), total)
-        bumps = np.exp(-0.5 * ((log_delays[:, None] - log_delays[::4]) / _AFTERPULSE_SD) ** 2)
-        return np.diff(arrived, axis=0) @ (np.sqrt(_AFTERPULSE_SD) * bumps / bumps.sum(axis=0))
+        return np.diff(pulses * total[-1] + np.interp(phases, np.arange(len(total)), total), axis=0)
+
+    def afterpulses(
+        self, coordinates: FloatArray, edges: np.ndarray, shift_bins: float
+    ) -> FloatArray:
+        """Return broad echoes, as columns, with a unit variance in each factor of e in delay."""
+        return self.echoes(coordinates, edges, shift_bins) @ self._humps
+
+
+def _echo_delays(pulse: Pulse) -> tuple[FloatArray, FloatArray]:
+    """Return delays in bins, and broad humps over them as columns."""
+    earliest_bins = _EARLIEST_AFTERPULSE_SDS * pulse.sd_bins
+    logs = np.arange(np.log(earliest_bins), np.log(len(pulse.shape)), _DELAY_STEP)
+    centres = logs[:: round(_AFTERPULSE_SD / _DELAY_STEP)]
+    humps = np.exp(-0.5 * ((logs[:, None] - centres) / _AFTERPULSE_SD) ** 2)
+    return np.exp(logs), np.sqrt(_AFTERPULSE_SD) * humps / humps.sum(axis=0)
 
 
 def _merged_edges(pulse: Pulse) -> np.ndarray:

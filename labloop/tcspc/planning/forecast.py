@@ -82,6 +82,7 @@ class PhotonForecaster:
         self._mixtures = {h: self._noise.optics(h.setting).mixture() for h in current}
         # A repeat is pooled with what came before, so it meets the same shift and scatter again.
         joint = self._joint = Joint([self._whitened(model, model.histogram) for model in models])
+        self._gauges = {part.model.histogram: part.gauge for part in joint.parts}
         self._brightness = Brightness(self._noise, seen)
         self._populations = [Population(h, p) for h, p in zip(hypotheses, particles, strict=True)]
         # Each particle explains the past with its own values of the shared terms.
@@ -145,6 +146,9 @@ class PhotonForecaster:
             lit_s,
         )
         part = self._whitened(linearise(histogram, self._noise.terms), like or histogram)
+        if like:
+            # A repeat is pooled. With a gauge of its own it would seem to tell more than it can.
+            part = replace(part, gauge=self._gauges[like] / longer)
         known = self._joint.known_columns(part) @ self._joint.root.T
         return _Planned(part, known, part.departure(coordinates))
 
