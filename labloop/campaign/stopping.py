@@ -13,6 +13,7 @@ from labloop.campaign.state import Ruling, State
 from labloop.campaign.verdict import MIN_P_VALUE, check_fit, examine
 from labloop.core.hypothesis import Diagnosis, Scores
 from labloop.core.measurement import EXPOSURE
+from labloop.core.space import extent
 from labloop.core.wording import (
     describe_bayes_factor,
     describe_duration,
@@ -104,7 +105,9 @@ def stop_at_the_budget(state: State) -> Ruling:
 
 
 def stop_undecided(state: State, reason: str, explanation: str) -> Ruling:
-    """Stop without an answer, and add what stands in its way."""
+    """Stop without an answer, and add what stands in its way, unless a control may remove it."""
+    if reason == "below_threshold" and (control := _longest_control(state)):
+        return control, state
     if state.memory.withheld:
         explanation += f", and the verdict is withheld because {state.memory.withheld}"
     doubt = doubt_about(state.question, state.beliefs)
@@ -115,6 +118,22 @@ def stop_undecided(state: State, reason: str, explanation: str) -> Ruling:
     if data and (limit := diagnosis.limit(data, state.ensemble.populations, _scores(state))):
         explanation, state = f"{explanation}; {limit}", state.remembering(limit=limit)
     return _stop(state, reason, explanation)
+
+
+def _longest_control(state: State) -> Proposal | None:
+    """Propose, once, the longest exposure of a control whose use the forecasts cannot see."""
+    diagnosis, data, space = state.question.analysis.diagnosis, state.record.data, state.space
+    if EXPOSURE not in space.variables or not data:
+        return None
+    if (control := diagnosis.control(data, state.ensemble.populations, _scores(state))) is None:
+        return None
+    setting = {**control, EXPOSURE: extent(space.variables[EXPOSURE])[1]}
+    seconds = state.question.cost(state.record.previous, setting)
+    made = any(each.setting == setting for each in state.record.told)
+    if made or space.objection(setting) or seconds > state.seconds_left:
+        return None
+    reason = "a long control may shrink the allowance that limits the answer"
+    return Proposal("opening", reason, setting, expected_seconds=seconds)
 
 
 def _scores(state: State) -> Scores:

@@ -148,6 +148,12 @@ class Diagnosis:
         """Say what limits the answer and what would help, if that is not the amount of data."""
         return None
 
+    def control(
+        self, data: Dataset, populations: Sequence[FloatArray], scores: Scores
+    ) -> Setting | None:
+        """Return a setting that may lower that limit in a way that no forecast can value."""
+        return None
+
     def least_sd(
         self, data: Dataset, populations: Sequence[FloatArray], scores: Scores, seconds: float
     ) -> float:

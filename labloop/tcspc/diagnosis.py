@@ -59,13 +59,21 @@ class PhotonDiagnosis(Diagnosis):
         )
 
     def limit(self, data: Dataset, populations: Sequence[FloatArray], scores: Scores) -> str | None:
-        photons, costs = self._costs(data, populations, scores)
-        if not costs or photons > _PHOTON_SHARE * (photons + sum(costs.values())):
+        if not (causes := self._causes(data, populations, scores)):
             return None
-        ranked = sorted(costs, key=lambda name: -costs[name])
-        causes = [name for name in ranked[:2] if costs[name] > costs[ranked[0]] / 3]
         remedies = (f"{self._cause(name)} ({self._remedy(name)})" for name in causes)
         return f"more photons would not help, since the limit is {', and then '.join(remedies)}"
+
+    def control(
+        self, data: Dataset, populations: Sequence[FloatArray], scores: Scores
+    ) -> Setting | None:
+        """A forecast takes the discrepancy's size as fixed, but a longer reference can lower it."""
+        noise = self.hypotheses[0].noise
+        if not noise.observe(data).calibrated:
+            return None
+        if Allowance.DISCREPANCY not in self._causes(data, populations, scores):
+            return None
+        return next(m.setting for m in data if noise.sample(m.setting).role == "reference")
 
     def least_sd(
         self, data: Dataset, populations: Sequence[FloatArray], scores: Scores, seconds: float
@@ -90,6 +98,16 @@ class PhotonDiagnosis(Diagnosis):
             for hypothesis in self.hypotheses
             for name, levels in hypothesis.conditions.items()
         )
+
+    def _causes(
+        self, data: Dataset, populations: Sequence[FloatArray], scores: Scores
+    ) -> list[str]:
+        """Return the one or two priors that limit the answer; none if shot noise does."""
+        photons, costs = self._costs(data, populations, scores)
+        if not costs or photons > _PHOTON_SHARE * (photons + sum(costs.values())):
+            return []
+        ranked = sorted(costs, key=lambda name: -costs[name])
+        return [name for name in ranked[:2] if costs[name] > costs[ranked[0]] / 3]
 
     def _costs(
         self, data: Dataset, populations: Sequence[FloatArray], scores: Scores
