@@ -1,12 +1,14 @@
 """A run stored in format 1 must open in every release. Never regenerate it: add another."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import labloop
+from labloop.inference.smc import infer
 from labloop.runtime import runs
 
 
@@ -69,7 +71,24 @@ def test_a_stored_photon_run_keeps_its_counts_and_its_evidence(tmp_path):
         refitted = run.campaign.standing()
     # It was simulated with dipoles that turn freely, and is now analysed with frozen ones.
     evidences = [refitted["hypotheses"][name]["log_evidence"] for name in ("gaussian", "shell")]
-    assert evidences == pytest.approx([-1994.9, -1995.0], abs=1.0)
+    assert evidences == pytest.approx([-1992.3, -1992.2], abs=1.0)
     efficiency = refitted["hypotheses"]["gaussian"]["parameters"]["efficiency"]["mean"]
     assert efficiency == pytest.approx(0.363, abs=0.01)
     assert "The run began under labloop 0.1.0" in labloop.report(folder).read_text("utf-8")
+
+
+def test_under_its_own_assumptions_a_stored_photon_run_has_the_evidence_of_0_3_0(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "format1_photons", tmp_path / "run")
+    with labloop.Journal(folder) as journal:
+        header, data = journal.header, [m for m in journal.measurements() if not m.suspect]
+    (tmp_path / "study.toml").write_text(header.text, encoding="utf-8")
+    fixed = {"acceptor_extra1": 0, "acceptor_extra2": 0, "control_tilt": 0, "control_tau_ratio": 1}
+    stated = ["fret.orientation=dynamic", "analysis.afterpulses=0"]
+    stated += [f"fret.priors.{name}={value}" for name, value in fixed.items()]
+    study = labloop.load_study(tmp_path / "study.toml", [*header.overrides, *stated])
+    noise = study.analysis.hypotheses[0].noise.with_terms(sample=None)
+    gaussian, shell = (
+        infer(replace(each, noise=noise), data, 200, np.random.default_rng(0)).log_evidence
+        for each in study.analysis.hypotheses
+    )
+    assert gaussian - shell == pytest.approx(17.56, abs=1.0)

@@ -143,6 +143,30 @@ def test_a_sharp_afterpulse_is_neither_ripple_nor_a_second_lifetime(delay_ns):
     assert summary["analysis"]["discrepancy"] < 0.01
 
 
+@pytest.mark.parametrize("photons", [1e4, 1e6, 1e8])
+def test_echoes_are_found_only_where_there_are_any(photons):
+    irf, rng = "instrument.irf={centre_ns=2.0, sd_ns=0.08}", np.random.default_rng(0)
+    noise = labloop.load_study(LIFETIMES, [irf]).analysis.hypotheses[0].noise
+
+    def n_columns(curve):
+        data = [plain.histogram(curve, photons, rng, sample="sample")]
+        model = noise.observe(data).joint.parts[0].model
+        return model.own.shape[1] - model.n_coloured
+
+    for _ in range(8):
+        short, long = (plain.exponential(1 / tau_ns) for tau_ns in rng.uniform([0.3, 2], [1, 5]))
+        curve = long + rng.uniform(-0.1, 1) * short
+        echo = (0.005 + 10 / np.sqrt(photons)) * np.roll(curve, rng.integers(800, 1600))
+        assert n_columns(curve) == 1 < n_columns(curve + echo)
+
+
+def test_the_reference_is_measured_at_length_before_its_allowance_ends_a_run():
+    summary = played(["instrument.simulation.truth=one", ONLY_ONE[-1], "analysis.impurity=0"])
+    settings = [each["setting"] for each in summary["measurements"]]
+    assert summary["stop_reason"] == "below_threshold"
+    assert settings.count({"sample": "dye", "exposure_s": 600}) == 1
+
+
 def test_the_forecast_values_a_blank_where_the_buffer_matters():
     def forecast_variance(buffer):
         samples = 'samples.buffer={role="blank", excitation_nm=400, emission_nm=570}'

@@ -120,12 +120,11 @@ def forecast_errors(changes):
 def test_the_forecast_predicts_the_likelihood_ratio_that_the_data_then_give():
     # The coming histogram may resize the discrepancy and move its anchor, which no forecast knows.
     errors, gains = forecast_errors([])
-    assert np.linalg.norm(errors) < 0.2 * np.linalg.norm(gains)
+    assert np.linalg.norm(errors) < 0.15 * np.linalg.norm(gains)
 
 
-def test_with_the_shift_and_the_discrepancy_known_every_forecast_is_close():
-    steady = [f"instrument.simulation.faults.{key}=0" for key in ("shift_ns", "shift_ns_per_100nm")]
-    errors, gains = forecast_errors([*steady, "analysis.discrepancy=0.002", "analysis.shift_ns=0"])
+def test_with_the_discrepancy_known_every_forecast_is_close():
+    errors, gains = forecast_errors(["analysis.discrepancy=0.002"])
     assert (errors < 0.15 * gains).all()
 
 
