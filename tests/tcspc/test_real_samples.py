@@ -98,6 +98,18 @@ def test_a_target_that_only_needs_photons_is_pursued():
     assert summary["stop_reason"] == "target_reached" and len(summary["measurements"]) > 3
 
 
+@pytest.mark.parametrize("first_s", [10, 80, 400])
+def test_the_forecast_of_a_very_long_repeat_is_what_the_data_then_give(first_s):
+    study = labloop.load_study(LIFETIMES, [*ONLY_ONE, NO_BLANK, "analysis.buffer=0.05"])
+    rig, (model,), rng = study.rig.twin(0), study.analysis.hypotheses, np.random.default_rng(0)
+    exposures_s = [("dye", 30), ("sample", first_s), *[("sample", 600)] * 6]
+    data = [rig.acquire({"sample": name, "exposure_s": s}, Unobserved()) for name, s in exposures_s]
+    before, after = (infer(model, each, 400, rng).particles for each in (data[:2], data))
+    scores = {0: model.parameters(before)["tau1_ns"]}
+    least_sd = study.analysis.diagnosis.least_sd(data[:2], [before], scores, 3600)
+    assert least_sd == pytest.approx(model.parameters(after)["tau1_ns"].std(), rel=0.25)
+
+
 def test_a_blank_shrinks_the_allowance_for_the_buffer():
     loose = [*ONLY_ONE, "analysis.buffer=0.1", "stop.max_measurements=3"]
     with_blank, without = (
