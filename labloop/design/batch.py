@@ -145,7 +145,7 @@ def value_batch(
 
 def pool_for(space: Space, size: int, rng: Generator, taken: Sequence[Setting]) -> list[Setting]:
     """Return the candidates that a batch of this size is made from."""
-    n = max(_TABULATED, 2 * size if space.once else 0)
+    n = max(_TABULATED, size)
     pool = candidates(space, n, rng, taken)
     if len(pool) <= n:
         return pool

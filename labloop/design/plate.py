@@ -19,9 +19,7 @@ from labloop.design.settings import embed, spread_out
 # There are fewer truths, within these limits, where their slopes would number more than this.
 _FEWEST_TRUTHS, _MOST_TRUTHS, _SLOPES = 32, 400, 4_000_000
 _MOST_VALUES = 16
-# The wells of a larger plate are exchanged in this many groups, each at one setting.
-_GROUPS = 32
-# Each round fits the hypotheses again, and then offers every group an exchange.
+# Each round fits the hypotheses again, and then offers every well an exchange.
 _ROUNDS = 3
 # expit(1.7 z) is within 0.01 of the normal integral, and its tails keep a slope for longer.
 _PROBIT = 1.7
@@ -61,26 +59,30 @@ def choose_plate(
     charges_s = np.maximum(seconds + search.overhead_s * search.replicates, 1e-9)
     worth = partial(_worth, ensemble, criterion, truths.hypotheses, evidence_needed)
 
+    def counts(members: IndexArray) -> FloatArray:
+        wells = np.bincount(members, minlength=len(pool))
+        return np.r_[wells * search.replicates, np.ones(len(given))]
+
+    def best_with(fits: Sequence[Fits], others: IndexArray, before: float) -> int:
+        gains = worth(fits, counts(others), search.replicates)[: len(pool)] - before
+        rates = gains / (charges_s[others].sum() + charges_s)
+        if space.once:
+            rates[others] = np.nan
+        return int(np.nan_to_num(rates, nan=-np.inf).argmax())
+
     def optimised(size: int) -> IndexArray:
-        n_groups = size if space.once else min(size, _GROUPS)
-        wells = np.bincount(np.arange(size) % n_groups)
-        members = np.resize(spread_out(embed(space, pool), n_groups), n_groups)
-
-        def counts(wells: IndexArray) -> FloatArray:
-            chosen = np.bincount(members, wells * search.replicates, len(pool))
-            return np.r_[chosen, np.ones(len(given))]
-
+        members = np.resize(spread_out(embed(space, pool), size), size)
         for _ in range(_ROUNDS):
-            fits = truths.fit(counts(wells))
-            before = worth(fits, counts(0 * wells), 0)[0]
-            for group, n_wells in enumerate(wells):
-                others = wells * (np.arange(n_groups) != group)
-                after = worth(fits, counts(others), n_wells * search.replicates)[: len(pool)]
-                rates = (after - before) / (charges_s[members] @ others + n_wells * charges_s)
-                if space.once:
-                    rates[np.delete(members, group)] = np.nan
-                members[group] = np.nan_to_num(rates, nan=-np.inf).argmax()
-        return members.repeat(wells)
+            fits = truths.fit(counts(members))
+            before = worth(fits, counts(members[:0]), 0)[0]
+            # Once a setting has kept one well, its other wells need no trial in this round.
+            kept = set()
+            for well, member in enumerate(members.tolist()):
+                if member not in kept:
+                    members[well] = best_with(fits, np.delete(members, well), before)
+                if members[well] == member:
+                    kept.add(member)
+        return members
 
     size = min(size, len(pool)) if space.once else size
     while size:

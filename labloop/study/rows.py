@@ -231,7 +231,9 @@ def outcome_columns(table: Table, other_names: Sequence[str]) -> list[int]:
         return [named]
     if numbered := [i for i in others if re.fullmatch(rf"{VALUE}_\d+", table.names[i].lower())]:
         return sorted(numbered, key=lambda index: int(table.names[index].rpartition("_")[2]))
-    possible = others if len(others) == 1 else [i for i in others if not _is_text(table.texts(i))]
+    possible = [i for i in others if not _is_label(table.names[i], table.texts(i))]
+    if len(others) == 1 and not strict():
+        return others
     if len(possible) != 1:
         raise InputError(
             f"{table.source}: cannot tell which column holds the outcome (other columns: "
@@ -245,6 +247,6 @@ def _is_mistyped(cell: str) -> bool:
     return not (has_no_reading(cell) or is_number(cell) or is_word(cell))
 
 
-def _is_text(cells: Sequence[str]) -> bool:
+def _is_label(name: str, cells: Sequence[str]) -> bool:
     has_words = any(not has_no_reading(cell) and is_word(cell) for cell in cells)
-    return has_words and not any(map(is_number, cells))
+    return name.lower() == "well" or (has_words and not any(map(is_number, cells)))

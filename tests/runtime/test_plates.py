@@ -1,13 +1,16 @@
 import csv
 import shutil
 
+import numpy as np
 import pytest
 
 import labloop
 from labloop.core.errors import InputError
+from labloop.instruments.basic import Unobserved
 from labloop.study.earlier import SkippedRowsWarning
 from labloop.study.rows import open_rows, rows_of
 from tests.campaign.studies import TEXT, write
+from tests.paths import ROOT
 from tests.runtime.test_manual import command
 from tests.tcspc.readers.test_exports import write_xlsx
 
@@ -88,6 +91,7 @@ def test_a_well_with_no_reading_is_skipped_with_a_notice(tmp_path, cell):
         ("x,value\n1,1.5\n2,3.O\n3,4\n", "line 3.*'3.O'"),
         ("Well,x,value\nA1,1,1.5\nA2,,3\n", "line 3: column x"),
         ("x,value,rate\n1,,1.5\n", "no value that can be used.*--column"),
+        ("Well,x\n1,1\n2,3\n", "cannot tell which column"),
         ("x,replicate,rate\n1,1,\n2,1,OVRFLW\n", "cannot tell which column"),
     ],
 )
@@ -152,3 +156,19 @@ def test_an_export_keeps_the_users_columns_and_loads_without_what_was_retracted(
         earlier = labloop.load_study(study).earlier
     assert [each.values.tolist() for each in earlier] == [[4.51], [3.02], [0.47], [2.2], [3.7, 3.8]]
     assert earlier[-1].details["sd"] == [0.3, 0.3]
+
+
+def test_a_worklist_of_decays_names_their_files(tmp_path):
+    study = labloop.load_study(ROOT / "config/lifetimes.toml", ["inference.particles=100"])
+    run, path = tmp_path / "run", tmp_path / "list.csv"
+    first, second, _ = labloop.suggest(study, run, batch=3, csv=path, seed=1)["settings"]
+    assert {row["sample"] for row in rows(path)} == {"sample", "dye", "buffer"}
+    lines, twin = path.read_text(encoding="utf-8").splitlines(), study.rig.twin(0)
+    for line, setting in ((1, first), (2, second)):
+        np.savetxt(tmp_path / f"{line}.txt", twin.acquire(setting, Unobserved()).values, fmt="%d")
+        lines[line] += f"{line}.txt"
+        result = labloop.tell(run, file=table(tmp_path, "\n".join(lines), path.name))
+        assert "skipped 2 rows" in result["notices"][0]
+    assert [each["setting"] for each in result["measurements"]] == [first, second]
+    with pytest.raises(InputError, match="no file that is new"):
+        labloop.tell(run, file=path)
