@@ -4,6 +4,7 @@ import time
 from collections import Counter
 
 import numpy as np
+from scipy.stats.qmc import Sobol
 
 import labloop
 from benchmarks.script import is_quick, print_table
@@ -11,7 +12,7 @@ from labloop.campaign.batches import as_chosen
 from labloop.models.memory import FROM_TABLE
 from tests.paths import ROOT
 
-SEED, TRUTHS_A_PLATE = 20_270, 24
+SEED, TRUTHS_A_PLATE, NOISE = 20_270, 24, 2.0
 # The best of the choices of four inhibitor concentrations that were tried.
 FACTORIAL = [{"S": s, "I": i} for s in np.geomspace(1, 1000, 6).round(2) for i in (0, 3, 30, 100)]
 
@@ -36,14 +37,47 @@ def outcome(study, settings, members, truth, parameters, deviates, seed):
     }
 
 
+def rates(hypothesis, constants, s, i):
+    """The study's three rate laws at Vmax = 1, written afresh. Columns: Km, Ki and Kiu."""
+    km, ki, kiu = constants.T[:, :, None]
+    return s / (km * (1 + i / ki * (hypothesis != 1)) + s * (1 + i / kiu * (hypothesis != 0)))
+
+
+def share_decisive(settings, n_truths, seed):
+    """Work the Bayes factors out without labloop: Vmax in closed form, the rest at Sobol points."""
+    s, i = np.array([[each["S"], each["I"]] for each in settings]).T
+    rng, true = np.random.default_rng(seed), np.arange(n_truths) % 3
+    low = np.array([3, 0.3, 0.3])
+    constants = low * (300 / low) ** rng.random((n_truths, 3))
+    readings = np.vstack([rates(h, c[None], s, i) for h, c in zip(true, constants, strict=True)])
+    readings *= 30 * 10 ** rng.random((n_truths, 1))
+    readings += NOISE * rng.standard_normal((len(s), n_truths)).T
+    log_evidence = np.empty((3, n_truths))
+    for hypothesis, n_points in enumerate((2**13, 2**13, 2**17)):
+        shapes = rates(hypothesis, low * (300 / low) ** Sobol(3, seed=1).random(n_points), s, i)
+        sizes = np.linalg.norm(shapes, axis=1)
+        shapes /= sizes[:, None]
+        for start in range(0, n_truths, 4):
+            along = readings[start : start + 4] @ shapes.T
+            allowed = along.clip(30 * sizes, 300 * sizes)
+            fits = allowed * (2 * along - allowed) / (2 * NOISE**2)
+            top = fits.max(axis=1)
+            weights = np.exp((fits - top[:, None]).clip(min=-50)) / allowed
+            log_evidence[hypothesis, start : start + 4] = top + np.log(weights.mean(axis=1))
+    leads = np.sort(log_evidence[true, np.arange(n_truths)] - log_evidence, axis=0)
+    return np.mean((leads[0] == 0) & (leads[1] >= np.log(100)))
+
+
 def main():
     study = labloop.load_study(ROOT / "config/inhibition.toml")
     n_truths, rng = 6 if is_quick() else 240, np.random.default_rng(SEED)
     tallies, alone, seconds = {"Suggested": Counter(), "Factorial": Counter()}, Counter(), []
+    plates = []
     for index in range(n_truths):
         if index % TRUTHS_A_PLATE == 0:
             start = time.process_time()
             batch = labloop.Campaign(study, SEED + index).ask(24, shuffled=True)
+            plates.append(batch.settings)
             seconds.append(time.process_time() - start)
         truth = study.analysis.hypotheses[index % 3]
         drawn = truth.parameters(truth.sample_prior(1, rng))
@@ -59,7 +93,19 @@ def main():
     rows = [[key, *(tally[key] for tally in tallies.values())] for key in found["Suggested"]]
     rows.append(["Decisive where the other plate is not", *(alone[name] for name in tallies)])
     print_table([f"Of {n_truths} truths", *tallies], rows)
-    print(f"Choosing a plate took {np.median(seconds):.1f} s of CPU.")
+    print(f"Choosing a plate took {np.median(seconds):.1f} s of CPU.\n")
+
+    n_each = 6 if is_quick() else 600
+    designs = {
+        "Suggested": plates,
+        "Factorial": [FACTORIAL] * len(plates),
+        "Factorial in duplicate, 48 wells": [FACTORIAL * 2] * len(plates),
+    }
+    shares = (
+        [name, f"{np.mean([share_decisive(p, n_each, SEED + k) for k, p in enumerate(each)]):.1%}"]
+        for name, each in designs.items()
+    )
+    print_table(["By quadrature", f"Decisive, of {n_each * len(plates):,} truths"], shares)
 
 
 if __name__ == "__main__":

@@ -153,7 +153,12 @@ class _Draft:
                 evidence_needed=choosing.evidence_needed(state) or 0.0,
             )
         if settings is None:
-            batch = design.choose_batch(*question, taken=taken, seconds_left=seconds_left)
+            # Until the controls are known, nothing tells whether more of them would help.
+            is_opening = any(member.kind == "opening" for member in self.members)
+            fixed = state.question.main_sample if is_opening else None
+            batch = design.choose_batch(
+                *question, taken=taken, fixed=fixed, seconds_left=seconds_left
+            )
             settings, self.pairs = list(batch.settings), self.pairs or batch.pairs
         for setting in settings:
             seconds = state.question.cost(self.state.record.previous, setting)

@@ -61,8 +61,7 @@ def play(trial: Trial) -> RehearsedRun:
                 measurements = [_acquire(instrument, setting) for setting in proposal.settings]
                 if trial.batch > 1 and not study.experiment.read_outcome:
                     measurements = [_as_a_row(each) for each in measurements]
-                for measurement in measurements:
-                    campaign.tell(measurement)
+                campaign.tell_all(measurements)
                 n_batches += 1
             stop_reason, verdict = proposal.stop_reason, proposal.verdict
         except SampleChanged:

@@ -161,14 +161,14 @@ def test_an_export_keeps_the_users_columns_and_loads_without_what_was_retracted(
 def test_a_worklist_of_decays_names_their_files(tmp_path):
     study = labloop.load_study(ROOT / "config/lifetimes.toml", ["inference.particles=100"])
     run, path = tmp_path / "run", tmp_path / "list.csv"
-    first, second, _ = labloop.suggest(study, run, batch=3, csv=path, seed=1)["settings"]
-    assert {row["sample"] for row in rows(path)} == {"sample", "dye", "buffer"}
+    first, second, *_ = labloop.suggest(study, run, batch=4, csv=path, seed=1)["settings"]
+    assert sorted(row["sample"] for row in rows(path)) == ["buffer", "dye", "sample", "sample"]
     lines, twin = path.read_text(encoding="utf-8").splitlines(), study.rig.twin(0)
     for line, setting in ((1, first), (2, second)):
         np.savetxt(tmp_path / f"{line}.txt", twin.acquire(setting, Unobserved()).values, fmt="%d")
         lines[line] += f"{line}.txt"
         result = labloop.tell(run, file=table(tmp_path, "\n".join(lines), path.name))
-        assert "skipped 2 rows" in result["notices"][0]
+        assert "skipped 3 rows" in result["notices"][0]
     assert [each["setting"] for each in result["measurements"]] == [first, second]
     with pytest.raises(InputError, match="no file that is new"):
         labloop.tell(run, file=path)

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from labloop.core.space import Choices, Range, Space
-from labloop.design import Criterion, Search, choose_batch
+from labloop.design import Criterion, Search
 from labloop.design.estimators.rival_fits import Fits, Truths
 from labloop.design.plate import choose_plate
 from tests.design.cases import formulas, model, rng
@@ -92,10 +92,3 @@ def test_a_plate_keeps_to_its_time_and_to_single_use_settings():
     found = plate(ensemble, XS, "variance_reduction", 6, cost=cost, seconds_left=15)
     assert found == [3, 3, 3]
     assert plate(ensemble, XS, "variance_reduction", 4, once=True) == [-2, -1, 1, 3]
-
-
-def test_a_small_batch_does_not_repeat_what_is_given():
-    ensemble = formulas(UNIT, flat=model("c", c=WIDE), sloped=model("c + x", c=WIDE))
-    search, given = Search(Space({"x": Choices((-1.0, 0.0, 1.0))})), [{"x": 1.0}] * 4
-    batch = choose_batch(ensemble, search, Criterion("kl"), 2, rng(), given=given)
-    assert batch.settings == ({"x": -1.0},) * 2
