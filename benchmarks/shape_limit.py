@@ -28,10 +28,15 @@ COLOURS_NM = {
 CLEAN = [SHAPES_ONLY, "instrument.simulation.truth=shell"]
 CLEAN += ["instrument.simulation.ordinary_faults=false"]
 CLEAN += ["instrument.simulation.faults.unpaired_donors=0.08"]
+_PERFECT = {"discrepancy": 0.0, "afterpulses": 0.0, "irf_errors": False}
+_ONLY_IMPURITY = {"buffer": 0.0, "donor_lifetimes": 0.0, "donor_by_colour": 0.0}
 ANALYSES = {
     "Default": lambda terms: terms,
     "No impurities": lambda terms: replace(terms, sample=replace(terms.sample, impurity=0.0)),
-    "No sample terms": lambda terms: replace(terms, sample=None),
+    "Impurities, on a perfect rig": lambda terms: replace(
+        terms, sample=replace(terms.sample, **_ONLY_IMPURITY), **_PERFECT
+    ),
+    "A perfect sample and rig": lambda terms: replace(terms, sample=None, **_PERFECT),
 }
 
 
@@ -43,7 +48,7 @@ def leads(orientation, truth):
     data, noise = list(map(rig.measure, settings)), hypotheses[0].noise
     for change in ANALYSES.values():
         changed = replace(noise, terms=change(noise.terms))
-        found = {h.name: infer(replace(h, noise=changed), data, 400, rng) for h in hypotheses}
+        found = {h.name: infer(replace(h, noise=changed), data, 300, rng) for h in hypotheses}
         own, (rival,) = found.pop(truth.hypothesis), found.values()
         yield f"{own.log_evidence - rival.log_evidence:.1f}"
 
