@@ -1,6 +1,6 @@
 """A photon study's own parts of the report, and the decays that they and the export show."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 import numpy as np
@@ -18,6 +18,8 @@ from labloop.tcspc.likelihood.fitted import FittedDecay
 from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis
 from labloop.tcspc.report import export, trust
 from labloop.tcspc.report.assumptions import assumptions
+from labloop.tcspc.report.charts import Chart
+from labloop.tcspc.report.series import SeriesCharts
 
 _DRAWN_MAIN_DECAYS = 3
 _DECAY_POINTS = 1100
@@ -60,6 +62,15 @@ class PhotonPresenter(Presenter):
         results = self.results
         yield from export.histograms(self.experiment.counter, results.numbered)
         yield from export.fits(self.decays(results.ranked), results.ranked, results.study.space)
+        yield from ((f"{chart.stem}.csv", chart.rows()) for chart in self._charts())
+
+    def _charts(self) -> Iterable[Chart]:
+        if not self.results.drawn:
+            return ()
+        name, sample = self.results.drawn[0], self.experiment.sample
+        return SeriesCharts(
+            sample, self.hypotheses[name], self.results.draws[name], self.results.data
+        )
 
     def decays(self, names: list[str]) -> list[tuple[FittedDecay, ...]]:
         """Return, for each setting, the fit of each of these hypotheses."""
@@ -68,12 +79,14 @@ class PhotonPresenter(Presenter):
         return list(zip(*fits, strict=True))
 
     def fits(self) -> Blocks:
+        yield from (chart.picture() for chart in self._charts())
         names = self.results.drawn
         decays = sorted(self.decays(names), key=lambda same: -same[0].counts.sum())
-        main = self.experiment.main_sample.get(SAMPLE)
-        of_main = [same for same in decays if same[0].setting.get(SAMPLE) == main]
+        roles = self.experiment.sample.samples
+        others = {name for name, role in roles.items() if role != "main"}
+        of_main = [same for same in decays if same[0].setting.get(SAMPLE) not in others]
         controls = {same[0].setting.get(SAMPLE): same[:1] for same in reversed(decays)}
-        controls.pop(main, None)
+        controls = {name: same for name, same in controls.items() if name in others}
         colours = {name: self.results.colour(name) for name in names}
         # The hypotheses differ only about the main sample, so a control shows the leader alone.
         for index, same in enumerate([*of_main[:_DRAWN_MAIN_DECAYS], *controls.values()], 1):

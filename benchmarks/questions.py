@@ -1,0 +1,153 @@
+"""The four series questions, rehearsed with ordinary faults: adaptive, and beside an even scan.
+
+Finished runs are kept in --results, so an interrupted benchmark goes on where it stopped.
+"""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import labloop
+from benchmarks.script import options_parser, print_table
+from labloop.instruments.basic import Unobserved
+from labloop.instruments.protocol import Truth
+from tests.paths import CONFIG
+
+OVERRIDES = ["inference.particles=400"]
+POLICIES = ("adaptive", "scan")
+
+
+def log_uniform(rng, low, high):
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def titration(index, rng):
+    name = ("dynamic", "static", "both")[index % 3]
+    values = {"tau0_ns": rng.uniform(3, 8)}
+    if name != "static":
+        values["stern_volmer_per_m"] = log_uniform(rng, 5, 40)
+    if name != "dynamic":
+        values["static_per_m"] = log_uniform(rng, 5, 20)
+    return Truth(name, values), values
+
+
+def spectra(index, rng):
+    """Lifetimes are 2.5 to 3.5 times apart, and bands 20 to 40 nm, in any order."""
+    n = (2, 3, 2, 3, 1)[index % 5]
+    lifetimes_ns = rng.uniform(4, 7) / np.cumprod([1, *rng.uniform(2.5, 3.5, n - 1)])[::-1]
+    peaks_nm = np.cumsum(rng.uniform(20, 40, n))
+    peaks_nm = rng.permutation(peaks_nm - peaks_nm.mean() + 525)
+    heights = rng.uniform(0.5, 1, n) / n
+    values, light = {}, []
+    for k in range(n):
+        values |= {f"tau{k + 1}_ns": lifetimes_ns[k], f"peak{k + 1}_nm": peaks_nm[k]}
+        values[f"height{k + 1}"] = heights[k]
+        z = (530 - peaks_nm[k]) / 25
+        light.append(heights[k] * np.exp(-(z**2) / (3 if z > 0 else 2)))
+    scored = {name: value for name, value in values.items() if name.startswith("tau")}
+    if n > 1:
+        scored["intensity1_at_530"] = light[0] / sum(light)
+    return Truth(("one", "two", "three")[n - 1], values), scored
+
+
+def anisotropy(index, rng):
+    values = {"tau1_ns": rng.uniform(3, 6), "anisotropy0": rng.uniform(0.3, 0.39)}
+    values |= {"g_factor": rng.uniform(0.8, 1.4), "theta1_ns": log_uniform(rng, 1, 15)}
+    if index % 2:
+        values |= {"theta1_ns": rng.uniform(0.6, 2), "rotation_share1": rng.uniform(0.3, 0.7)}
+        values["theta2_ns"] = values["theta1_ns"] * rng.uniform(5, 15)
+    return Truth(("one", "two")[index % 2], values), values
+
+
+def temperature(index, rng):
+    values = {"tau1_ns": rng.uniform(2, 6), "activation_kj_per_mol": rng.uniform(15, 40)}
+    values["radiative_share"] = rng.uniform(0.3, 0.8)
+    return Truth("arrhenius", values), values
+
+
+QUESTIONS = (titration, spectra, anisotropy, temperature)
+
+
+def play(question, policy, seed):
+    truth, scored = question(seed, np.random.default_rng([9, seed]))
+    study = labloop.load_study(CONFIG / f"{question.__name__}.toml", OVERRIDES)
+    campaign = labloop.Campaign(study, seed, study.plans.get(policy))
+    rig, kinds, opening_s = study.rig.twin(seed, truth), [], 0.0
+    with threadpool_limits(1):
+        while (proposal := campaign.ask()).setting:
+            campaign.tell(measurement := rig.acquire(proposal.setting, Unobserved()))
+            kinds.append(proposal.kind)
+            opening_s += measurement.seconds * (proposal.kind == "opening")
+    standing = campaign.standing()
+    found = standing["hypotheses"][truth.hypothesis]["parameters"]
+    errors = {name: (found[name]["mean"] - v) / found[name]["sd"] for name, v in scored.items()}
+    outcome = {None: "none", truth.hypothesis: "right"}.get(proposal.verdict, "wrong")
+    if proposal.stop_reason == "target_reached":
+        outcome = "right" if abs(errors["activation_kj_per_mol"]) <= 3 else "wrong"
+    return {
+        "truth": truth.hypothesis,
+        "outcome": outcome,
+        "stop_reason": proposal.stop_reason,
+        "reason": proposal.reason,
+        "kinds": kinds,
+        "seconds": standing["instrument_seconds"],
+        "opening_s": opening_s,
+        "errors": errors,
+        "covered": {k: bool(found[k]["low"] <= v <= found[k]["high"]) for k, v in scored.items()},
+    }
+
+
+def played(question, policy, seed, folder):
+    path = folder / f"{question.__name__}-{policy}-{seed}.json"
+    if not path.exists():
+        # A run that its opening settles is the same under every policy.
+        first = played(question, "adaptive", seed, folder) if policy != "adaptive" else None
+        is_same = first and set(first["kinds"]) == {"opening"}
+        record = first if is_same else play(question, policy, seed)
+        path.write_text(json.dumps(record), encoding="utf-8")
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def row(question, policy, runs):
+    outcomes, covered, scored = Counter(run["outcome"] for run in runs), Counter(), Counter()
+    for run in runs:
+        covered.update({name: int(inside) for name, inside in run["covered"].items()})
+        scored.update(run["covered"].keys())
+    seconds = [run["seconds"] if run["outcome"] == "right" else np.inf for run in runs]
+    return (
+        question.__name__,
+        policy,
+        outcomes["right"],
+        outcomes["wrong"],
+        dict(Counter(run["stop_reason"] for run in runs if run["outcome"] == "none")),
+        f"{np.median(seconds):.0f}",
+        f"{np.median([run['opening_s'] for run in runs]):.0f}",
+        ", ".join(f"{name} {covered[name]}/{n}" for name, n in scored.items()),
+    )
+
+
+def main():
+    parser = options_parser("two runs of each")
+    parser.add_argument("questions", nargs="*", help=", ".join(q.__name__ for q in QUESTIONS))
+    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=100, help="of the first run")
+    parser.add_argument("--policies", default=",".join(POLICIES))
+    parser.add_argument("--results", type=Path, default=Path("build/questions"))
+    options = parser.parse_args()
+    options.results.mkdir(parents=True, exist_ok=True)
+    seeds = range(options.seed, options.seed + (2 if options.quick else options.runs))
+    rows = (
+        row(question, policy, [played(question, policy, seed, options.results) for seed in seeds])
+        for question in QUESTIONS
+        if not options.questions or question.__name__ in options.questions
+        for policy in options.policies.split(",")
+    )
+    header = ["Question", "Policy", "Right", "Wrong", "Otherwise", "Median s", "Opening s"]
+    print_table([*header, "Inside the 95 % interval"], rows)
+
+
+if __name__ == "__main__":
+    main()
