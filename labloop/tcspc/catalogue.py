@@ -57,6 +57,8 @@ _ARRHENIUS = {ACTIVATION: "normal(0, 30)", RADIATIVE: "uniform(0, 1)"}
 # A cuvette lags its holder, and settles a little differently each time.
 _THERMOSTAT = {LAG: "normal(0, 0.02)", TEMPERATURE_ERROR: "normal(0, 0.2)"}
 _MOST_TEMPERATURE_ERRORS = 8
+# What a short summary leaves out, since there is one of each at every level.
+_LESSER = re.compile(r"(amplitude\d|\w+_mean_tau_ns)_at_")
 _PRIOR_WIDENING = 2.0
 _LEAST_POSSIBLE_SHARE = 0.02
 # Each is a histogram of its own, and this many already cover the mixtures several times over.
@@ -165,7 +167,9 @@ class Catalogue:
             nuisance=frozenset(scopes.expanded(dict.fromkeys(nuisance, 0))),
             conditions=self._conditions(model, scopes, ACTIVATION in defaults),
         )
-        _try_out(hypothesis, model.place)
+        reported = _try_out(hypothesis, model.place)
+        if lesser := {name for name in reported if _LESSER.match(name)}:
+            return replace(hypothesis, nuisance=hypothesis.nuisance | lesser)
         return hypothesis
 
     def _kinetics(self, law: Law) -> Kinetics:

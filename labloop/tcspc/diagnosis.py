@@ -167,4 +167,8 @@ class PhotonDiagnosis(Diagnosis):
     def finding(
         self, data: Dataset, log_evidences: Sequence[float], log_decisive: float
     ) -> str | None:
+        leader, *rivals = np.argsort(log_evidences)[::-1]
+        caveat = self.hypotheses[leader].kinetics.law.caveat
+        if caveat and rivals and log_evidences[leader] - log_evidences[rivals[0]] >= log_decisive:
+            return caveat
         return nested_finding(self.hypotheses, log_evidences, data, log_decisive)

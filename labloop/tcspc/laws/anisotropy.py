@@ -39,7 +39,12 @@ ROTATION_MODELS = {"1rot": (1, False), "2rot": (2, False), "hindered": (1, True)
 # One photon gives -0.2 to 0.4, and two give up to 0.57.
 _INITIAL = "uniform(-0.25, 0.6)"
 # Two rotations count as such if their times differ by this factor, and each has this share.
-ROTATIONS_APART, LEAST_SHARE = 3, 0.15
+ROTATIONS_APART, LEAST_SHARE = 5, 0.2
+_LEFT_OPEN = (
+    f"a second rotation is not ruled out if it has under {100 * LEAST_SHARE:g} % of the "
+    f"anisotropy, is within a factor of {ROTATIONS_APART} of the first, or is faster than twice "
+    "the pulse's width"
+)
 
 
 def polarisation(p: Parameters) -> FloatArray:
@@ -122,7 +127,8 @@ def rotation(model: str, n_lifetimes: int) -> DecayLaw:
     else:
         priors["theta1_ns"] = f"log_uniform({SHORTEST} / 4, 9 * {LONGEST})"
     outsiders = {f"a model of any two rotations, with lifetimes = {more}": free("2rot", more)}
-    return replace(law, priors=priors, uses_intensity=True, outsiders=outsiders)
+    caveat = _LEFT_OPEN if model == "1rot" else None
+    return replace(law, priors=priors, uses_intensity=True, outsiders=outsiders, caveat=caveat)
 
 
 @dataclass(frozen=True)

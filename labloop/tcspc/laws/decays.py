@@ -67,7 +67,14 @@ def species(n: int) -> DecayLaw:
     }
     scopes = {**law.scopes, "extra": EMISSION}
     outsider = DecayLaw({**law.priors, **extra}, _with_extra, scopes=scopes)
-    return replace(law, outsiders={f"{n} species and one more, however faint or close": outsider})
+    return replace(
+        law,
+        outsiders={f"a model of {n} species and one more, however faint or close": outsider},
+        caveat=(
+            f"species whose lifetimes are within a factor of {_SPECIES_APART} may count as one, "
+            "and one with a few per cent of the light passes for an impurity"
+        ),
+    )
 
 
 def _with_extra(p: Parameters) -> tuple[FloatArray, FloatArray]:

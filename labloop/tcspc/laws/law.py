@@ -49,6 +49,8 @@ class Law:
         polariser to another. The histograms' count rates then enter the likelihood.
     outsiders
         More flexible laws, by their descriptions, which must not beat this one if it is to win.
+    caveat
+        What a verdict for this law leaves open, as a clause.
     """
 
     priors: PriorTable
@@ -60,6 +62,7 @@ class Law:
     scopes: Mapping[str, str] = field(default_factory=dict)
     uses_intensity: bool = False
     outsiders: Mapping[str, "Law"] = field(default_factory=dict)
+    caveat: str | None = None
 
 
 @dataclass(frozen=True)

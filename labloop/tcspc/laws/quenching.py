@@ -25,6 +25,14 @@ QUENCHING_MODELS = {
     "static_quenching": (STATIC,),
     "mixed_quenching": (DYNAMIC, STATIC),
 }
+_TOO_WEAK = "{} quenching of under {:.0f} % in the strongest cuvette is not ruled out"
+_LOSSES = {name: 100 * effect / (1 + effect) for name, effect in LEAST_EFFECTS.items()}
+_INNER_FILTER = "a quencher that absorbs the light, or dilutes the dye, looks the same as a complex"
+_CAVEATS = {
+    "dynamic_quenching": _TOO_WEAK.format("static", _LOSSES[STATIC]),
+    "static_quenching": f"{_TOO_WEAK.format('dynamic', _LOSSES[DYNAMIC])}; {_INNER_FILTER}",
+    "mixed_quenching": _INNER_FILTER,
+}
 
 
 def _one_lifetime(p: Parameters) -> tuple[FloatArray, FloatArray]:
@@ -84,7 +92,7 @@ def quenching(model: str, n_lifetimes: int) -> DecayLaw:
     }
     if (more := n_lifetimes + 1) <= MAX_LIFETIMES:
         outsiders[f"quenching of a dye with lifetimes = {more}"] = _law(more, free)
-    return replace(_law(n_lifetimes, priors), outsiders=outsiders)
+    return replace(_law(n_lifetimes, priors), outsiders=outsiders, caveat=_CAVEATS[model])
 
 
 def _with_lifetime(p: Parameters) -> Parameters:

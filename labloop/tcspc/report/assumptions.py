@@ -14,11 +14,14 @@ from labloop.reports.results import Results
 from labloop.tcspc.laws.orientation import ORDER
 from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis
 from labloop.tcspc.likelihood.terms import Allowance
-from labloop.tcspc.sections import PhotonStudy
+from labloop.tcspc.questions.intensities import Intensities
+from labloop.tcspc.questions.with_intensities import IntensityHypothesis
+from labloop.tcspc.sections import DYE_CONTROLS, PhotonStudy
 
 Change = Callable[[PhotonHypothesis], PhotonHypothesis]
 
 _STRAY_SHARES = (0.01, 0.02, 0.05)
+_INNER_FILTERS = (0.1, 0.2, 0.4)
 _ORDERS = {"static": (0.8, 0.5, 0.0), "dynamic": (0.5, 0.8, 1.0)}
 _ORIENTATIONS = {
     "static": "Frozen, at random angles",
@@ -53,16 +56,35 @@ def _rows(
     yield "The buffer’s fluorescence", buffer, by("blank", "The blank"), Allowance.BUFFER
     yield "Impurities in each cuvette", impurity, "Nothing", Allowance.IMPURITY
     angle = "The magic angle ± 1.5°" if options.polarisation == "magic_angle" else "Unknown"
-    yield "Polarisation", angle, "Nothing", Allowance.POLARISATION
+    rates = leader.intensities if isinstance(leader, IntensityHypothesis) else None
+    if turns := bool(rates and rates.across_angles):
+        angle = "Vertical excitation, and each stated angle ± 1.5°"
+    yield "Polarisation", angle, "The polariser" if turns else "Nothing", Allowance.POLARISATION
+    if rates:
+        yield from _rate_rows(rates, by("reference", "The reference dye"))
     yield "Reabsorption", "None, as at an optical density well under 0.1", "Nothing", ""
     errors = "Afterpulses, scatter, timing, and other smooth errors"
     yield "The instrument", errors, by("reference", "The reference dye"), Allowance.DISCREPANCY
     if study.fret:
-        yield "The dipoles", _ORIENTATIONS[study.fret.assumed_orientation], "Nothing", ""
+        measured = "The controls’ anisotropy" if turns and roles & DYE_CONTROLS else "Nothing"
+        yield "The dipoles", _ORIENTATIONS[study.fret.assumed_orientation], measured, ""
         donor = "May have more lifetimes than listed, and differ by 2 % in its control"
         yield "The donor", donor, by("donor_only", "The donor alone"), Allowance.DONOR
         acceptor = "May have shorter lifetimes, with about 8 % of the amplitude each"
         yield "The acceptor", acceptor, by("acceptor_only", "The acceptor alone"), "acceptor_extra1"
+
+
+def _rate_rows(rates: Intensities, reference: str) -> Iterator[tuple[str, str, str, str]]:
+    sd = {name: f"± {100 * value:.2g} %" for name, value in rates.errors}
+    steady = f"Steady to {sd['drift']}, with each filter’s density known to {sd['attenuator']}"
+    yield "The source", steady, "Nothing", ""
+    if rates.strengths:
+        yield "The dye in each cuvette", f"The same, {sd['cuvettes']}", "Nothing", ""
+        loss = f"0 {sd['inner_filter']} of the light, in the strongest cuvette"
+        yield "Inner filter and dilution", loss, "Nothing", ""
+    if rates.across_angles:
+        isotropic = f"The reference dye’s anisotropy is 0 ± {rates.errors.reference_anisotropy:g}"
+        yield "The G factor", isotropic, reference, ""
 
 
 def _breaking_points(results: Results, study: PhotonStudy) -> Iterator[list[str]]:
@@ -77,6 +99,11 @@ def _breaking_points(results: Results, study: PhotonStudy) -> Iterator[list[str]
         orders = _ORDERS.get(study.fret.assumed_orientation, ())
         label = "The order parameter were {:g} (0 is free, 1 frozen)"
         series.append({label.format(order): _with_order(order) for order in orders})
+    leader = results.hypotheses[results.drawn[0]]
+    if isinstance(leader, IntensityHypothesis) and leader.intensities.strengths:
+        losses = [each for each in _INNER_FILTERS if each > study.options.intensity.inner_filter]
+        label = "The inner filter were 0 ± {:g} %"
+        series.append({label.format(100 * loss): _with_inner_filter(loss) for loss in losses})
     for changes in series:
         yield from _until_undone(results, changes)
 
@@ -106,6 +133,15 @@ def _with_impurity(share: float) -> Change:
         assert noise.terms.sample
         wider = replace(noise.terms.sample, impurity=share)
         return replace(hypothesis, noise=noise.with_terms(sample=wider))
+
+    return change
+
+
+def _with_inner_filter(loss: float) -> Change:
+    def change(hypothesis: PhotonHypothesis) -> PhotonHypothesis:
+        assert isinstance(hypothesis, IntensityHypothesis)
+        errors = hypothesis.intensities.errors.model_copy(update={"inner_filter": loss})
+        return replace(hypothesis, intensities=replace(hypothesis.intensities, errors=errors))
 
     return change
 

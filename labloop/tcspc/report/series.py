@@ -148,7 +148,10 @@ class SeriesCharts:
             of_points("Measured", style.INK, set_c, *self._own_lifetimes(parts)),
             of_draws("1 / (kr + knr(T))", style.colour(0), "band", line_c, lifetimes_ns),
         ]
-        caption = "τ(T), as the intensity-weighted mean lifetime. Bars and the band hold 95 %."
+        caption = (
+            "τ(T), as the intensity-weighted mean lifetime. Bars and the band hold 95 %. Beyond "
+            "the points, nothing has tested the law."
+        )
         return Chart("temperature", caption, "Temperature (°C)", "Lifetime (ns)", curves, 0.0)
 
     def _spectra(self) -> Chart:
@@ -160,7 +163,7 @@ class SeriesCharts:
         caption = "Decay-associated spectra: the light of each lifetime, with 95 % bars."
         if is_timed := all(histogram.exposure_s for histogram in histograms):
             shares *= [each.signal_photons / (each.exposure_s or 1.0) for each in histograms]
-            caption += " They are not corrected for the detector's sensitivity."
+            caption += " The detector's sensitivity and the filters' errors are still in them."
         lifetimes_ns = np.median(numbered(values[0], "tau{}_ns"), axis=0)
         curves = [
             of_draws(describe_time(lifetime_ns), style.colour(k), "joined", nm, shares[:, k])
@@ -198,8 +201,8 @@ class SeriesCharts:
             line = of_draws(leader.name, style.colour(0), "band", line_ns, draws)
             where = {k: v for k, v in sorted(channel_of(_setting(first))) if k != POLARISER}
             caption = (
-                f"The anisotropy{' at ' + describe_setting(where) if where else ''}. The points are "
-                "scaled by the fitted G. The line is the decay itself, without the pulse's blur."
+                f"The anisotropy{' at ' + describe_setting(where) if where else ''}. The points "
+                "use the fitted G. The line is the decay itself, without the pulse's blur."
             )
             x_label, curves = "Time after the pulse (ns)", [points, line]
             yield Chart(f"anisotropy-{number}", caption, x_label, "r(t)", curves, 0.0)
