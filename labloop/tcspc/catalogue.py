@@ -294,14 +294,14 @@ class Catalogue:
         }
 
 
-def _try_out(hypothesis: PhotonHypothesis, place: str) -> None:
-    """Find a mistake in a law now, and not in the night."""
+def _try_out(hypothesis: PhotonHypothesis, place: str) -> list[str]:
+    """Find a mistake in a law now, and not in the night. Return the names that it reports."""
     try:
         with np.errstate(all="ignore"):
             possible = hypothesis.possible_share >= _LEAST_POSSIBLE_SHARE
             if possible:
                 particles = hypothesis.sample_prior(3, np.random.default_rng(0))
-                hypothesis.parameters(particles)
+                reported = list(hypothesis.parameters(particles))
                 setting = {name: levels[0] for name, levels in hypothesis.conditions.items()}
                 p = Population(hypothesis, particles).at(setting)
                 swapped = swapped_advice(hypothesis.kinetics.law, p)
@@ -317,6 +317,7 @@ def _try_out(hypothesis: PhotonHypothesis, place: str) -> None:
         )
     if swapped:
         raise InputError(f"{place}: {swapped}")
+    return reported
 
 
 def _refuse_unknown(table: PriorTable, known: set[str], place: str) -> None:
