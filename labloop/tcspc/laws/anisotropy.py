@@ -40,6 +40,10 @@ ROTATION_MODELS = {"1rot": (1, False), "2rot": (2, False), "hindered": (1, True)
 _INITIAL = "uniform(-0.25, 0.6)"
 # Two rotations count as such if their times differ by this factor, and each has this share.
 ROTATIONS_APART, LEAST_SHARE = 5, 0.2
+_AT_THE_LIMITS = (
+    f"the two times are held above twice the pulse's width and a factor of {ROTATIONS_APART} "
+    f"apart, with at least {100 * LEAST_SHARE:g} % each; an estimate at such a limit is a bound"
+)
 _LEFT_OPEN = (
     f"a second rotation is not ruled out if it has under {100 * LEAST_SHARE:g} % of the "
     f"anisotropy, is within a factor of {ROTATIONS_APART} of the first, or is faster than twice "
@@ -127,7 +131,7 @@ def rotation(model: str, n_lifetimes: int) -> DecayLaw:
     else:
         priors["theta1_ns"] = f"log_uniform({SHORTEST} / 4, 9 * {LONGEST})"
     outsiders = {f"a model of any two rotations, with lifetimes = {more}": free("2rot", more)}
-    caveat = _LEFT_OPEN if model == "1rot" else None
+    caveat = {"1rot": _LEFT_OPEN, "2rot": _AT_THE_LIMITS}.get(model)
     return replace(law, priors=priors, uses_intensity=True, outsiders=outsiders, caveat=caveat)
 
 

@@ -22,7 +22,7 @@ from labloop.tcspc.laws.law import (
 
 MAX_LIFETIMES = 4
 # Species whose lifetimes are closer than this factor count as one.
-_SPECIES_APART = 2
+_SPECIES_APART = 1.3
 
 
 def _discrete(p: Parameters) -> tuple[FloatArray, FloatArray]:
@@ -54,7 +54,7 @@ def species(n: int) -> DecayLaw:
     priors: dict[str, str | float] = {}
     lowest = SHORTEST
     for k, name in enumerate(numbered_names("tau{}_ns", n), 1):
-        priors[name] = f"log_uniform({lowest}, {LONGEST} / {_SPECIES_APART ** (n - k)})"
+        priors[name] = f"log_uniform({lowest}, {LONGEST} / {_SPECIES_APART ** (n - k):g})"
         lowest = f"{_SPECIES_APART} * {name}"
     shares = numbered_names("intensity{}", n - 1)
     law = replace(exponentials(n), rising=(), scopes=dict.fromkeys(shares, EMISSION))

@@ -88,7 +88,8 @@ def quenching(model: str, n_lifetimes: int) -> DecayLaw:
     free = dict.fromkeys(LEAST_EFFECTS, _from_effect(_NO_EFFECT))
     shielded = {**free, _SHIELDED: "log_uniform(0.001, 0.9)"}
     outsiders = {
-        "quenching of any strength, with some dye out of reach": _law(n_lifetimes, shielded)
+        "a model of no quenching at all": _law(n_lifetimes, {}),
+        "quenching of any strength, with some dye out of reach": _law(n_lifetimes, shielded),
     }
     if (more := n_lifetimes + 1) <= MAX_LIFETIMES:
         outsiders[f"quenching of a dye with lifetimes = {more}"] = _law(more, free)

@@ -130,8 +130,11 @@ class IntensityDiagnosis(PhotonDiagnosis):
     def misfit(self, data: Dataset, index: int, particles: FloatArray) -> str | None:
         hypothesis = self.hypotheses[index]
         if hypothesis.rates_p_value(particles, data) < 0.01:
+            needed = "the reference dye must turn freely"
+            if hypothesis.intensities.strengths:
+                needed = "each cuvette must hold the same dye, at an optical density under 0.1"
             return (
-                f"the count rates do not follow {hypothesis.name} (the dye's concentration, the "
-                "source and the slits must stay the same, and the optical density under 0.1)"
+                f"the count rates do not follow {hypothesis.name} (the source and the slits must "
+                f"stay the same, and {needed})"
             )
         return super().misfit(data, index, particles)
