@@ -17,7 +17,7 @@ from labloop.models.priors import parse_priors
 from labloop.models.scopes import Level, Scopes, names_in, renamed
 from labloop.tcspc.diagnosis import PhotonDiagnosis
 from labloop.tcspc.facts import POLARISER, TEMPERATURE
-from labloop.tcspc.laws.anisotropy import MAGIC_ANGLE_DEG, PolarisedControls
+from labloop.tcspc.laws.anisotropy import G_FACTOR, MAGIC_ANGLE_DEG, PolarisedControls
 from labloop.tcspc.laws.decays import MAX_LIFETIMES, exponentials
 from labloop.tcspc.laws.distances import free_distances
 from labloop.tcspc.laws.fret import ACCEPTOR_EXTRAS, CONTROL_TAU_RATIO, CONTROL_TILT, Fret
@@ -155,6 +155,7 @@ class Catalogue:
             if len(names) > 1 and not stated.keys() & {*names, *copy}
         )
         nuisance = defaults.keys() - {*law.priors, *_ARRHENIUS}
+        nuisance -= {ORDER, G_FACTOR} if self.series.turns_polariser else set()
         intensities = self.series.intensities
         kind = partial(IntensityHypothesis, intensities=intensities) if intensities else None
         hypothesis = (kind or PhotonHypothesis)(
