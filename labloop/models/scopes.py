@@ -39,12 +39,12 @@ class Scopes:
     """Each scoped parameter's design variable, and each such variable's values.
 
     Any other number takes the nearest level's value, and any other word the first level's.
-    Only the `approximate` parameters are meant to do so with a number.
+    Along the `exact` variables, data at such a number are refused.
     """
 
     variables: Mapping[str, str] = field(default_factory=dict)
     levels: Mapping[str, Sequence[Level]] = field(default_factory=dict)
-    approximate: frozenset[str] = frozenset()
+    exact: frozenset[str] = frozenset()
 
     def covering(self, priors: Mapping[str, str | float], place: str) -> "Scopes":
         """Add the parameters whose priors depend on a scoped one, since they vary with it."""
@@ -96,11 +96,11 @@ class Scopes:
 
     def objection(self, setting: Setting) -> str | None:
         """Object to a number that is no level, since its data would be fitted as another's."""
-        for name, variable in self.variables.items():
+        for variable in sorted(self.exact):
             value, levels = setting[variable], self.levels[variable]
-            if name not in self.approximate and not isinstance(value, str) and value not in levels:
+            if not isinstance(value, str) and value not in levels:
                 return (
-                    f"{name} has a value only where {variable} is one of "
+                    f"a scoped parameter has a value only where {variable} is one of "
                     f"{', '.join(f'{level:g}' for level in levels)}; add {value:g} under [design]"
                 )
         return None

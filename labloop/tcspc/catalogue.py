@@ -189,10 +189,12 @@ class Catalogue:
                 )
         variables, levels = {**self.series.scopes, **model.law.scopes, **model.scopes}, self.levels
         if TEMPERATURE_ERROR in table:
-            variables[TEMPERATURE_ERROR], every = TEMPERATURE, sorted(levels[TEMPERATURE])
+            variables[TEMPERATURE_ERROR] = TEMPERATURE
+        if TEMPERATURE_ERROR in table and TEMPERATURE not in self.series.scoped:
+            every = sorted(levels[TEMPERATURE])
             stride = ceil(len(every) / _MOST_TEMPERATURE_ERRORS)
             levels = {**levels, TEMPERATURE: every[::stride]}
-        return Scopes(variables, levels, frozenset({TEMPERATURE_ERROR})).covering(table, place)
+        return Scopes(variables, levels, self.series.scoped).covering(table, place)
 
     def _conditions(self, model: Model, scopes: Scopes, warms: bool) -> dict[str, Sequence[Level]]:
         names = [*[TEMPERATURE] * warms, *self._variables(model), *scopes.variables.values()]

@@ -32,6 +32,8 @@ class Series:
         Those values, by their names at each sample.
     constants
         Names that a law's default priors may use.
+    scoped
+        The design variables that any hypothesis has as a scope.
     """
 
     priors: PriorTable = field(default_factory=dict)
@@ -39,6 +41,7 @@ class Series:
     values: Mapping[str, float] = field(default_factory=dict)
     constants: Mapping[str, float] = field(default_factory=dict)
     intensities: Intensities | None = None
+    scoped: frozenset[str] = frozenset()
 
     @property
     def turns_polariser(self) -> bool:
@@ -63,6 +66,11 @@ def series_of(study: PhotonStudy, levels: Mapping[str, Sequence[Level]]) -> Seri
         },
         {HIGHEST.format(name): max(values.values()) for name, values in study.carried.items()},
         Intensities(study.options.intensity, turns, strengths) if turns or strengths else None,
+        frozenset(
+            variable
+            for name, section in study.hypotheses.items()
+            for variable in {**study.laws[name].scopes, **section.scopes}.values()
+        ),
     )
 
 

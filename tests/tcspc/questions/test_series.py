@@ -90,9 +90,11 @@ def test_two_rates_have_the_likelihood_of_their_log_ratio(titration, static, tra
     guess = particle(both, tau0_ns=5, stern_volmer_per_m=20, static_per_m=static)
     # Two cuvettes and their drifts, the inner filter, stray light and one filter of the attenuator.
     sds = [0.03, 0.03, 0.01, 0.01, 0.05, 0.01 * (3 * 1.8 - 1), 0.1 * np.log(transmission)]
-    exact = norm(0, np.linalg.norm(sds)).logpdf(np.log((1 + static / 10) / 1.8))
-    found = both.comparison(data).log_likelihood(Population(both, guess))
-    assert found == pytest.approx([exact], abs=0.25)
+    sd, comparison = np.linalg.norm(sds), both.comparison(data)
+    (residual,) = comparison.residuals(Population(both, guess))
+    assert sd * residual == pytest.approx([np.log((1 + static / 10) / 1.8)], abs=0.01)
+    found = comparison.log_likelihood(Population(both, guess))
+    assert found == pytest.approx(norm(0, sd).logpdf(sd * residual), abs=0.01)
 
 
 @pytest.mark.parametrize(("seed", "dynamic", "static"), [(1, 20, 0), (2, 0, 10), (3, 20, 8)])
