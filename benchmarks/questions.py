@@ -5,6 +5,7 @@ Finished runs are kept in --results, so an interrupted benchmark goes on where i
 
 import json
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from labloop.instruments.basic import Unobserved
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
 
-OVERRIDES = ["inference.particles=400"]
+OVERRIDES = ["inference.particles=300"]
 POLICIES = ("adaptive", "scan")
 
 
@@ -68,12 +69,14 @@ def temperature(index, rng):
     return Truth("arrhenius", values), values
 
 
-QUESTIONS = (titration, spectra, anisotropy, temperature)
+QUESTIONS = (anisotropy, titration, temperature, spectra)
 
 
 def play(question, policy, seed):
     truth, scored = question(seed, np.random.default_rng([9, seed]))
     study = labloop.load_study(CONFIG / f"{question.__name__}.toml", OVERRIDES)
+    if policy == "scan":  # Outsiders and challenges cost most of the CPU, and could only delay it.
+        study = replace(study, analysis=replace(study.analysis, outsiders=(), challenges={}))
     campaign = labloop.Campaign(study, seed, study.plans.get(policy))
     rig, kinds, opening_s = study.rig.twin(seed, truth), [], 0.0
     with threadpool_limits(1):
@@ -141,9 +144,9 @@ def main():
     seeds = range(options.seed, options.seed + (2 if options.quick else options.runs))
     rows = (
         row(question, policy, [played(question, policy, seed, options.results) for seed in seeds])
+        for policy in options.policies.split(",")
         for question in QUESTIONS
         if not options.questions or question.__name__ in options.questions
-        for policy in options.policies.split(",")
     )
     header = ["Question", "Policy", "Right", "Wrong", "Otherwise", "Median s", "Opening s"]
     print_table([*header, "Inside the 95 % interval"], rows)

@@ -93,7 +93,8 @@ def examine(question: Question, beliefs: Beliefs, data: Dataset, rng: Generator)
         return Examination(beliefs, objection, needed - confirmed, log_factors=log_factors)
 
     def outsiders() -> Iterator[tuple[str, Posterior]]:
-        for outsider in question.analysis.outsiders:
+        spared = question.analysis.spared.get(question.analysis.hypotheses[leader].name, ())
+        for outsider in (each for each in question.analysis.outsiders if each.name not in spared):
             with suppress(ImpossibleData):
                 yield outsider.name, infer(outsider, data, n_particles(question, ROUGH_SHARE), rng)
 

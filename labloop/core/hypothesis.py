@@ -193,6 +193,8 @@ class Analysis:
     outsiders
         Flexible models that the study does not list. A leader that one of them clearly beats is
         only the best of a wrong set, and gets no verdict.
+    spared
+        By hypothesis, the outsiders that extend only its rivals, and that it need not face.
     raw
         The same hypotheses without the discrepancy term, shown beside the calibrated evidence.
     notes
@@ -209,5 +211,6 @@ class Analysis:
     diagnosis: Diagnosis = field(default_factory=Diagnosis)
     challenges: Mapping[str, tuple[Hypothesis, ...]] = field(default_factory=dict)
     outsiders: tuple[Hypothesis, ...] = ()
+    spared: Mapping[str, frozenset[str]] = field(default_factory=dict)
     raw: tuple[Hypothesis, ...] | None = None
     notes: Callable[[Dataset], Mapping[str, object]] = lambda data: {}

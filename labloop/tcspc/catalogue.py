@@ -132,7 +132,12 @@ class Catalogue:
                 "another window": tuple(replace(h, noise=tail_only) for h in hypotheses),
                 "wider priors": tuple(replace(h, widening=_PRIOR_WIDENING) for h in hypotheses),
             },
-            outsiders=self._outsiders(models),
+            outsiders=(outsiders := self._outsiders(models)),
+            spared={
+                model.name: frozenset(each.name for each in outsiders).difference(own)
+                for model in models
+                if (own := model.law.outsiders)
+            },
             raw=tuple(replace(h, noise=raw) for h in hypotheses),
             notes=self._notes,
         )
