@@ -235,7 +235,7 @@ class Campaign:
 
     def allowed_setting(self, setting: Setting) -> Setting:
         """Return a setting with its values typed, or raise `InputError` if the study forbids it."""
-        setting = parse_setting(setting, self.question.space.variables, "the setting")
+        setting = parse_setting(dict(setting), self.question.space.variables, "the setting")
         if reason := self.question.space.objection(setting):
             raise InputError(f"the setting is not allowed: {reason}")
         return setting

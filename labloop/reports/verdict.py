@@ -111,7 +111,7 @@ def _strength(summary: RunStatus) -> Iterator[Point]:
         text = (
             f"The sampler failed its own checks for {', '.join(unconverged)}. The evidence may be "
             "far too low and the error bars too narrow, so no conclusion is drawn. Narrower "
-            "priors or more particles may help."
+            "priors or more particles may help; try them with `labloop reanalyse`."
         )
         yield Point("warning", "Not converged", text)
     elif len(beliefs) > 1:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
 from importlib.metadata import version
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 
 from labloop.campaign.campaign import Campaign
@@ -27,6 +27,7 @@ from labloop.study.domain import stored_domain
 from labloop.study.keeping import for_keeping
 from labloop.study.load import as_study, instrument_files, rebuilt_study
 from labloop.study.objects import Objects
+from labloop.study.rows import ROW
 from labloop.study.study import Study, StudyInputs
 
 # The packages whose release can change a run's numbers or its talk with devices.
@@ -223,11 +224,14 @@ class Run:
             standing = self.campaign.standing()
             with self._with_snapshot():
                 self._append_update(0, standing, time.perf_counter() - start)
-        for number in range(self._updated() + 1, self.journal.count() + 1):
-            campaign = self.campaign
-            start = time.perf_counter()
-            # As read back, so that a resumed run is told exactly the same.
-            campaign.tell(self.journal.measurement(number))
+        # As read back, so that a resumed run is told exactly the same.
+        number = self._updated()
+        pending = map(self.journal.measurement, range(number + 1, self.journal.count() + 1))
+        # The rows of one table are taken in together.
+        for _, rows in groupby(pending, lambda each: each.details.get(ROW, {}).get("told", each)):
+            campaign, together = self.campaign, list(rows)
+            start, number = time.perf_counter(), number + len(together)
+            campaign.tell_all(together)
             standing = campaign.standing()
             with self._with_snapshot():
                 self._append_update(number, standing, time.perf_counter() - start)

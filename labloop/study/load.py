@@ -1,6 +1,7 @@
 """A `Study` from a file, or from a journal's copy of one."""
 
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,6 +14,7 @@ from labloop.core.stored import as_stored
 from labloop.core.user_code import Locate, files_named
 from labloop.study.assembly import assemble
 from labloop.study.document import locate_beside, parse_document, read_text, stored_document
+from labloop.study.earlier import SkippedRowsWarning
 from labloop.study.objects import Objects, with_objects
 from labloop.study.study import Study, StudyInputs
 
@@ -71,7 +73,7 @@ def rebuilt_study(inputs: StudyInputs, trusted: bool = True) -> Iterator[Study]:
 
     Unless it is `trusted`, its Python is not even unpacked, so that nothing can import it.
     """
-    with TemporaryDirectory(prefix="labloop-", ignore_cleanup_errors=True) as scratch:
+    with _scratch_folder() as scratch:
 
         def unpack(name: str) -> Path:
             if name not in inputs.files:
@@ -83,16 +85,21 @@ def rebuilt_study(inputs: StudyInputs, trusted: bool = True) -> Iterator[Study]:
             elif name.endswith(".py") and (original := _original(inputs, name)).is_file():
                 if original.read_bytes() == content:
                     return original
-                sys.path.append(str(original.parent))
+                if str(original.parent) not in sys.path:
+                    sys.path.append(str(original.parent))
             # Only the last part of a name is used, so that no name can lead out of the folder.
             path = Path(scratch, str(list(inputs.files).index(name)), PureWindowsPath(name).name)
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(content)
             return path
 
-        build = partial(
-            parse_study, inputs.text, inputs.path, inputs.overrides, unpack, inputs.objects
-        )
+        def build() -> Study:
+            # Skipped rows were reported when the study was first read.
+            with warnings.catch_warnings(action="ignore", category=SkippedRowsWarning):
+                return parse_study(
+                    inputs.text, inputs.path, inputs.overrides, unpack, inputs.objects
+                )
+
         try:
             study = build()
         except InputError as refusal:
@@ -102,6 +109,16 @@ def rebuilt_study(inputs: StudyInputs, trusted: bool = True) -> Iterator[Study]:
             objection = f"{refusal}\nThe run keeps the inputs that it began with; start a new one."
             study = replace(study, objections=(*study.objections, objection))
         yield study
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[str]:
+    with TemporaryDirectory(prefix="labloop-", ignore_cleanup_errors=True) as scratch:
+        try:
+            yield scratch
+        finally:
+            # Importing a file lists its folder, and a notebook may open a run thousands of times.
+            sys.path[:] = [each for each in sys.path if not str(each).startswith(scratch)]
 
 
 def _original(inputs: StudyInputs, name: str) -> Path:

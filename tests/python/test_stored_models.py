@@ -3,6 +3,7 @@
 import functools
 import math
 import runpy
+import sys
 from math import erf
 
 import numpy as np
@@ -35,6 +36,15 @@ def test_a_plain_function_is_stored_so_that_the_run_needs_nothing_more(tmp_path,
     second = labloop.verify(tmp_path / "run", methods=["thermodynamic"])
     found = second["hypotheses"]["decay"]["thermodynamic"]["log_evidence"]
     assert found == pytest.approx(result["hypotheses"]["decay"]["log_evidence"], abs=0.5)
+
+
+def test_a_stored_function_runs_in_the_worker_and_leaves_the_import_path_alone(tmp_path):
+    path, simulated = [*sys.path], {"kind": "simulated", "truth": "decay", "parameters": {"k": 0.4}}
+    result = labloop.run(study_of(instrument=simulated), tmp_path / "run", seed=1, report=False)
+    assert result["stop_reason"] == "budget"
+    with labloop.open_run(tmp_path / "run") as run:
+        assert not run.study.inputs.objects
+    assert sys.path == path
 
 
 def test_the_stored_function_needs_trust_in_another_account(tmp_path, monkeypatch):
