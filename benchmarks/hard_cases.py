@@ -60,7 +60,7 @@ def rows(options):
         for seed in range(options.first_seed, options.first_seed + n_runs):
             if (run := done.get((name, seed))) is None:
                 start, truth = time.process_time(), draw_truth(np.random.default_rng(seed))
-                run = play(Trial(study, "adaptive", seed, truth))
+                run = play(Trial(study, "adaptive", seed, truth, batch=1))
                 run |= {"case": name, "cpu_s": time.process_time() - start}
                 if options.keep:
                     with options.keep.open("a") as file:
