@@ -64,6 +64,10 @@ class Landscape:
         return self._expectations is not None
 
     @property
+    def n_readings(self) -> int:
+        return len(self._readings)
+
+    @property
     def step_cost(self) -> int:
         """About how many simulations one point's slope and curvature take."""
         d = len(self.scales)

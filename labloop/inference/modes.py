@@ -19,6 +19,16 @@ _PARTY_COST, _SMALLEST_PARTY, _LARGEST_PARTY = 2000, 8, 96
 # Under the likelihood to this power, a climber follows the data wherever the prior allows.
 _SHARPENING = 30.0
 _ROUGH_TRIED = 500
+# Climbs that end this close in height have found the same hill, or its mirror image.
+_SAME_HILL_NATS = 0.1
+# A landscape is rugged if one search ends on this many hills. It then gets up to so many rounds
+# more, each of which starts from the best few hills, and afresh from the prior.
+_RUGGED_HILLS, _MOST_ROUNDS, _BEST_FEW = 16, 6, 6
+# The best hill must be found afresh this often; one as easy to find is then missed once in 50.
+_FINDINGS = 4
+# Or it must top the other fresh climbs by this many nats a reading. With a free noise scale, that
+# is a residual variance 40 % lower.
+_OUTSTANDING = 0.25
 
 
 def party_size(landscape: Landscape, most: int = _LARGEST_PARTY) -> int:
@@ -41,10 +51,55 @@ def find_modes(
 
 
 @np.errstate(all="ignore")
-def higher_ground(landscape: Landscape, particles: FloatArray, rng: Generator) -> FloatArray:
-    """Return those of a few rough fits that are too high to be on the particles' own hill."""
+def search_widely(
+    landscape: Landscape, particles: FloatArray, n_tried: int, n_starts: int, rng: Generator
+) -> tuple[FloatArray, bool]:
+    """Return the modes, and whether the best can be taken for the highest that there is.
+
+    Among very many hills, one that is seldom found and barely tops the rest is a lucky draw,
+    and more searching would find a higher one.
+    """
+    modes = find_modes(landscape, particles, n_tried, n_starts, rng)
+    hills = _hills(landscape, modes)
+    if not landscape.has_residuals or len(hills) < _RUGGED_HILLS:
+        return modes, True
+    afresh, settled = np.empty(0), False
+    for _ in range(_MOST_ROUNDS):
+        best = landscape.height(hills[0])
+        nearby = find_modes(landscape, hills[:_BEST_FEW], n_tried, n_starts, rng)
+        anywhere = landscape.hypothesis.sample_prior(n_tried, rng)
+        fresh = find_modes(landscape, anywhere, n_tried, n_starts, rng)
+        modes, afresh = np.vstack([modes, nearby, fresh]), np.r_[afresh, landscape.height(fresh)]
+        hills = _hills(landscape, modes)
+        if landscape.height(hills[0]) < best + _SAME_HILL_NATS:
+            again = afresh > best - _SAME_HILL_NATS
+            lead = best - afresh[~again].max(initial=-np.inf)
+            if settled := again.sum() >= _FINDINGS or lead > _OUTSTANDING * landscape.n_readings:
+                break
+    return _highest(landscape, modes, 2 * n_starts), bool(settled)
+
+
+def _highest(landscape: Landscape, modes: FloatArray, n: int) -> FloatArray:
+    return modes[np.argsort(-landscape.height(modes))[:n]]
+
+
+def _hills(landscape: Landscape, modes: FloatArray) -> FloatArray:
+    """Return one mode of each height, the highest first."""
+    modes = _highest(landscape, modes, len(modes))
+    heights = landscape.height(modes)
+    return modes[np.isfinite(heights) & (-np.diff(heights, prepend=np.inf) > _SAME_HILL_NATS)]
+
+
+@np.errstate(all="ignore")
+def other_ground(landscape: Landscape, particles: FloatArray, rng: Generator) -> FloatArray:
+    """Return those of a few rough fits that call for a full search.
+
+    They are too high to be on the particles' own hill, or most of them are on different hills.
+    """
     starts = _promising(landscape, particles, _ROUGH_TRIED, _SMALLEST_PARTY, rng)
     fits = _climb(landscape.sharpened(_SHARPENING), starts, _ROUGH_GAIN_NATS)
+    if len(_hills(landscape, fits)) > len(fits) / 2:
+        return fits
     best = landscape.height(particles[:: 1 + len(particles) // _ROUGH_TRIED]).max()
     # The draws of a normal lie d / 2 nats under its top, and the best of them far less.
     return fits[landscape.height(fits) > best + 1 + particles.shape[1] / 2]

@@ -18,7 +18,7 @@ from labloop.inference.convergence import Checks, disagree
 from labloop.inference.evidence import KINSHIP, bridge_evidence, combine
 from labloop.inference.importance import sample_posterior
 from labloop.inference.landscape import Landscape
-from labloop.inference.modes import find_modes, higher_ground, party_size
+from labloop.inference.modes import find_modes, other_ground, party_size, search_widely
 from labloop.inference.moves import Cloud, Path, mixed_move
 from labloop.inference.weights import effective_sample_size, normalised, resample
 
@@ -120,8 +120,8 @@ def second_look(
     landscape = Landscape(hypothesis, data)
     particles = posterior.draws(len(posterior.particles), rng)
     n_starts = party_size(landscape, _MOST_STARTS_IN_SECOND_LOOK)
-    modes = find_modes(landscape, particles, _TRIED_IN_SECOND_LOOK, n_starts, rng)
-    return _rebuilt(posterior, landscape, modes, rng)
+    modes, settled = search_widely(landscape, particles, _TRIED_IN_SECOND_LOOK, n_starts, rng)
+    return _rebuilt(posterior, landscape, modes, settled, rng)
 
 
 def _alive(increment: FloatArray) -> FloatArray:
@@ -231,17 +231,24 @@ def _repaired(
         return posterior
     landscape, particles = Landscape(hypothesis, data), posterior.particles
     passed = posterior.converged and not checks.doubtful
-    higher = higher_ground(landscape, particles, rng) if passed else particles[:0]
-    if passed and not len(higher):
+    others = other_ground(landscape, particles, rng) if passed else particles[:0]
+    if passed and not len(others):
         return posterior
-    modes = find_modes(landscape, particles, _TRIED, party_size(landscape), rng)
-    return _rebuilt(posterior, landscape, np.vstack([higher, modes]), rng)
+    search = landscape, particles, _TRIED, party_size(landscape), rng
+    # One reading at a time leaves many hills for a while, and a conclusion gets a second look.
+    modes, settled = (
+        search_widely(*search) if checks.overdetermined else (find_modes(*search), True)
+    )
+    return _rebuilt(posterior, landscape, np.vstack([others, modes]), settled, rng)
 
 
 def _rebuilt(
-    posterior: Posterior, landscape: Landscape, modes: FloatArray, rng: Generator
+    posterior: Posterior, landscape: Landscape, modes: FloatArray, settled: bool, rng: Generator
 ) -> Posterior:
-    """Draw the population and the evidence afresh, from the modes and their curvature."""
+    """Draw the population and the evidence afresh, from the modes and their curvature.
+
+    Unless the search for those has `settled`, the result has not converged.
+    """
     n = len(posterior.particles)
     sample = sample_posterior(landscape, posterior.draws(n, rng), modes, rng)
     own = posterior.log_evidence, posterior.log_evidence_error**2
@@ -252,12 +259,12 @@ def _rebuilt(
     else:
         better = found[0] > own[0] or (sample.trusted and not posterior.converged)
     if not better:
-        return posterior
+        return replace(posterior, converged=posterior.converged and settled)
     return Posterior(
         sample.points[resample(sample.log_weights, n, rng)],
         np.full(n, -np.log(n)),
         found[0],
         found[1] ** 0.5,
         posterior.n_failed,
-        sample.trusted,
+        sample.trusted and settled,
     )
