@@ -64,6 +64,7 @@ REMOVALS = {
     ),
     "short checks": policy("timed", check_exposure_share=1.0),
     "early checks when flat": policy("polynomial enzyme", flat_share=-math.inf),
+    "keep to the horizon's settings when flat": policy("offset", flat_growth=0.0),
     "second low cycle": policy("polynomial enzyme", low_cycles_to_stop=1),
     "too early to give up": always("timed fret", GIVING_UP + "_is_too_early", False),
     "wait between model checks": policy("timed", fit_check_growth=1.0),

@@ -107,6 +107,7 @@ def best_setting(state: State, fixed: Setting | None = None) -> design.Decision:
         rng=state.rng("search"),
         taken=state.record.taken,
         fixed=fixed,
+        among=state.memory.horizon_plan if state.follows_the_horizon else (),
         seconds_left=state.seconds_left - _reserved_s(state),
         measurements_left=max(state.measurements_left - _reserved_measurements(state), 1),
         evidence_needed=evidence_needed(state),

@@ -20,7 +20,7 @@ def give_up_below_the_threshold(state: State) -> Ruling:
     """
     if state.is_refining:
         return None, state
-    if state.is_sweeping:
+    if state.follows_the_horizon:
         return None, replace(state, horizon=state.memory.sweep_nats)
     horizon, state = _value_the_horizon(state)
     threshold, low_cycles = state.question.stop.threshold, state.memory.low_cycles
@@ -60,13 +60,16 @@ def _value_the_horizon(state: State) -> tuple[design.Estimate, State]:
         last_group=tuple(memory.horizon_plan),
     )
     low = not horizon.saturated and _share_of_threshold(state, horizon) < 1
+    cycle, constants, until = state.record.cycle, state.constants, 0
     if len(settings) > LARGEST_GROUP:
-        growth, fewest = state.constants.sweep_growth, state.constants.shortest_sweep
-        until = round(state.record.cycle * growth) + fewest
-        state, settings = state.remembering(sweep_until=until, sweep_nats=horizon.value), ()
+        until, settings = round(cycle * constants.sweep_growth) + constants.shortest_sweep, ()
+    elif not low and settings and decision and decision.flat and not state.space.once:
+        until = round(cycle * constants.flat_growth)
     return horizon, replace(state, decision=decision, horizon=horizon.value).remembering(
         low_cycles=memory.low_cycles + 1 if low else 0,
         horizon_plan=[dict(setting) for setting in settings],
+        sweep_until=until,
+        sweep_nats=horizon.value,
     )
 
 

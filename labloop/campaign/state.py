@@ -43,6 +43,9 @@ class Constants:
     # measurements have grown by this factor, and by this many.
     sweep_growth: float = 1.5
     shortest_sweep: int = 4
+    # Where single readings tell little, beliefs move slowly. So the search then keeps to the
+    # horizon's settings until the measurements have grown by this factor.
+    flat_growth: float = 1.25
     # Until this share of the horizon is spent, the threshold for giving up is lower in proportion.
     early_share: float = 0.1
     # Under this share of the threshold the best setting is no better than a check that is due.
@@ -78,7 +81,8 @@ class Memory:
     horizon_plan
         The settings that last looked most worth measuring.
     sweep_until, sweep_nats
-        The cycle up to which the budget is spread over the space, and what that was worth.
+        The cycle up to which those are kept to, and what they were worth. If there are none, the
+        budget is spread over the space.
     n_checks, n_planned
         Space-filling measurements so far, and those taken from a fixed plan.
     """
@@ -168,8 +172,12 @@ class State:
         return goal is not None and (not goal.decide_first or bool(memory.verdict) or given_up)
 
     @property
-    def is_sweeping(self) -> bool:
+    def follows_the_horizon(self) -> bool:
         return self.record.cycle < self.memory.sweep_until and not self.is_refining
+
+    @property
+    def is_sweeping(self) -> bool:
+        return self.follows_the_horizon and not self.memory.horizon_plan
 
     @property
     def probabilities(self) -> FloatArray:

@@ -23,7 +23,7 @@ from labloop.design.search.lookahead import (
     most_amount,
 )
 from labloop.design.search.ranking import Scored, pool_of, rank, shortlist_of
-from labloop.design.settings import restrict
+from labloop.design.settings import on_offer, restrict
 
 # The measurements that a look-ahead spans when the caller names no limit.
 _USUAL_MEASUREMENTS = 100
@@ -43,6 +43,8 @@ class Decision:
         The settings that it was chosen with, at their look-ahead exposures.
     surface
         Every single setting that was tried, best first.
+    flat
+        Whether no single measurement tells much, in a comparison that does not choose exposures.
     """
 
     setting: Setting
@@ -51,6 +53,7 @@ class Decision:
     reason: str
     group: Group
     surface: tuple[Scored, ...]
+    flat: bool = False
 
 
 def decide(
@@ -61,6 +64,7 @@ def decide(
     *,
     taken: Sequence[Setting] = (),
     fixed: Setting | None = None,
+    among: Sequence[Setting] = (),
     seconds_left: float = math.inf,
     measurements_left: int | None = None,
     evidence_needed: float | None = None,
@@ -73,20 +77,23 @@ def decide(
         All earlier settings, in order.
     fixed
         Values that some variables must take.
+    among
+        The only settings to try, if any of them is allowed.
     evidence_needed
         Nats still missing: of the log Bayes factor or, for a target, ln(its sd / the sd wanted).
     """
     search = replace(search, space=restrict(search.space, fixed))
     planner = Planner(Scorer(ensemble, criterion, rng), search, taken)
     left = max(measurements_left or _USUAL_MEASUREMENTS, 1)
-    pool = pool_of(planner, rng)
+    pool = on_offer(search.space, among, taken) or pool_of(planner, rng)
     most = partial(most_amount, planner, pool[:64], seconds_left, left)
     share = (
         comparable_share(planner, familiar_group(planner, pool), most()) if planner.timed else 1.0
     )
     ranking = rank(planner, pool, share)
     group: Group = (ranking.settings[0],)
-    if planner.timed or (not criterion.targeted and is_flat(planner, group)):
+    flat = not (planner.timed or criterion.targeted) and is_flat(planner, group)
+    if planner.timed or flat:
         group, share = look_ahead(planner, shortlist_of(planner, ranking), share, most(), left)
     reason = ranking.how if len(group) == 1 else f"one of {len(group)} that tell most together"
     setting = least_measured(planner, group)
@@ -98,4 +105,4 @@ def decide(
     estimate = Scorer(ensemble, criterion, rng, effort)([setting], search.replicates)
     group, _ = planner.expand(group, share * len(group))
     seconds = search.seconds(planner.previous, setting)
-    return Decision(setting, estimate, seconds, reason, group, ranking.surface)
+    return Decision(setting, estimate, seconds, reason, group, ranking.surface, flat)
