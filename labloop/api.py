@@ -111,8 +111,10 @@ def _how_to_resume(folder: Path) -> str:
 
 
 def _conclude(folder: Path, ending: EventData, report: bool, trust: bool) -> RunStatus:
-    # The ending itself is missing from the journal if the disk filled up.
-    result: RunStatus = {**status(folder), **stop_of(ending), "state": ending["state"]}
+    result: RunStatus = {**status(folder), "state": ending["state"]}
+    if result["stop_reason"] != ending.get("stop_reason") or not result["explanation"]:
+        # The ending itself is missing from the journal if the disk filled up.
+        result = {**result, **stop_of(ending)}
     # Ctrl+C asks for a prompt exit.
     if report and result["hypotheses"] and ending["state"] != "interrupted":
         try:

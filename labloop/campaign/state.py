@@ -50,9 +50,9 @@ class Constants:
     early_share: float = 0.1
     # Under this share of the threshold the best setting is no better than a check that is due.
     flat_share: float = 0.2
-    # The least sd that a forecast allows must exceed the wanted one by this factor, since that
-    # forecast is linear. With no time budget, it looks this far ahead.
-    out_of_reach: float = 1.25
+    # The least sd that a forecast allows may be too large by this share of the wanted one.
+    # With no time budget, the forecast looks this far ahead.
+    out_of_reach: float = 0.25
     longest_run_s: float = 24 * 3600.0
     # A setting that spoils this many measurements in a row is rested for some cycles. The cause
     # may pass, as room light does.

@@ -90,12 +90,15 @@ def stop_if_the_target_is_out_of_reach(state: State) -> Ruling:
     least_sd = diagnosis.least_sd(
         state.record.data, state.ensemble.populations, _scores(state), seconds
     )
-    if not least_sd > state.constants.out_of_reach * target.wanted_sd:
+    least_sd = min(least_sd, target.sd)
+    # The forecast is linear, so it errs less the less is left to gain.
+    margin = min(state.constants.out_of_reach * target.wanted_sd, target.sd - least_sd)
+    if not least_sd - margin > target.wanted_sd:
         return None, state
     misfit, state = model_check(state)
     text = (
         f"no plan within the budget would bring the sd of {target.label} under about "
-        f"{least_sd:.2g}, and {target.wanted_sd:.2g} is wanted"
+        f"{least_sd:.3g}, and {target.wanted_sd:.3g} is wanted"
     )
     return (misfit, state) if misfit else stop_undecided(state, "below_threshold", text)
 
@@ -238,6 +241,9 @@ def _examination(state: State) -> Ruling:
         return None, state
     found = examine(state.question, state.beliefs, state.record.data, state.rng("examination"))
     state = replace(state, beliefs=found.beliefs)
+    if state.leader != leader:
+        # A rival had lost its best mode. It now leads, and is examined in its turn.
+        return _examination(state.remembering(fit_checked_at=0, withheld=None))
     state = state.remembering(withheld=found.objection, log_factors=found.log_factors)
     if found.objection is None:
         return None, state.remembering(verdict=leader)

@@ -4,7 +4,7 @@ import shlex
 import pytest
 
 import labloop
-from tests.campaign.studies import LINE, build, write
+from tests.campaign.studies import LINE, SIMULATED, build, write
 
 ROWS = [(0, 0.1), (1, 1.4), (2, 3.1), (3, 7.5), (3, 4.4), (3, 4.6), (1, 1.6)]
 
@@ -21,6 +21,12 @@ def test_the_reading_that_breaks_the_fit_is_named_with_the_command_that_retracts
     assert command == ["labloop", "retract", str(run), "4"]
     after = labloop.retract(run, 4)
     assert (after["verdict"], after["outlier"]) == ("line", None)
+
+
+def test_a_run_ends_with_the_command_that_retracts_its_wild_reading(tmp_path):
+    instrument = SIMULATED + "noise = { outliers = 0.3, outlier_size = 30 }\n"
+    result = labloop.run(write(tmp_path, instrument), out=tmp_path / "run", seed=0, report=False)
+    assert "labloop retract" in result["explanation"] and result["outlier"]
 
 
 def test_an_earlier_measurement_is_named_but_has_no_number():

@@ -306,6 +306,47 @@ def test_an_undecided_run_says_what_limits_the_answer(most, reason):
     assert proposals[-1].reason.endswith(f"; {campaign.cycle} readings and [400, 400] particles")
 
 
+@pytest.mark.parametrize(("floor", "most"), [(1.5, 1), (1.1, 4), (1.02, 5), (0.98, None)])
+def test_a_target_out_of_reach_by_any_margin_is_given_up_once_little_is_left_to_gain(floor, most):
+    class Limited(Diagnosis):
+        def least_sd(self, data, populations, scores, seconds):
+            return floor * 0.029 if data else 0.0
+
+    # The sd after n readings is 0.0667 / sqrt(n): 1.15 times the wanted one at 4, and 1.03 at 5.
+    tables = {"hypotheses": {"line": LINE}, "target": {"quantity": "b", "sd": 0.029}}
+    study = build(**tables, analysis=INDEPENDENT, inference={"particles": 8000})
+    campaign, proposals = drive(with_analysis(study, diagnosis=Limited()))
+    assert proposals[-1].stop_reason == ("below_threshold" if most else "target_reached")
+    assert campaign.cycle == (most or 6)
+
+
+def test_a_rival_whose_lost_mode_takes_the_lead_gets_the_verdict():
+    wide = {**LINE, "noise": "normal(s)", "priors": {"b": 0, "s": "log_uniform(0.1, 10)"}}
+    campaign = labloop.Campaign(
+        build(hypotheses={"line": LINE, "wide": wide}, measurements=STRAIGHT * 2)
+    )
+    line, rival = campaign.beliefs.posteriors
+    campaign._beliefs = Beliefs((replace(line, log_evidence=-50.0), rival), (0.5, 0.5))
+    assert campaign.conclude()["verdict"] == "line"
+
+
+def test_a_flat_comparison_is_searched_in_full_ever_more_seldom():
+    slope = {**LINE, "mean": "b * x + 0.02 * x^2"}
+    study = build(
+        design={"x": {"min": 0, "max": 3}},
+        hypotheses={"line": LINE, "slope": slope},
+        instrument={"kind": "manual"},
+        search={"evaluations": 8},
+        stop={"max_measurements": 1000},
+    )
+    campaign, full = labloop.Campaign(study), []
+    for cycle in range(20):
+        proposal = campaign.ask()
+        full += [cycle] * (len(proposal.surface) > 3)
+        campaign.tell(proposal.setting, 1.5 * proposal.setting["x"] + 0.2 * (-1) ** (cycle // 2))
+    assert full == [0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 19]
+
+
 @pytest.mark.parametrize("rival", [CURVE, LINE])
 def test_deciding_changes_nothing_and_is_repeatable(rival):
     study = build(design=STEPPED, hypotheses={"line": LINE, "rival": rival})
