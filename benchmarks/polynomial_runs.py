@@ -10,14 +10,17 @@ from benchmarks.script import options_parser, print_table
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
 
+# The exact loop takes the noise for independent.
+BOX_AND_HILL = ["analysis.noise_memory=none", "stop.max_measurements=20"]
+
 
 def main():
     parser = options_parser()
     parser.add_argument("--jobs", type=int)
+    parser.add_argument("--runs", type=int, default=500)
     options = parser.parse_args()
-    # The exact loop takes the noise for independent.
-    study = labloop.load_study(CONFIG / "polynomial.toml", ["analysis.noise_memory=none"])
-    runs = 30 if options.quick else 500
+    study = labloop.load_study(CONFIG / "polynomial.toml", BOX_AND_HILL)
+    runs = 30 if options.quick else options.runs
     result = labloop.rehearse(study, runs, ["adaptive"], truths="priors", jobs=options.jobs)
     ours = result["policies"]["adaptive"]
 

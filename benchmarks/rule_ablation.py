@@ -20,14 +20,16 @@ from scipy.stats import t as student
 from threadpoolctl import threadpool_limits
 
 import labloop
+from benchmarks.polynomial_runs import BOX_AND_HILL
 from benchmarks.removals import REMOVALS
 from benchmarks.sample_verdicts import drawn_truths
 from benchmarks.script import options_parser, print_table
 from labloop.instruments.basic import Unobserved
 from labloop.instruments.protocol import Truth
+from tests.campaign.hard_cases import decay
 
 CONFIG = Path(__file__).parents[1] / "config"
-SEEDS = {"polynomial": 12, "enzyme": 6, "timed": 8, "fret": 4}
+SEEDS = {"polynomial": 12, "enzyme": 6, "timed": 8, "target": 12, "offset": 12, "fret": 4}
 PARTICLES = 300
 SMALL_FRET = [
     "instrument.simulation.brightness=0.05",
@@ -35,6 +37,27 @@ SMALL_FRET = [
     "stop.max_hours=1",
     "stop.max_measurements=24",
 ]
+OVERRIDES = {"fret": SMALL_FRET, "polynomial": BOX_AND_HILL}
+# A rate to 5 %, with exposures and a vague prior.
+TARGET = {
+    "design": {
+        "t": {"choices": [0, 0.2, 0.6, 2, 6, 20]},
+        "exposure_s": {"min": 1, "max": 600, "log": True},
+        "cost": "5 + exposure_s",
+    },
+    "hypotheses": {
+        "decay": {
+            "mean": "a * exp(-k * t) + c",
+            "noise": "normal(0.2 / sqrt(exposure_s))",
+            "priors": {"a": "normal(1, 0.3)", "k": "log_uniform(0.1, 10)", "c": "normal(0, 0.1)"},
+        }
+    },
+    "target": {"quantity": "k", "relative_sd": 0.05},
+    "instrument": {"kind": "manual"},
+    "inference": {"particles": PARTICLES},
+}
+# A constant of one sd under a decay, which single readings hardly show.
+OFFSET = decay({}) | {"analysis": {"noise_memory": "none"}, "inference": {"particles": PARTICLES}}
 
 
 def timed_study():
@@ -61,7 +84,9 @@ TIMED_TRUTH = {"a": 1.0, "k": 1.0, "offset": 0.0}
 def study_named(name):
     if name == "timed":
         return timed_study()
-    overrides = [f"inference.particles={PARTICLES}", *SMALL_FRET * (name == "fret")]
+    if name in ("target", "offset"):
+        return labloop.build_study(**{"target": TARGET, "offset": OFFSET}[name])
+    overrides = [f"inference.particles={PARTICLES}", *OVERRIDES.get(name, [])]
     return labloop.load_study(CONFIG / f"{name}.toml", overrides)
 
 
@@ -69,6 +94,8 @@ def truth_of(name, seed):
     """Return the hypotheses in turn, with parameters that any earlier data allow."""
     if name == "fret":
         return drawn_truths(seed + 1, seed=15, families=["two_state"])[seed]
+    if name == "offset":
+        return Truth("constant", {"a": 1.0, "T": 20.0, "c": 0.05})
     study = study_named(name)
     hypothesis = study.analysis.hypotheses[seed % len(study.names)]
     posterior = labloop.Campaign(study, seed).posteriors[hypothesis.name]
@@ -82,6 +109,8 @@ def play(name, seed, truth):
     while (proposal := campaign.ask()).setting:
         campaign.tell(instrument.acquire(proposal.setting, Unobserved()))
     outcome = {None: "undecided", truth.hypothesis: "right"}.get(proposal.verdict, "wrong")
+    if proposal.stop_reason == "target_reached":
+        outcome = "right"
     return {
         "outcome": outcome,
         "stop_reason": proposal.stop_reason,
@@ -164,7 +193,7 @@ def comparison(pairs):
 def rows(results, rules, seeds):
     for name, n_seeds in seeds.items():
         for rule in rules:
-            if name in REMOVALS[rule].studies:
+            if name in REMOVALS[rule].studies.split():
                 runs = [
                     (results.run("", name, k), results.run(rule, name, k)) for k in range(n_seeds)
                 ]
