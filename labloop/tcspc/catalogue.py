@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from math import ceil, log
 
 import numpy as np
@@ -134,7 +135,7 @@ class Catalogue:
             },
             outsiders=(outsiders := self._outsiders(models)),
             spared={
-                model.name: frozenset(each.name for each in outsiders).difference(own)
+                model.name: frozenset(h.name for h in outsiders if not h.name.startswith((*own,)))
                 for model in models
                 if (own := model.law.outsiders)
             },
@@ -284,14 +285,14 @@ class Catalogue:
             laws[f"a model of {max(most, 1) + 1} distances"] = free_distances(max(most, 1) + 1)
         elif not laws and (n := (most or 2) + 1) <= MAX_LIFETIMES:
             laws[f"a model of {n} exponentials"] = exponentials(n)
-        # Without the scopes of the listed models, an outsider would lose whatever the truth.
-        scopes = max((model.scopes for model in models), key=len)
-        outsiders = []
-        for name, law in laws.items():
+        # Without the scopes of a listed model, an outsider would lose to it whatever the truth.
+        outsiders = {}
+        for (name, law), model in product(laws.items(), models):
             known = self._default_priors(Model(name, law))
-            kept = {parameter: scopes[parameter] for parameter in scopes if parameter in known}
-            outsiders.append(self.hypothesis(Model(name, law, scopes=kept)))
-        return tuple(outsiders)
+            scopes = {key: variable for key, variable in model.scopes.items() if key in known}
+            label = ", ".join([name, *(f"{key} by {each}" for key, each in scopes.items())])
+            outsiders[label] = Model(label, law, scopes=scopes)
+        return tuple(map(self.hypothesis, outsiders.values()))
 
     def _notes(self, data: Dataset) -> dict[str, object]:
         observed = self.noise.observe(data)

@@ -62,6 +62,7 @@ def build(draft: Draft) -> PhotonExperiment:
         space=draft.space(variables),
         assumed=sample.assumed,
         at_magic_angle=sample.options.polarisation == "magic_angle",
+        priors=sample.stated_priors if sample.carried else {},
     )
     if isinstance(instrument, dict) and instrument.get("kind") == "manual":
         rig: Rig = build_turnkey(instrument, context)

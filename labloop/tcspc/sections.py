@@ -138,6 +138,11 @@ class PhotonStudy:
         return {name: section.role for name, section in self.sample_sections.items()}
 
     @property
+    def stated_priors(self) -> dict[str, PriorTable]:
+        shared = self.fret.priors if self.fret else {}
+        return {name: shared | each.priors for name, each in self.hypotheses.items()}
+
+    @property
     def assumed(self) -> dict[str, float]:
         """What a simulator takes from the study, unless its own truth says otherwise."""
         assumed = {

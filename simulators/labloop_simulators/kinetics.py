@@ -16,6 +16,7 @@ from scipy.special import gamma, gammaincc
 from labloop.core.errors import InputError
 from labloop.core.measurement import FloatArray
 from labloop.core.sections import did_you_mean
+from labloop.models.formula import Formula
 from labloop.tcspc.facts import POLARISER
 from labloop_simulators.section import Faults
 
@@ -68,15 +69,20 @@ Model = str | OwnLaw
 
 
 class Parameters:
-    """A truth's values, which remembers the names that were asked for."""
+    """A truth's values, which remembers the names that were asked for.
 
-    def __init__(self, values: Mapping[str, float], place: str) -> None:
-        self._values, self.place = {**_DEFAULTS, **values}, place
+    A name without a value follows from its formula, if it has one.
+    """
+
+    def __init__(
+        self, values: Mapping[str, float], place: str, formulas: Mapping[str, Formula] | None = None
+    ) -> None:
+        self._values, self.place, self._formulas = {**_DEFAULTS, **values}, place, formulas or {}
         self._asked = list(_DEFAULTS)
 
     def __contains__(self, name: str) -> bool:
         self._asked.append(name)
-        return name in self._values
+        return name in self._values or name in self._formulas
 
     def positive(self, name: str) -> float:
         if (value := self.get(name)) <= 0:
@@ -93,7 +99,10 @@ class Parameters:
             if default is not None:
                 return default
             raise InputError(f"{self.place}: add {name}")
-        return float(self._values[name])
+        if name in self._values:
+            return float(self._values[name])
+        formula = self._formulas[name]
+        return np.asarray(formula({each: self.get(each) for each in formula.names})).item()
 
     def refuse_unused(self, stated: Iterable[str]) -> None:
         for name in stated:
@@ -155,10 +164,16 @@ def _stretched(tau_ns: float, beta: float) -> Remaining:
 def _components(values: Parameters, prefix: str, n: int) -> tuple[FloatArray, FloatArray]:
     """Return amplitude fractions and lifetimes."""
     lifetimes_ns = [values.positive(f"{prefix}tau{i}_ns") for i in range(1, n + 1)]
-    amplitudes = [values.fraction(f"{prefix}amplitude{i}") for i in range(1, n)]
-    if sum(amplitudes) > 1 + 1e-9:
-        raise InputError(f"{values.place}: the amplitudes add up to more than 1")
-    return np.array([*amplitudes, 1 - sum(amplitudes)]), np.array(lifetimes_ns)
+    of_photons = f"{prefix}amplitude1" not in values and f"{prefix}intensity1" in values
+    stem = prefix + ("intensity" if of_photons else "amplitude")
+    shares = [values.fraction(f"{stem}{i}") for i in range(1, n)]
+    if sum(shares) > 1 + 1e-9:
+        what = "shares of the photons" if of_photons else "amplitudes"
+        raise InputError(f"{values.place}: the {what} add up to more than 1")
+    amplitudes = np.array([*shares, 1 - sum(shares)])
+    if of_photons:
+        amplitudes = amplitudes / lifetimes_ns / (amplitudes / lifetimes_ns).sum()
+    return amplitudes, np.array(lifetimes_ns)
 
 
 def _own_components(law: OwnLaw, values: Parameters) -> tuple[FloatArray, FloatArray]:
@@ -202,7 +217,7 @@ def _quenched(model: str, values: Parameters, faults: Faults) -> tuple[FloatArra
 
 def _species(n: int, values: Parameters) -> tuple[FloatArray, FloatArray]:
     """Give each species a band that is steeper on the blue side, unless amplitudes are stated."""
-    if "peak1_nm" not in values:
+    if "peak1_nm" not in values or "amplitude1" in values:
         amplitudes, lifetimes_ns = _components(values, "", n)
         return amplitudes / (amplitudes @ lifetimes_ns), lifetimes_ns
     photons, numbers = [], range(1, n + 1)

@@ -37,7 +37,7 @@ from labloop_simulators.section import SimulationSection
 from labloop_simulators.series import STREAM, Series
 from labloop_simulators.server import Server
 from labloop_simulators.stage import RemoteStage
-from labloop_simulators.truth import AT, Values, model_of, values_at
+from labloop_simulators.truth import AT, Values, formulas_of, model_of, values_at
 from labloop_simulators.twin import twin_devices
 
 LIBRARIES: Mapping[str, type[SimulatedLibrary]] = {
@@ -85,12 +85,13 @@ class TcspcSimulation:
         """Refuse a truth that lacks a parameter of its model, or has one that is not used."""
         model = model_of(truth, self._section, self._context)
         setting = {POLARISER: 0.0} if POLARISER in self._context.variables else {}
-        values = self._parameters(values_at({**others, **truth.parameters}, setting, model))
+        values = self._parameters(values_at({**others, **truth.parameters}, setting, model), truth)
         kinetics.emitters(model, values, self._section.faults)
         values.refuse_unused(name.partition(AT)[0] for name in truth.parameters)
 
-    def _parameters(self, values: Mapping[str, float]) -> kinetics.Parameters:
-        return kinetics.Parameters(values, f"{self._place}.parameters")
+    def _parameters(self, values: Mapping[str, float], truth: Truth) -> kinetics.Parameters:
+        formulas = formulas_of(truth, self._context)
+        return kinetics.Parameters(values, f"{self._place}.parameters", formulas)
 
     def bench(self, seed: int, truth: Truth | None = None) -> Bench:
         section, context, truth = self._section, self._context, truth or self.truth
@@ -119,7 +120,7 @@ class TcspcSimulation:
 
         @lru_cache(maxsize=32)
         def optics(values: Values) -> Optics:
-            emitters = kinetics.emitters(model, self._parameters(dict(values)), faults)
+            emitters = kinetics.emitters(model, self._parameters(dict(values), truth), faults)
             return Optics(self._layout, section, faults, emitters, context.dyes, deepcopy(rng))
 
         def optics_at(setting: Mapping[str, float | str]) -> Optics:

@@ -6,8 +6,11 @@ from labloop.core.errors import InputError
 from labloop.core.sections import did_you_mean
 from labloop.core.user_code import load_object
 from labloop.instruments.protocol import RigContext, Truth
-from labloop.models.scopes import named_at
+from labloop.models.distributions import DISTRIBUTIONS
+from labloop.models.formula import Formula, in_dependency_order, parse_formula
+from labloop.models.scopes import named_at, names_in
 from labloop.tcspc.facts import EMISSION, POLARISER, TEMPERATURE
+from labloop.tcspc.rig.context import PhotonContext
 from labloop_simulators import kinetics
 from labloop_simulators.section import SimulationSection
 
@@ -33,6 +36,18 @@ def model_of(truth: Truth, section: SimulationSection, context: RigContext) -> k
     if model.lower() not in known:
         raise InputError(f"{place}.model: {model!r}: {did_you_mean(model, known)}")
     return model.lower()
+
+
+def formulas_of(truth: Truth, context: PhotonContext) -> dict[str, Formula]:
+    """Return those priors of the true hypothesis that are numbers or formulas."""
+    priors = context.priors.get(str(truth.hypothesis), {})
+    place = f"{context.source}: hypotheses.{truth.hypothesis}.priors"
+    formulas = {
+        name: parse_formula(text, {*names_in(text)} - {"pi"}, f"{place}.{name}")
+        for name, text in priors.items()
+        if DISTRIBUTIONS.keys().isdisjoint(names_in(text))
+    }
+    return {name: formulas[name] for name in in_dependency_order(formulas, place)}
 
 
 def values_at(

@@ -162,6 +162,19 @@ def test_the_simulated_titration_follows_stern_and_volmer():
     assert np.average(time_ns, weights=quenched) == pytest.approx(5 / 3, rel=0.01)
 
 
+def test_a_simulated_titration_follows_the_formulas_of_its_hypothesis():
+    priors = {"intensity1": "1 / (1 + quencher_mm / half_mm)", "half_mm": "uniform(1, 99)"}
+    values = {"tau1_ns": 1, "tau2_ns": 4, "half_mm": 25}
+    twin = example(
+        "titration",
+        hypotheses={"binding": {"decay": "2exp", "priors": priors}},
+        instrument=flawless("titration", truth="binding", parameters=values),
+    ).rig.twin(0)
+    counts = twin.acquire({"sample": "q100", "exposure_s": 20}, Unobserved()).values
+    time_ns = (np.arange(1024) + 0.5) * 50 / 1024 - 2
+    assert np.average(time_ns, weights=counts) == pytest.approx(0.2 * 1 + 0.8 * 4, rel=0.005)
+
+
 def polarised(angle_deg, seed, sample, tau_ns, rotations, g_factor=1.3):
     vertical = np.cos(np.radians(angle_deg)) ** 2
     hz = 5e4 * (vertical + (1 - vertical) / g_factor)
