@@ -1,6 +1,7 @@
 """Successes in n trials, against the beta-binomial's closed form."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special, stats
 
@@ -13,28 +14,37 @@ from labloop.models.noise import NOISES
 from tests.paths import ROOT
 
 
-def coin(noise="binomial(shots)", shots=None, **more):
+def coin(noise="binomial(shots)", shots=None, memory="none", **more):
     table = {"mean": "p", "noise": noise, "priors": {"p": "beta(2, 3)"}, **more}
     return labloop.build_study(
         design={"shots": shots or {"choices": [1, 20, 1000]}},
         hypotheses={"coin": table},
-        analysis={"noise_memory": "none"},
+        analysis={"noise_memory": memory},
     )
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_evidence_is_that_of_the_closed_form(seed):
+def misses(seed, memory, as_table):
+    """Return the errors of the log evidence and of the posterior mean, on 12 measurements."""
     rng = np.random.default_rng(seed)
     n = rng.choice([1, 20, 1000], 12)
     k = rng.binomial(n, rng.beta(2, 3))
-    campaign = labloop.Campaign(coin(), seed)
-    for shots, successes in zip(n, k, strict=True):
-        campaign.tell({"shots": shots}, successes)
+    campaign = labloop.Campaign(coin(memory=memory), seed)
+    if as_table:
+        campaign.tell(pd.DataFrame({"shots": n, "value": k}))
+    else:
+        for shots, successes in zip(n, k, strict=True):
+            campaign.tell({"shots": shots}, successes)
     a, b = 2 + k.sum(), 3 + (n - k).sum()
     exact = np.log(special.comb(n, k)).sum() + special.betaln(a, b) - special.betaln(2, 3)
     found = campaign.conclude()["hypotheses"]["coin"]
-    assert found["log_evidence"] == pytest.approx(exact, abs=0.1)
-    assert found["parameters"]["p"]["mean"] == pytest.approx(a / (a + b), abs=0.003)
+    return found["log_evidence"] - exact, found["parameters"]["p"]["mean"] - a / (a + b)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("memory", "as_table"), [("none", False), (None, True)])
+def test_the_evidence_is_that_of_the_closed_form(seed, memory, as_table):
+    of_evidence, of_mean = misses(seed, memory, as_table)
+    assert abs(of_evidence) < 0.1 and abs(of_mean) < 0.003
 
 
 def test_densities_and_moments_are_scipys_even_at_certainty():

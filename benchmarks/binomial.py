@@ -1,10 +1,11 @@
-"""The CPU time of a cycle of the Ramsey example, with binomial noise and with normal noise."""
+"""Binomial noise: the CPU time of a cycle beside normal noise, and the error of its evidence."""
 
 import time
 from statistics import mean, median
 
 import labloop
 from labloop.instruments.basic import Unobserved
+from tests.models.test_binomial import misses
 from tests.paths import ROOT
 
 SEEDS, CYCLES = 4, 40
@@ -41,4 +42,10 @@ if __name__ == "__main__":
         print(
             f"{name}: {len(each)} cycles, mean {1e3 * mean(each):.1f} ms, "
             f"median {1e3 * median(each):.1f} ms"
+        )
+    for memory, as_table in (("none", False), (None, True), (None, False)):
+        errors = [misses(seed, memory, as_table)[0] for seed in range(100, 150)]
+        print(
+            f"noise_memory {memory or 'unstated'}, {'as a table' if as_table else 'one by one'}: "
+            f"mean error {mean(errors):.3f} nats, worst {max(map(abs, errors)):.3f}"
         )
