@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+import labloop
 from tests.paths import ROOT
 
 PAGES = {
@@ -29,6 +30,12 @@ def test_the_commands_on_a_page_run_in_order(name, tmp_path):
         command = [sys.executable, "-m", *shlex.split(line, comments=True)]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=900)
         assert done.returncode == 0, (line, done.stderr[-2000:])
+
+
+def test_the_site_lists_every_page_and_every_public_name():
+    listed = re.findall(r"- (\S+\.md)", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"))
+    assert {f"docs/{page}" for page in listed} == {p for p in PAGES if p.startswith("docs/")}
+    assert sorted(re.findall(r"^::: labloop\.(\w+)", PAGES["docs/api.md"], re.M)) == labloop.__all__
 
 
 @pytest.mark.parametrize("name", PAGES)
