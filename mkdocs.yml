@@ -49,6 +49,10 @@ nav:
   - Describe an experiment:
       - study-file.md
       - photon-studies.md
+      - titration.md
+      - spectra.md
+      - anisotropy.md
+      - temperature.md
       - hypotheses.md
       - quantities.md
       - noise.md
@@ -86,6 +90,7 @@ nav:
       - figures/models.md
       - figures/photons.md
       - figures/plates.md
+      - figures/questions.md
       - figures/rules.md
       - figures/running.md
       - figures/speed.md

@@ -24,9 +24,9 @@ from labloop.runtime.second_opinions import profile as profile
 from labloop.runtime.second_opinions import verify as verify
 from labloop.runtime.status import status as status
 from labloop.runtime.utility import utility as utility
-from labloop.study.building import build_study as build_study
 from labloop.study.examples import init as init
 from labloop.study.load import load_study as load_study
+from labloop.study.python.building import build_study as build_study
 from labloop.tcspc.fit.command import fit as fit
 
 __version__: str

@@ -16,7 +16,7 @@ from labloop.runtime.messages.listeners import Hook
 from labloop.runtime.messages.live import find_live
 from labloop.runtime.status import status, stop_of
 from labloop.runtime.supervisor.launch import carry_on, start
-from labloop.study.objects import MARK
+from labloop.study.python.objects import MARK
 
 if TYPE_CHECKING:
     from labloop.study.study import Study

@@ -9,7 +9,7 @@ from labloop.core.measurement import Measurement, Status
 from labloop.core.wording import count, describe_duration, describe_setting, is_left_out
 from labloop.reports.blocks import Blocks, Listing, Paragraph, TextTable
 from labloop.reports.results import Results
-from labloop.study.objects import BUILT_IN_PYTHON, MARK
+from labloop.study.python.objects import BUILT_IN_PYTHON, MARK
 
 
 def moment(unix_time: float) -> str:

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from labloop.core.errors import InputError
 from labloop.runtime.journal.reader import Header, Journal
 from labloop.study.document import stored_document
-from labloop.study.keeping import changed_model, python_models
-from labloop.study.objects import Objects, Place, dotted, of_instrument, with_objects
+from labloop.study.python.keeping import changed_model, python_models
+from labloop.study.python.objects import Objects, Place, dotted, of_instrument, with_objects
 from labloop.study.study import Study, StudyInputs
 
 BUDGET = ("max_measurements", "max_hours")

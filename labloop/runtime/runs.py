@@ -24,9 +24,9 @@ from labloop.runtime.messages.live import find_live
 from labloop.runtime.states import State, current_state, end, ending, enter
 from labloop.runtime.trust import admit, remember
 from labloop.study.domain import stored_domain
-from labloop.study.keeping import for_keeping
 from labloop.study.load import as_study, instrument_files, rebuilt_study
-from labloop.study.objects import Objects
+from labloop.study.python.keeping import for_keeping
+from labloop.study.python.objects import Objects
 from labloop.study.rows import ROW
 from labloop.study.study import Study, StudyInputs
 

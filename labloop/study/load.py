@@ -15,7 +15,7 @@ from labloop.core.user_code import Locate, files_named
 from labloop.study.assembly import assemble
 from labloop.study.document import locate_beside, parse_document, read_text, stored_document
 from labloop.study.earlier import SkippedRowsWarning
-from labloop.study.objects import Objects, with_objects
+from labloop.study.python.objects import Objects, with_objects
 from labloop.study.study import Study, StudyInputs
 
 _WITHHELD = b'raise ImportError("the run is not trusted; open it with --trust, or trust=True")'

@@ -12,9 +12,9 @@ from labloop.design import Criterion
 from labloop.instruments.protocol import Rig, Truth
 from labloop.study.domain import Domain
 from labloop.study.experiment import Experiment
-from labloop.study.objects import Objects, of_instrument
 from labloop.study.options import InferenceOptions, SearchOptions, StopRules
 from labloop.study.plans import Plan
+from labloop.study.python.objects import Objects, of_instrument
 
 
 @dataclass(frozen=True)

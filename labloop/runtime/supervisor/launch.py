@@ -52,8 +52,8 @@ def start(
     from_file = isinstance(source, Path | str)
     with _watchdogs(ahead=from_file and instrument is None) as watchdogs, ExitStack() as stack:
         from labloop.runtime.runs import choose_seed, create_run, stored_study
-        from labloop.study.building import with_instrument
         from labloop.study.load import as_study, rebuilt_study
+        from labloop.study.python.building import with_instrument
 
         study = as_study(source, overrides)
         if instrument is not None:
@@ -134,8 +134,8 @@ def carry_on(
 
 
 def _reconnected(inputs: "StudyInputs", instrument: object, folder: Path) -> "StudyInputs":
-    from labloop.study.building import with_instrument
     from labloop.study.document import stored_document
+    from labloop.study.python.building import with_instrument
 
     table = stored_document(inputs.text, inputs.path, inputs.overrides).get("instrument")
     kind = table.get("kind", "manual") if isinstance(table, dict) else "manual"

@@ -89,6 +89,7 @@ def observations(
 
         sds = [None if variant.scale else _stated_sd(row, scale) for row, scale in rows]
         scale = variant.scale or number(median_high(filter(None, sds)))
+        sds = sds if len(set(sds)) > 1 else [None] * len(sds)
         found.means[word] = mean
         found.scales[word] = apply("*", scale, number(base)) if all_logs else scale
         for (row, _), sd in zip(rows, sds, strict=True):
@@ -98,7 +99,6 @@ def observations(
                 raise row.refuse("time is negative, and a simulation starts at 0; shift the times")
             if base and value <= 0:
                 raise row.refuse(f"measurement must be above 0 on a {transformation} scale")
-            sd = sd if len(set(sds)) > 1 else None
             if all_logs and sd:
                 # A stated sd is in the reading's unit.
                 sd = value * math.sqrt(math.expm1((base * sd) ** 2))

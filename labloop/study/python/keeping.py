@@ -18,9 +18,9 @@ from labloop.design.settings import random_setting
 from labloop.models.function import RESULT, FunctionModel
 from labloop.models.parametric import ParametricHypothesis
 from labloop.models.readings import columns_of
-from labloop.study.building import text_of
 from labloop.study.document import stored_document
 from labloop.study.load import rebuilt_study
+from labloop.study.python.building import text_of
 from labloop.study.study import Study, StudyInputs
 
 PREDICTIONS = "predictions.json"

@@ -14,7 +14,7 @@ from labloop.models.scipy_priors import formula_of, is_scipy_distribution
 from labloop.study.assembly import assemble
 from labloop.study.document import locate_beside, stored_document
 from labloop.study.load import recording
-from labloop.study.objects import BUILT_IN_PYTHON, Place, dotted, without_objects
+from labloop.study.python.objects import BUILT_IN_PYTHON, Place, dotted, without_objects
 from labloop.study.study import Study, StudyInputs
 from labloop.tables.frames import csv_of, is_frame
 
