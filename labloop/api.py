@@ -10,6 +10,7 @@ from labloop.console.alerts import alerts
 from labloop.console.logfile import log_file
 from labloop.core.errors import InputError, InstrumentError, LabloopError
 from labloop.core.results import EventData, RunStatus
+from labloop.core.shell import command_line
 from labloop.runtime.journal.reader import Event, Journal
 from labloop.runtime.messages.control import send_command
 from labloop.runtime.messages.listeners import Hook
@@ -107,7 +108,7 @@ def _how_to_resume(folder: Path) -> str:
         header = journal.header
     if any(MARK in text for text in (header.text, *header.overrides)):
         return f"labloop.resume({str(folder)!r}, study=study), or with instrument=..."
-    return f"labloop resume {folder}"
+    return command_line(["labloop", "resume", folder])
 
 
 def _conclude(folder: Path, ending: EventData, report: bool, trust: bool) -> RunStatus:

@@ -113,14 +113,17 @@ def default_model(role: str) -> str:
     return next(iter(DRIVERS[role]))
 
 
-def fit(role: str, table: Mapping[str, object], context: RigContext) -> Fitting:
-    """Validate one entry of `[instrument.devices]`. A lab's own model is "file.py:Class"."""
+def fit(role: str, table: Mapping[str, object], context: RigContext, dry: bool = False) -> Fitting:
+    """Validate one entry of `[instrument.devices]`. A lab's own model is "file.py:Class".
+
+    A `dry` run's stand-ins read no device's files, so those need not exist.
+    """
     place = f"instrument.devices.{role}"
     prefix = f"{context.source}: {place}"
     options = dict(table)
     model = str(options.pop("model", default_model(role)))
     for key, value in options.items():
-        if key.endswith("_file") and isinstance(value, str):
+        if key.endswith("_file") and isinstance(value, str) and not dry:
             options[key] = str(context.locate(value))
     if ":" in model:
         return _fit_own(model, options, context, place)

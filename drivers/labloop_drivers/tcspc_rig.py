@@ -95,7 +95,9 @@ class TcspcRig:
 
     def _fit_devices(self, roles: Roles) -> dict[str, Fitting]:
         place = f"{self._context.source}: instrument.devices"
-        fittings = {role: fit(role, table, self._context) for role, table in roles.tables.items()}
+        fittings = {
+            role: fit(role, table, self._context, self._dry) for role, table in roles.tables.items()
+        }
         if self._dry:
             return {role: self._playable(role, fitting) for role, fitting in fittings.items()}
         owners: dict[str, str] = {}

@@ -9,6 +9,7 @@ import labloop
 from labloop.cli.common import Json, Out, Overrides, RunFolder, Seed, Trust, note, show
 from labloop.core.errors import InputError
 from labloop.core.results import Suggestion, Utility
+from labloop.core.shell import command_line
 from labloop.core.wording import count, describe_bayes_factor, describe_setting, describe_status
 
 StudyOrRun = Annotated[
@@ -190,22 +191,26 @@ def _describe_step(result: Suggestion) -> str:
     if worklist := result.get("worklist"):
         lines.append(f"Measure next: the {count(len(result['settings']), 'row')} of {worklist}")
     else:
-        lines += [f"Measure next: {describe_setting(setting)}" for setting in result["settings"]]
+        lines += [
+            f"Measure next: {describe_setting(s) or 'the sample'}" for s in result["settings"]
+        ]
     lines.append(f"Why: {result['reason']}.")
     if len(result["settings"]) > 1:
         lines.append(f"Together: {_amount(result, result['utility_error'])}.")
+    tell_run: list[str | Path] = ["labloop", "tell", Path(result["run"])]
     if worklist:
-        lines.append(f"Fill it in, then: labloop tell {result['run']} --file {worklist}")
+        lines.append(f"Fill it in, then: {command_line([*tell_run, '--file', Path(worklist)])}")
         return "\n".join(lines)
     for pair in result.get("best_pairs", ()) if len(result["settings"]) == 2 else ():
         both = " with ".join(map(describe_setting, pair["settings"]))
         lines.append(f"  pair worth {pair['utility']:.3g}: {both}")
-    words = " ".join(
-        f"{name}={value}" if isinstance(value, str) else f"{name}={value:.12g}"
+    # Every digit is needed, or the setting told would not be the one suggested.
+    words = [
+        f"{name}={value if isinstance(value, str) else repr(value).removesuffix('.0')}"
         for name, value in result["settings"][0].items()
-    )
-    outcome = "--file F" if result["needs_file"] else "--value Y"
-    lines.append(f"Then: labloop tell {result['run']} --at {words} {outcome}")
+    ]
+    outcome = ["--file", "F"] if result["needs_file"] else ["--value", "Y"]
+    lines.append(f"Then: {command_line([*tell_run, *['--at'] * bool(words), *words, *outcome])}")
     return "\n".join(lines)
 
 

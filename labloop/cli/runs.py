@@ -14,6 +14,7 @@ from labloop.cli.common import Json, Out, Overrides, RunFolder, Seed, StudyFile,
 from labloop.console.logfile import is_routine
 from labloop.core.errors import LabloopError
 from labloop.core.results import RunStatus
+from labloop.core.shell import command_line
 from labloop.core.wording import (
     describe_decision,
     describe_ending,
@@ -38,7 +39,8 @@ def init(
     """Copy an example study to edit, or make one from a PEtab problem."""
     result = labloop.init(example, directory)
     copies = result if isinstance(result, list) else result["files"]
-    lines, step = [f"Wrote {copy}" for copy in copies], f"labloop check {copies[0]}"
+    lines = [f"Wrote {copy}" for copy in copies]
+    step = command_line(["labloop", "check", copies[0]])
     if not isinstance(result, list):
         nll = result["nominal_nll"]
         value = "none; one is missing, or the model fails there" if nll is None else f"{nll:.3f}"

@@ -21,3 +21,7 @@ class InstrumentError(LabloopError):
     """A device failed and could not be recovered. The message names the device."""
 
     exit_status = 3
+
+
+class AlreadyTaken(InputError):
+    """The run already has the data of this file."""

@@ -13,6 +13,7 @@ from labloop.campaign.telling import new_in, rows_in
 from labloop.core.errors import InputError
 from labloop.core.measurement import Setting
 from labloop.core.results import EventData, Suggestion
+from labloop.core.shell import command_line
 from labloop.core.wording import count
 from labloop.runtime.journal.reader import JOURNAL
 from labloop.runtime.runs import Run, create_run, open_run
@@ -59,9 +60,10 @@ def suggest(
     require_batch_size(batch)
     if isinstance(source, Study) or not is_run(source):
         if out is not None and (Path(out) / JOURNAL).exists():
+            command = command_line(["labloop", "suggest", Path(out)])
             raise InputError(
                 f"{out}: already holds a run, which is never overwritten; "
-                f"carry it on with `labloop suggest {out}`, or give another --out"
+                f"carry it on with `{command}`, or give another --out"
             )
         new = as_study(source, overrides)
         if csv is not None:

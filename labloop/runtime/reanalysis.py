@@ -7,7 +7,7 @@ from pathlib import Path
 
 from labloop.campaign.proposal import CHOSEN
 from labloop.core.errors import InputError
-from labloop.core.measurement import Measurement, Status
+from labloop.core.measurement import Measurement
 from labloop.core.results import Suggestion
 from labloop.core.user_code import files_named, strings_in
 from labloop.core.wording import count
@@ -112,8 +112,10 @@ def _for(study: Study, measurement: Measurement, run: Path | str) -> Measurement
     """Return a measurement as this study takes it. Its setting may lie outside the new ranges."""
     name = f"measurement {measurement.number}" if measurement.number else "an earlier measurement"
     place = f"{run}: the new study cannot take {name}"
+    if measurement.suspect:  # It is not fitted, and a calibration's setting is not the design's.
+        return measurement
     setting = parse_setting(measurement.setting, study.space.variables, place)
     measurement = replace(measurement, setting=setting)
-    if measurement.status is Status.SOUND and (reason := objection(measurement, study.analysis)):
+    if reason := objection(measurement, study.analysis):
         raise InputError(f"{place}: {reason}")
     return measurement

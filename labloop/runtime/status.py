@@ -1,13 +1,11 @@
 """Where a run stands, read from its journal alone."""
 
 import json
-import os
-import shlex
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
 from labloop.core.results import EventData, NumberedEntry, RunStatus, Standing, Stop
+from labloop.core.shell import command_line
 from labloop.runtime.journal.reader import Journal
 from labloop.runtime.messages.live import find_live
 from labloop.runtime.states import AT_REST, State
@@ -29,8 +27,7 @@ def status(folder: Path | str) -> RunStatus:
     stop = stop_of(ending)
     if outlier := ending.get("summary", standing).get("outlier"):
         # Added on reading, since the folder may have moved.
-        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-        command = join(["labloop", "retract", str(folder), str(outlier)])
+        command = command_line(["labloop", "retract", Path(folder), str(outlier)])
         place = _place(json.loads(rows.get(outlier) or "{}"))
         stop["explanation"] = f"{stop['explanation']}; {place}if it is a mistake, run `{command}`"
     return {

@@ -6,10 +6,10 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from labloop.campaign.telling import at_place, identity, new_in
-from labloop.core.errors import InputError
+from labloop.core.errors import AlreadyTaken, InputError
 from labloop.core.measurement import Dataset, Measurement, Setting
 from labloop.core.space import Variables
-from labloop.core.wording import count
+from labloop.core.wording import count, is_left_out
 from labloop.models.memory import FROM_TABLE
 from labloop.runtime.runs import Run
 from labloop.study.rows import (
@@ -103,7 +103,9 @@ def read_told(
     is_whole = at and len(parse_setting(at, variables, "--at", partial=True)) == len(variables)
     if study.experiment.read_outcome:
         if at or not (table := _list_of_files(path, variables, sheet)):
-            return [_saved(run, at, path)], []
+            saved = _saved(run, at, path)
+            left_out = [f"{path.name} is left out: {saved.suspect}."] * is_left_out(saved.suspect)
+            return [saved], left_out
         return _listed_files(run, table, path.parent)
     if is_whole:
         values = read_values(path, variables, columns, sheet)
@@ -117,11 +119,11 @@ def read_told(
 
 
 def _saved(run: Run, at: Setting, path: Path) -> Measurement:
-    study = run.study
-    assert study.experiment.read_outcome
-    setting = run.campaign.allowed_setting({**study.main_sample, **at})
-    saved = study.experiment.read_outcome(setting, path)
-    return replace(saved, seconds=saved.seconds or study.cost(None, setting))
+    """Read the instrument's file. What `at` leaves out is as in the pending suggestion."""
+    study, pending = run.study, run.decide().data.get("setting")
+    assert study.experiment.take_export
+    unstated = {**(pending or {}), **(study.main_sample if at or not pending else {})}
+    return study.experiment.take_export(path, at, unstated, run.measurements)
 
 
 def _list_of_files(path: Path, variables: Variables, sheet: str | None) -> Table | None:
@@ -135,20 +137,21 @@ def _list_of_files(path: Path, variables: Variables, sheet: str | None) -> Table
 def _listed_files(run: Run, table: Table, folder: Path) -> tuple[list[Measurement], list[str]]:
     """Read the files that a worklist names, and that the run does not have yet."""
     variables, n_rows = run.study.space.variables, len(table)
-    told = {each.values.tobytes() for each in run.measurements}
     table = table.only([row for row, name in enumerate(table.texts(FILE)) if name])
     spoken_for = set(map(table.find, (*variables, FILE)))
     others = [index for index in filled_columns(table) if index not in spoken_for]
     measurements: dict[bytes, Measurement] = {}
     for row, setting in enumerate(settings_of(table, variables, {})):
         with at_place(table.where(row)):
-            saved = _saved(run, setting, folder / as_typed(table.rows[row][table.index(FILE)]))
+            try:
+                saved = _saved(run, setting, folder / as_typed(table.rows[row][table.index(FILE)]))
+            except AlreadyTaken:
+                continue
             if (content := saved.values.tobytes()) in measurements:
                 raise InputError("an earlier line names the same data; give each row its own file")
         details = {**saved.details, ROW: place_of(table, row, others)}
         measurements[content] = replace(saved, details=details)
-    new = [each for content, each in measurements.items() if content not in told]
-    if not new:
+    if not (new := list(measurements.values())):
         raise InputError(f"{table.source}: column {FILE} names no file that is new to the run.")
     skipped = f"skipped {count(n_rows - len(new), 'row')} with no file, or one told already"
     return new, [f"{name_of(table)}: {skipped}."] * (len(new) < n_rows)

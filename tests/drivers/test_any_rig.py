@@ -1,18 +1,22 @@
 """Rigs in which a role is absent, fixed, or filled by the operator."""
 
+import re
 import shutil
 from dataclasses import replace
 from itertools import product
 
+import numpy as np
 import pytest
 from labloop_drivers.spectrometer import Spectrometer
 
 import labloop
 from labloop.core.errors import InputError, InstrumentError
-from labloop.core.space import Choices, Space
+from labloop.core.measurement import Status
+from labloop.core.space import Choices, Range, Space
 from labloop.instruments.protocol import OperatorNeeded
 from labloop.runtime.journal.reader import Journal
-from tests.drivers.rigs import SAMPLES, VARIABLES, Log, at, dry_run, make_context, make_rig
+from labloop.tcspc.rig.fixed import narrowed
+from tests.drivers.rigs import FILTERS, SAMPLES, VARIABLES, Log, at, dry_run, make_context, make_rig
 from tests.paths import CONFIG
 
 BARE = {"shutter": "none", "attenuator": "none"}
@@ -191,21 +195,133 @@ def test_without_a_shutter_light_is_no_leak_and_an_empty_cuvette_is_still_seen()
 def test_one_diode_and_a_card_pass_check_and_dry_run_unattended(tmp_path):
     study = tmp_path / "study.toml"
     shutil.copy(CONFIG / "rigs/becker_hickl.toml", study)
-    (tmp_path / "spcm.ini").write_text("; SPCM\n")
     with study.open("a", encoding="utf-8") as file:
         file.write(
             "[instrument.simulation]\n"
             "truth = 'one'\nparameters = { tau1_ns = 3.0 }\n"
-            "[design]\nexcitation_nm = { choices = [485] }\nemission_nm = { choices = [520] }\n"
+            "[design]\nemission_nm = { min = 500, max = 560 }\n"
             "[hypotheses]\none = { decay = '1exp' }\ntwo = { decay = '2exp' }\n"
             "[samples]\ndye = { role = 'main' }\nbuffer = { role = 'blank' }\n"
             "[stop]\nmax_measurements = 2\n[inference]\nparticles = 200\n"
         )
+    assert len((CONFIG / "rigs/becker_hickl.toml").read_text("utf-8").splitlines()) <= 15
     checked = labloop.check(study, seed=1)
     assert checked["devices"] == {"histogrammer": "SPC-150 000000"}
     assert len(checked["cautions"]) == 2
     labloop.run(study, out=tmp_path / "run", seed=1, report=False)
     with Journal(tmp_path / "run") as journal:
         assert [each.message for each in journal.events(kinds=["caution"])] == checked["cautions"]
-        assert [m.suspect for m in journal.measurements()] == [None, None]
+        assert [m.suspect for m in journal.measurements()] == ["calibration", None, None]
         assert not list(journal.events(kinds=["incident"]))
+
+
+def test_fixed_roles_and_filters_give_the_design_its_values():
+    table = {"emission_filters": FILTERS, "devices": {"excitation": {"fixed": 433}}}
+    expected = {"emission_nm": Choices((480, 535, 570)), "excitation_nm": Choices((433,))}
+    assert narrowed({}, table, "s") == expected
+    assert narrowed({"emission_nm": Range(500, 560)}, table, "s")["emission_nm"] == Choices((535,))
+    with pytest.raises(InputError, match="devices.excitation: .* outside 440 to 500; remove"):
+        narrowed({"excitation_nm": Range(440, 500)}, table, "s")
+    assert make_rig(devices={"attenuator": {"fixed": 2}}).photon_counter.transmissions == (0.01,)
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ({"emission_filters": [525]}, "emission_filters.0: write centre/width"),
+        ({"emission_filters": ["525/0"]}, "must have a width"),
+        ({"emission_filters": ["525/50", "LP525"]}, "no two with the same"),
+        ({"devices": {"filter_wheel": {}}}, "list its filters"),
+        ({"emission_filters": FILTERS, "devices": {"emission": {}}}, "call it filter_wheel"),
+        ({"emission_filters": FILTERS[:2], "irf": {"sample": "ludox"}}, 'slot .* as "open"'),
+        ({"irf": {"sample": "blank"}}, "remove 'blank' from"),
+        ({"devices": {"excitation": {"fixed": "blue"}}}, "excitation.fixed"),
+        (
+            {"dead_time_ns": 10, "devices": {"histogrammer": {"model": "keysight_53230a"}}},
+            "one photon",
+        ),
+    ],
+)
+def test_a_contradictory_rig_is_explained(section, message):
+    with pytest.raises(InputError, match=message):
+        make_rig(**section)
+
+
+def test_a_filter_must_keep_the_source_out():
+    rules = make_rig(emission_filters=FILTERS).constraints
+    settings = [at(460, 480), at(461, 480), at(488, 535), at(433, 500)]
+    assert [all(rule.allows(s) for rule in rules) for s in settings] == [True, False, True, False]
+
+
+def test_a_wheel_and_the_operator_put_in_the_same_filters_and_none_for_the_response():
+    section = {"emission_filters": FILTERS, "irf": {"sample": "ludox", "exposure_s": 1}}
+    by_hand = make_rig(DIM, devices={"excitation": {}}, **section).twin(0)
+    with dry_run(make_rig(DIM, **section)) as (wheel, stage):
+        for emission_nm in (535, 535, 480, 570):
+            got, expected = (each.acquire(at(433, emission_nm), Log()) for each in (wheel, by_hand))
+            assert got.suspect == expected.suspect and got.setting == expected.setting
+            assert got.values.sum() == pytest.approx(expected.values.sum(), rel=0.03)
+        assert not stage.safety().moves_with_shutter_open
+    assert got.suspect is None and np.argmax(got.details["irf"]["counts"]) in (99, 100)
+
+
+def test_the_response_is_measured_first_and_again_when_it_moves():
+    irf = {"sample": "ludox", "exposure_s": 2, "centre_ns": 2.0, "sd_ns": 0.1}
+    rig = make_rig(None, {"moved_irf": {"from_s": 27}}, irf=irf)
+    instrument = rig.twin(0)
+    taken = [instrument.acquire(at(), Log()) for _ in range(7)]
+    assert [each.status[:3] for each in taken] == ["cal", "sou", "sou", "sus", "cal", "sou", "sou"]
+    first, second = taken[0], taken[4]
+    assert first.setting == at(433, 433, 2, "ludox") and "moved by +0.1" in taken[3].suspect
+    assert second.values.argmax() - first.values.argmax() in (2, 3, 4)
+    assert [m.details["irf"]["counts"] for m in taken[2::3]] == [
+        m.values.tolist() for m in taken[::4]
+    ]
+    for n_known in (3, 4):  # A resumed run knows as much.
+        resumed = rig.twin(0)
+        for measurement in taken[:n_known]:
+            resumed.remember(measurement)
+        assert (resumed.acquire(at(), Log()).status is Status.CALIBRATION) == (n_known == 4)
+
+
+def test_a_dye_in_place_of_the_scatterer_is_no_response():
+    instrument, bench = attended(make_rig(devices={}, irf={"sample": "ludox", "exposure_s": 1}))
+    with pytest.raises(OperatorNeeded, match="put the sample 'ludox'"):
+        instrument.acquire(at(), Log())
+    instrument.operator_done()
+    bench.insert("reference")
+    bench._optics_at({})._stray_light = lambda *nm: 0.0
+    bench._optics_at = lambda setting: bench._optics
+    assert "check the cuvette" in instrument.acquire(at(), Log()).suspect
+
+
+def obeyed(instrument, bench, setting):
+    """Do all that is asked, and return the requests and the measurement."""
+    requests = []
+    while len(requests) < 9:
+        try:
+            return requests, instrument.acquire(setting, Log())
+        except OperatorNeeded as request:
+            requests.append(str(request))
+            if density := re.search(r"OD ([\d.]+)", requests[-1]):
+                bench.adjust("attenuator", (0, 1, 3).index(float(density[1])) + 1)
+            bench.insert(setting["sample"])
+            instrument.operator_done()
+    pytest.fail(f"it never stops asking: {requests}")
+
+
+def test_an_operators_attenuator_starts_dark_and_changes_only_when_it_must():
+    devices = {"attenuator": "operator", "shutter": "operator"}
+    rig = make_rig({"brightness": 3}, devices=devices, attenuator_od=[0, 1, 3])
+    instrument, bench = attended(rig)
+    requests, first = obeyed(instrument, bench, at(433, 475))
+    assert requests == [
+        "close the shutter, put the sample 'main' in the holder and attenuate the source by OD 3, "
+        "and open the shutter",
+        "close the shutter, attenuate the source by OD 1, and open the shutter",
+    ]
+    assert first.suspect is None and first.details["transmission"] == 0.1
+    requests, dim = obeyed(instrument, bench, at(400, 600))
+    assert not requests and dim.details["transmission"] == 0.1
+    assert bench.safety.peak_rate_hz < rig.photon_counter.max_rate_hz
+    assert "cannot close the shutter" in rig.cautions[0] and "cannot move the" in rig.cautions[1]

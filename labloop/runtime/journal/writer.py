@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from labloop.core.errors import InputError, LabloopError
+from labloop.core.wording import is_left_out
 from labloop.runtime.journal.reader import (
     APPLICATION_ID,
     CLOSED_AT,
@@ -166,7 +167,7 @@ class JournalWriter(Journal):
                 "total": values.sum(),
                 "value": values.item() if values.size == 1 else None,
             }
-            level = "warning" if measurement.suspect else "info"
+            level = "warning" if is_left_out(measurement.suspect) else "info"
             return self.append("measurement", message, data, level)
 
     def retract(self, number: int, reason: str) -> Event:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from labloop.core.errors import InputError
+from labloop.core.errors import AlreadyTaken, InputError
 from labloop.core.measurement import (
     EXPOSURE,
     SAMPLE,
@@ -36,10 +36,6 @@ _RAGGED_SHARE = 0.005
 _OVERSHOOT = 0.002
 # In nm, degrees or °C: a header that differs by no more than this agrees with the setting.
 _HEADER_TOLERANCE = 1.0
-
-
-class AlreadyTaken(InputError):
-    """The run has these photons."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-from labloop.core.errors import InputError
+from labloop.core.errors import AlreadyTaken, InputError
 from labloop.core.measurement import Measurement, Setting, channel_of
 from labloop.core.wording import describe_setting
 from labloop.instruments.basic import BasicInstrument
 from labloop.instruments.clock import Clock
 from labloop.instruments.protocol import Observer
-from labloop.tcspc.turnkey.exports import AlreadyTaken, Exports
+from labloop.tcspc.turnkey.exports import Exports
 
 _POLL_S = 0.2
 # A file is read once it has not changed for this long.
