@@ -11,25 +11,30 @@ import numpy as np
 
 from labloop.core.measurement import Dataset, FloatArray
 from labloop.inference.smc import infer
+from labloop.tcspc.figures.times import describe_time
 from labloop.tcspc.laws.decays import DECAY_LAWS
-from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis
+from labloop.tcspc.laws.law import fractions, numbered
+from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis, Population
 
 # Lifetimes closer than this factor pass for one, however the photons are shared between them.
 DISTINCT = 2.0
 _PARTICLES = 400
+# The faintest of n components has 1 / n at most, and this share of that is no limit.
+_USELESS_LIMIT = 0.7
 _NUMBERS = ("one", "two", "three", "four")
 _ORDINALS = ("a second", "a third", "a fourth")
 
 
 class _Distinct(PhotonHypothesis):
-    """Keeps its lifetimes apart, and where they cannot pass for scatter or background."""
+    """Keeps its lifetimes apart, and the faintest one clear of scatter and background."""
 
     def possible(self, particles: FloatArray) -> np.ndarray:
-        values = self.priors.constrain(particles)
-        lifetimes_ns = np.sort([values[name] for name in self.kinetics.law.rising], axis=0)
+        p = Population(self, particles).values
+        lifetimes_ns, shares = numbered(p, "tau{}_ns"), fractions(p, "intensity{}")
+        faintest_ns = lifetimes_ns[np.arange(len(shares)), shares.argmin(axis=1)]
         shortest_ns, longest_ns = self.noise.sample({}).response.visible_ns
-        apart = (lifetimes_ns[1:] >= DISTINCT * lifetimes_ns[:-1]).all(axis=0)
-        return apart & (lifetimes_ns[0] > shortest_ns) & (lifetimes_ns[-1] < longest_ns)
+        apart = (np.diff(np.log(np.sort(lifetimes_ns))) >= np.log(DISTINCT)).all(axis=1)
+        return apart & (faintest_ns > shortest_ns) & (faintest_ns < longest_ns)
 
 
 def nested_finding(
@@ -49,14 +54,14 @@ def nested_finding(
     return lifetimes_needed(
         {n: log_evidences[index] for n, index in sums.items()},
         log_decisive,
-        lambda n: _brightest_extra(hypotheses[sums[n]], data),
+        lambda n: _excluded(hypotheses[sums[n]], data),
     )
 
 
 def lifetimes_needed(
     log_evidences: Mapping[int, float],
     log_decisive: float,
-    brightest_extra: Callable[[int], float | None] = lambda n: None,
+    excluded: Callable[[int], str | None] = lambda n: None,
 ) -> str | None:
     """Say so in words, given each model by its number of lifetimes."""
     if len(log_evidences) < 2:
@@ -70,15 +75,13 @@ def lifetimes_needed(
         clauses.append(f"{_NUMBERS[n - 1]} lifetime{'s are' if n > 1 else ' is'} enough")
     else:
         clauses.append(f"{_ORDINALS[n - 1]} lifetime is neither shown nor ruled out")
-    if n + 1 in log_evidences and (share := brightest_extra(n + 1)):
-        clauses.append(
-            f"{_ORDINALS[n - 1]} with over {100 * share:.2g} % of the photons is excluded "
-            f"(at 95 %, for lifetimes that differ by a factor of {DISTINCT:g} or more)"
-        )
+    if n + 1 in log_evidences and (limit := excluded(n + 1)):
+        clauses.append(f"{_ORDINALS[n - 1]} {limit}")
     return "; ".join(clauses) or None
 
 
-def _brightest_extra(hypothesis: PhotonHypothesis, data: Dataset) -> float | None:
+def _excluded(hypothesis: PhotonHypothesis, data: Dataset) -> str | None:
+    """Say how bright the faintest of these lifetimes can be, and for which lifetimes that holds."""
     if hypothesis.scopes.variables:
         return None
     distinct = _Distinct(**{f.name: getattr(hypothesis, f.name) for f in fields(hypothesis)})
@@ -88,4 +91,13 @@ def _brightest_extra(hypothesis: PhotonHypothesis, data: Dataset) -> float | Non
     posterior = infer(distinct, data, _PARTICLES, rng)
     draws = distinct.parameters(posterior.draws(_PARTICLES, rng))
     shares = [draws[f"intensity{k + 1}"] for k in range(hypothesis.kinetics.law.n_discrete)]
-    return float(np.quantile(np.abs(shares).min(axis=0), 0.95)) if posterior.converged else None
+    if not posterior.converged:
+        return None
+    share = np.quantile(np.abs(shares).min(axis=0), 0.95)
+    if share > _USELESS_LIMIT / hypothesis.kinetics.law.n_discrete:
+        return "could be about as bright, for all that these data show"
+    shortest, longest = (describe_time(t, 2) for t in distinct.noise.sample({}).response.visible_ns)
+    return (
+        f"with over {100 * share:.2g} % of the photons is excluded (at 95 %, for a lifetime from "
+        f"{shortest} to {longest} that differs from the others by a factor of {DISTINCT:g} or more)"
+    )
