@@ -16,10 +16,15 @@ from labloop.tcspc.facts import EMISSION
 from labloop.tcspc.fit import quality
 from labloop.tcspc.fit.conventional import ConventionalFit, fit_conventionally
 from labloop.tcspc.fit.evidence import Judgement, judge, unconverged
-from labloop.tcspc.fit.minor_components import describe_minor, minor_components
+from labloop.tcspc.fit.minor_components import describe_minor, doubt_about, minor_components
 from labloop.tcspc.fit.models import Builder, chosen_models
 from labloop.tcspc.fit.options import FitOptions
-from labloop.tcspc.fit.polarised import measured_g_factor, needed_lifetimes, with_polarisers
+from labloop.tcspc.fit.polarised import (
+    anisotropy_cautions,
+    measured_g_factor,
+    needed_lifetimes,
+    with_polarisers,
+)
 from labloop.tcspc.fit.prepare.records import Record, prepare, too_few_counts
 from labloop.tcspc.fit.prepare.sources import Reader, Source
 from labloop.tcspc.fit.result import DecayFacts, DecayFit, Estimate, FitResult, ModelFit
@@ -44,10 +49,10 @@ def compare_models(decays: Sequence[Source], reader: Reader, options: FitOptions
     fits = [fit_conventionally(each, options.held) for each in linked]
     unlisted = None
     if rise := _rise(fits, builder):
-        if options.models:
-            unlisted = f"the residuals call for a rise; add {rise[0].name} to --models"
-        else:
+        if not options.models:
             models, fits = [*models, rise[0]], [*fits, rise[1]]
+        elif quality.is_clear_rise(rise[1]):
+            unlisted = f"the residuals call for a rise; add {rise[0].name} to --models"
     judgement = None if options.quick else _judged(models, fits, builder)
     return _result(fits, judgement, unlisted, options)
 
@@ -131,14 +136,22 @@ def _result(
     elif judgement:
         if not doubt and (failed := unconverged(judgement.beliefs, fits)):
             doubt = f"the sampler did not converge for {', '.join(failed)}"
-        _weigh_single(summary, models)
+        # With its lifetime held, 1exp no longer stands for any single exponential.
+        if "tau1_ns" not in options.priors:
+            _weigh_single(summary, models)
+    is_polarised = fits[0].linked.is_polarised
+    minors = minor_components(leader, models[leader], records, is_polarised)
+    if judgement and not is_polarised and _claims_several(summary):
+        doubt = doubt or doubt_about(minors, models[leader], options)
     if doubt or summary["stop_reason"] == "no_model_fits":
         _withhold(summary, doubt)
+    summary["finding"] = quality.qualified(summary["finding"], records[0])
     warnings = list(dict.fromkeys(each for record in records for each in record.warnings))
     if judgement and not by_name[leader].is_reached:
         warnings.append(f"{leader}: the conventional fit was still improving; its values are rough")
     warnings += quality.cautions(leader, models[leader].parameters, records[0])
-    minors = minor_components(leader, models[leader], records, fits[0].linked.is_polarised)
+    if is_polarised:
+        warnings += anisotropy_cautions(leader, models[leader].parameters, options)
     summary["minor_components"] = list(map(asdict, minors))
     warnings += map(describe_minor, minors)
     return FitResult(summary, models, list(map(_facts, records)), warnings)
@@ -150,6 +163,11 @@ def _weigh_single(summary: dict[str, object], models: dict[str, ModelFit]) -> No
         gain = -evidences.pop("1exp") + max(evidences.values())
         word = jeffreys_word(gain)
         summary["more_than_one_exponential"] = {"log_bayes_factor": gain, "jeffreys": word}
+
+
+def _claims_several(summary: dict[str, object]) -> bool:
+    several = summary.get("more_than_one_exponential")
+    return not isinstance(several, dict) or several["jeffreys"] != jeffreys_word(0.0)
 
 
 def _withhold(summary: dict[str, object], reason: str | None) -> None:

@@ -11,6 +11,7 @@ from labloop.campaign.beliefs import ROUGH_SHARE, Beliefs, n_particles, reanalys
 from labloop.campaign.stopping import jeffreys_word
 from labloop.campaign.verdict import MIN_P_VALUE, OUTSIDER_DOUBT_FACTOR, challenge
 from labloop.core.hypothesis import Analysis, Hypothesis
+from labloop.core.measurement import FloatArray
 from labloop.core.wording import JEFFREYS, describe_bayes_factor
 from labloop.inference.convergence import disagree
 from labloop.inference.smc import Posterior, infer
@@ -28,6 +29,8 @@ _LOG_DECISIVE = math.log(JEFFREYS["decisive"])
 # A rival that is behind by this, and by a nat more for each parameter, need not have converged.
 _HOPELESS_NATS = 50.0
 _CHECK_DRAWS = 200
+# Simulated shares of the photons were biased once the anchor was this many pulse widths off.
+_LINEAR_WIDTHS, _PLAUSIBLE = 0.15, 0.01
 # For three lifetimes this gives a Bayes factor to 0.05 nat, and an interval's ends to 0.1 sd.
 _FEWEST_PARTICLES, _PARTICLES_A_PARAMETER = 600, 120
 # On real decays, sampling from the best fit missed half this much of a close outsider's evidence.
@@ -50,6 +53,13 @@ def judge(analysis: Analysis, fits: Sequence[ConventionalFit], builder: Builder)
     """Work out each model's posterior, and put a decisive leader to the loop's checks."""
     kind = _Global if len(fits[0].linked.decays) > 1 else _OneDecay
     sampler = kind(analysis, fits, builder)
+    judgement = _compared(sampler)
+    posteriors = tuple(map(sampler.at_own_shift, range(len(fits))))
+    return replace(judgement, beliefs=replace(sampler.beliefs, posteriors=posteriors))
+
+
+def _compared(sampler: "_Global") -> Judgement:
+    analysis, fits = sampler.analysis, sampler.fits
     beliefs, log_factors = sampler.beliefs, dict[str, float]()
     leader, lead = _names(fits)[beliefs.leader], beliefs.lead if len(fits) > 1 else None
     p_value = sampler.p_value()
@@ -109,6 +119,32 @@ class _Global:
         start = fit_conventionally(linked, self.builder.options.held).point
         return LinkedLikelihood(linked).posterior(start[None], self.rng)
 
+    def _sampled(self, linked: Linked, start: FloatArray) -> Posterior:
+        return LinkedLikelihood(linked).posterior(start[None], self.rng)
+
+    def at_own_shift(self, index: int) -> Posterior:
+        """Return a model's posterior, drawn again if its shift is too far off to be linearised.
+
+        The anchor takes a rise or a very short lifetime for a shift. The evidence stays, since it
+        is comparable only around one anchor.
+        """
+        posterior, fit = self.beliefs.posteriors[index], self.fits[index]
+        prepared = self.builder.noise.observe(self.data).prepared.values()
+        records, is_far = list(self.builder.records), False
+        for k, (record, own, each) in enumerate(zip(records, fit.records, prepared, strict=True)):
+            if record.shows_pulse and not record.hides_pulse:
+                records[k] = replace(record, fitted_shift_ns=own.shift_ns - record.moved_ns)
+                anchor_ns = each.model.histogram.anchor.shift_bins * record.saved.bin_width_ns
+                gap_ns = own.shift_ns - record.moved_ns - anchor_ns
+                is_far |= abs(gap_ns) > _LINEAR_WIDTHS * record.pulse_width_ns
+        if not is_far or self.beliefs.probabilities[index] < _PLAUSIBLE:
+            return posterior
+        noise = self.builder.noise.with_terms()  # The copy keeps its own work.
+        linked = Linked(replace(fit.linked.hypothesis, noise=noise), records, fit.linked.own)
+        if not (again := self._sampled(linked, fit.point)).converged:
+            return posterior
+        return replace(posterior, particles=again.particles, log_weights=again.log_weights)
+
     def p_value(self) -> float:
         return self.likelihoods[self.beliefs.leader].p_value(self.leading)
 
@@ -141,7 +177,7 @@ class _Global:
         tail, again = self.builder.noise.with_terms(tail_only=True), []
         for fit in self.fits:
             linked = self._linked(replace(fit.linked.hypothesis, noise=tail))
-            again.append(LinkedLikelihood(linked).posterior(fit.point[None], self.rng))
+            again.append(self._sampled(linked, fit.point))
         yield "another window", replace(self.beliefs, posteriors=tuple(again))
 
     def finding(self) -> str | None:
@@ -173,6 +209,9 @@ class _OneDecay(_Global):
             if likelihood.has_lost_mode(found[k], fit.point[None]):
                 found[k] = _more_complete(found[k], likelihood.posterior(fit.point[None], self.rng))
         return tuple(found)
+
+    def _sampled(self, linked: Linked, start: FloatArray) -> Posterior:
+        return infer(linked.hypothesis, linked.data, n_particles(self._question), self.rng)
 
     def outsiders(self) -> Iterator[tuple[str, Posterior]]:
         limit = self.leading.log_evidence + math.log(OUTSIDER_DOUBT_FACTOR)

@@ -137,6 +137,7 @@ def _draw_anisotropy(axes: Axes, result: FitResult, colours: dict[str, str]) -> 
     time_ns = (edges_ns[1:] + edges_ns[:-1]) / 2 - edges_ns[0]
     slowest_ns = max(each.mean for name, each in leader.parameters.items() if "theta" in name)
     kept &= time_ns <= max(_MOST_ROTATIONS * slowest_ns, time_ns[len(time_ns) // 3])
+    kept[-1] = False  # The two windows end a little apart.
     time_ns = time_ns[kept]
     unit, unit_ns = time_unit(time_ns[-1] / 3)
     with np.errstate(all="ignore"):

@@ -1,15 +1,18 @@
-"""What an anisotropy fit settles first: the G factor, and the lifetimes of the total intensity."""
+"""An anisotropy fit's G factor, the lifetimes of its total intensity, and its usual mistakes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from math import log
 
 from labloop.core.errors import InputError
 from labloop.tcspc.fit.conventional import fit_conventionally
+from labloop.tcspc.fit.minor_components import MOST_ANISOTROPY
 from labloop.tcspc.fit.models import Builder, chosen_models
 from labloop.tcspc.fit.options import FitOptions
 from labloop.tcspc.fit.prepare.edges import find_rise, live_range
 from labloop.tcspc.fit.prepare.sources import Reader, Source
-from labloop.tcspc.laws.anisotropy import POLARISER
+from labloop.tcspc.fit.result import Estimate
+from labloop.tcspc.laws.anisotropy import G_FACTOR, POLARISER
 from labloop.tcspc.readers.curves import SavedDecay
 
 _MOST_LIFETIMES = 3
@@ -18,6 +21,8 @@ _MOST_LIFETIMES = 3
 _WORTH_NATS = 10.0
 # The source drifts between two recordings.
 _G_DRIFT = 0.005
+# What a small error in G does to the anisotropy.
+_ANISOTROPY_ERROR = 0.02
 
 
 def with_polarisers(parallel: Source, options: FitOptions) -> list[Source]:
@@ -69,3 +74,25 @@ def needed_lifetimes(builder: Builder, g_factor: str | None) -> int:
             return n - 1
         best = found
     return _MOST_LIFETIMES
+
+
+def anisotropy_cautions(
+    model: str, parameters: Mapping[str, Estimate], options: FitOptions
+) -> list[str]:
+    """Flag a G that rests on the model, and an anisotropy that points to a mistake."""
+    flags, start = [], parameters["anisotropy0"]
+    if options.g_factor is None and options.hv is None and G_FACTOR not in options.priors:
+        flags.append(
+            "G was fitted, so all values assume that the anisotropy falls to zero; if rotation "
+            "is hindered or slow, give --g-factor, or --hv and --hh"
+        )
+    margin = max(2 * (start.sd or 0), 3 * start.raw_sd, _ANISOTROPY_ERROR)
+    subject = f"{model}: anisotropy0 = {start.mean:.2f} is"
+    if start.mean - margin > MOST_ANISOTROPY:
+        flags.append(
+            f"{subject} over {MOST_ANISOTROPY}, which one-photon excitation cannot give; check "
+            "that G is HV / HH, and not its inverse"
+        )
+    if start.mean + margin < 0:
+        flags.append(f"{subject} negative, which is rare; check that VV and VH are not exchanged")
+    return flags

@@ -6,22 +6,22 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import chdtrc
 
-from labloop.tcspc.figures.residuals import weighted_residuals
 from labloop.tcspc.figures.times import describe_time
 from labloop.tcspc.fit.conventional import ConventionalFit, RecordFit
+from labloop.tcspc.fit.misfit_causes import likely_cause
 from labloop.tcspc.fit.prepare.records import Record
 from labloop.tcspc.fit.result import Estimate
-from labloop.tcspc.likelihood.pulse import FWHM_PER_SD
 
 # Sound real decays reach a reduced chi-squared of 1.5, and smooth residuals of 2.5 % rms.
 _POOR_CHI_SQUARED, _STRUCTURED = 2.0, 0.03
 _CHANCE = 1e-4
+_ALL_SCATTER = 0.99
 # A rise is tried if this share of the misfit is early, and kept if it leaves less than this share.
 _EARLY, _LEFT_BY_RISE = 0.4, 0.3
 # Below this share of the IRF's width, a lifetime trades against shift and scatter.
 _SHORTEST_IN_FWHM = 0.3
 # Where the pulse is left out, its slow tail lengthens lifetimes up to this many of its widths.
-_SHORTEST_IN_FWHM_UNSEEN = 4.0
+_SHORTEST_IN_FWHM_UNSEEN = 5.0
 
 
 def excess(fits: Sequence[RecordFit]) -> float:
@@ -43,57 +43,45 @@ def may_need_rise(fit: ConventionalFit) -> bool:
 
 
 def rise_explains(rise: ConventionalFit, best: ConventionalFit) -> bool:
+    # A rise and a decay that cancel, ahead of the real decay, stand for a wider or a later pulse.
+    if "tau3_ns" in rise.records[0].values and rise.linked.has_merged(rise.point):
+        return False
     left = excess(rise.records) < _LEFT_BY_RISE * excess(best.records)
     return left and rise.log_evidence > best.log_evidence
 
 
+def is_clear_rise(fit: ConventionalFit) -> bool:
+    """Whether a rise fits, and is too slow for a wider pulse to give."""
+    rise_ns = fit.records[0].values["tau1_ns"][0]
+    return rise_ns > fit.linked.records[0].pulse_width_ns and not flaw(fit)
+
+
 def flaw(fit: ConventionalFit) -> str | None:
     """Say what is wrong with a fit's worst record, and what that suggests; or return None."""
-    flaws = []
+    flawed = []
     for record, each in zip(fit.linked.records, fit.records, strict=True):
+        if each.scatter > _ALL_SCATTER:
+            return f"{record.source.name} is all scattered light; check that it is not the IRF"
         chi_squared, n_bins = each.reduced_chi_squared, int(record.fitted_bins.sum())
         rms = math.sqrt(excess([each]) / record.counts[record.fitted_bins].sum())
         is_poor = chi_squared > _POOR_CHI_SQUARED and chdtrc(n_bins, n_bins * chi_squared) < _CHANCE
         if is_poor or rms > _STRUCTURED:
-            where = f" to {record.source.name}" if len(fit.records) > 1 else ""
-            text = (
-                f"the fit of {fit.linked.hypothesis.name}{where} is poor (reduced chi-squared "
-                f"{chi_squared:.2f}, residual structure {rms:.1%}); {_suggestion(record, each)}"
-            )
-            flaws.append((chi_squared, text))
-    return max(flaws)[1] if flaws else None
-
-
-def _suggestion(record: Record, fit: RecordFit) -> str:
-    squares, pulse = np.maximum(fit.residuals**2 - 1, 0), record.response.pulse
-    raw = np.nan_to_num(weighted_residuals(fit.curve.counts, fit.curve.expected) ** 2 - 1)
-    worst, reach = int(raw.argmax()), int(3 * pulse.sd_bins) + 2
-    if worst > pulse.peak + 3 * reach and raw[worst - reach : worst + reach].sum() > raw.sum() / 2:
-        time = describe_time(record.time_ns[worst])
-        return f"the residuals peak at {time}, which suggests a reflection; try --window"
-    if excess([fit]) < (fit.reduced_chi_squared - 1) * record.fitted_bins.sum() / 4:
-        return (
-            "the residuals change from bin to bin, which suggests uneven bins (give --flat-light) "
-            "or processed counts"
-        )
-    places = np.digitize(fit.starts, [pulse.onset, pulse.peak + 5 * pulse.sd_bins])
+            flawed.append((chi_squared, rms, record, each))
+    if not flawed:
+        return None
+    chi_squared, rms, record, each = max(flawed, key=lambda entry: entry[0])
+    where = f" to {record.source.name}" if len(fit.records) > 1 else ""
     return (
-        "the residuals lie before the pulse, which suggests a wrong repetition rate or a second "
-        "pulse",
-        "the residuals lie around the pulse, which suggests an IRF that does not match, or a very "
-        "short lifetime; record the IRF again, or fit the tail with --window",
-        "the residuals wave through the decay, which suggests another lifetime or a distribution "
-        "of them; try other --models"
-        + (" or give an --irf" if record.irf_origin == "fitted" else ""),
-    )[np.bincount(places, squares, 3).argmax()]
+        f"the fit of {fit.linked.hypothesis.name}{where} is poor (reduced chi-squared "
+        f"{chi_squared:.2f}, residual structure {rms:.1%}); {likely_cause(record, each)}"
+    )
 
 
 def cautions(model: str, parameters: Mapping[str, Estimate], record: Record) -> list[str]:
     """Flag lifetimes that the instrument cannot support."""
     flags = []
-    width_ns, pulse = record.saved.bin_width_ns, record.response.pulse
-    fwhm_ns = FWHM_PER_SD * pulse.sd_bins * width_ns
-    window_ns = (record.edges[-1] - pulse.peak) * width_ns
+    fwhm_ns = record.pulse_width_ns
+    window_ns = (record.edges[-1] - record.response.pulse.peak) * record.saved.bin_width_ns
     shortest, kind = _SHORTEST_IN_FWHM, "an IRF"
     if record.hides_pulse:
         shortest, kind = _SHORTEST_IN_FWHM_UNSEEN, "a pulse of unknown shape"
@@ -105,3 +93,11 @@ def cautions(model: str, parameters: Mapping[str, Estimate], record: Record) -> 
             if estimate.mean > window_ns / 2:
                 flags.append(f"{subject} long for a window of {describe_time(window_ns)}")
     return [f"{flag}; do not rely on it" for flag in flags]
+
+
+def qualified(finding: object, record: Record) -> object:
+    """Return a finding, with what it cannot speak of where the pulse is left out."""
+    if not finding or not record.hides_pulse:
+        return finding
+    shortest = describe_time(_SHORTEST_IN_FWHM_UNSEEN * record.pulse_width_ns)
+    return f"{finding}; a rise, or a lifetime under {shortest}, may go unseen with this pulse"

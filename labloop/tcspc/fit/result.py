@@ -129,7 +129,7 @@ class MinorComponent:
     least_intensity
         The share nearest to zero that either fit allows.
     could_be
-        "stray light", "rotation" or both.
+        Any of "stray light", "rotation" and "an IRF mismatch".
     """
 
     model: str

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from labloop.campaign.stopping import jeffreys_word
 from labloop.core.wording import describe_bayes_factor, describe_error, describe_number
 from labloop.tcspc.figures.times import describe_time, time_unit
 from labloop.tcspc.fit.result import DecayFacts, DecayFit, Estimate, FailedFit, FitResult, ModelFit
@@ -38,13 +39,12 @@ def describe_fit(result: FitResult | FailedFit) -> str:
     lines += [f"Saved: {result[key]}" for key in ("plot", "curves", "csv") if key in result]
     lines += [f"Warning: {warning}" for warning in result.warnings]
     several = result.get("more_than_one_exponential")
-    is_sound = not result["poor_fit"] and all(each.converged for each in result.models.values())
-    if isinstance(several, dict) and is_sound:
-        side = "for" if several["log_bayes_factor"] > 0 else "against"
-        factor = describe_bayes_factor(abs(several["log_bayes_factor"]))
-        lines.append(
-            f"Evidence {side} more than one exponential: {factor} ({several['jeffreys']})."
-        )
+    # Evidence whose word has been taken away is not shown.
+    if isinstance(several, dict):
+        gain, word = several["log_bayes_factor"], several["jeffreys"]
+        side, factor = "for" if gain > 0 else "against", describe_bayes_factor(abs(gain))
+        if word == jeffreys_word(gain):
+            lines.append(f"Evidence {side} more than one exponential: {factor} ({word}).")
     lines += [f"Finding: {result['finding']}."] if result["finding"] else []
     lines.append(_conclusion(result))
     if isinstance(minors := result["minor_components"], list) and minors:

@@ -8,7 +8,7 @@ from labloop.core.measurement import Dataset, FloatArray, Setting
 from labloop.tcspc.likelihood.anchor import Anchor, fit_anchor, shot_variance
 from labloop.tcspc.likelihood.pulse import live_channels
 from labloop.tcspc.likelihood.response import Response
-from labloop.tcspc.likelihood.terms import Terms
+from labloop.tcspc.likelihood.terms import Term, Terms
 
 MIN_MERGED_BINS = 12
 
@@ -72,6 +72,8 @@ def pool(measurements: Dataset, response: Response, terms: Terms) -> Histogram |
         return None
     # The anchor always sees the pulse, without which it could not place the decay in time.
     whole = window_edges(response, live, Terms())
+    if (shift_ns := stated.get("fitted_shift_ns")) is not None:
+        terms = replace(terms, shift_ns=Term(shift_ns))
     anchor = fit_anchor(response.merge(raw, whole), whole, response, terms)
     # The share of each of its bins that lies in each of the window's.
     shares = np.diff(np.clip((edges[:, None] - whole[:-1]) / np.diff(whole), 0, 1), axis=0)

@@ -143,7 +143,7 @@ def _borrowed_width_ns(curve: RawCurve, like: SavedDecay) -> float:
 def _no_width(source: str, fact: str) -> InputError:
     return InputError(
         f"{source}: the file does not give its bin width ({fact}). State it with "
-        "--bin-width-ns, or with bin_width_ns in a study."
+        "--bin-width-ns, or with bin_width_ns in a study or in Python."
     )
 
 

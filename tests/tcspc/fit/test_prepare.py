@@ -55,7 +55,9 @@ def test_a_faint_decay_is_not_lined_up_on_its_noise(photons, irf):
 
 @pytest.mark.parametrize("found", [counts(np.zeros(N_BINS), 0, 50), 1001 * np.eye(N_BINS)[100]])
 def test_a_record_without_a_decay_is_refused(found):
-    with pytest.raises(labloop.InputError, match="too few counts after the pulse"):
+    with pytest.raises(
+        labloop.InputError, match="too few counts after the pulse|no decay stands out"
+    ):
         single(found, irf=IRF)
 
 
@@ -84,6 +86,31 @@ def test_a_missing_rate_is_inferred_or_asked_for(n_bins, truth_ns):
     else:
         assert lifetime_ns(result) == pytest.approx(truth_ns, rel=0.03)
         assert any("--repetition-mhz" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("height", [5e3, 4e4, 1e5])
+def test_a_spike_at_the_start_is_left_out_even_above_the_peak(height):
+    found, irf = decay({3: 2e6}, shift_ns=4), counts(curve({0: 1e6}, 4), 9)
+    for each in (found, irf):
+        each[:10] = 0
+        each[11:14] += int(height)
+    result = single(found, irf=irf)
+    assert lifetime_ns(result) == pytest.approx(3, rel=0.005)
+    assert result.decays[0].window_ns[0] > 14 * AXIS["bin_width_ns"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_an_irf_keeps_its_afterpulse(seed):
+    rng = np.random.default_rng(seed)
+    delay_ns, share, level = (
+        rng.uniform(1, 12),
+        rng.uniform(0.005, 0.03),
+        rng.choice([0, 0.1, 1, 9]),
+    )
+    irf, found = (curve({t: 1e6}) + curve({t: 1e6 * share}, delay_ns) for t in (0, 1.5))
+    result = single(counts(found, seed), irf=counts(irf, seed, level))
+    assert result.curves()["irf"].sum() > 0.998 * irf.sum()
+    assert lifetime_ns(result) == pytest.approx(1.5, rel=0.005)
 
 
 def test_scattered_light_does_not_hide_that_a_decay_is_cut_short():

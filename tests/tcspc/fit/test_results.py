@@ -2,10 +2,13 @@
 
 import csv
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter1d
+from scipy.signal import lfilter
 from typer.testing import CliRunner
 
 import labloop
@@ -14,7 +17,7 @@ from labloop.cli.app import app
 from labloop.tcspc.fit.evidence import judge
 from labloop.tcspc.fit.text import describe_fit
 from tests.tcspc.fit.known import DECAYS
-from tests.tcspc.fit.simulated import AXIS, IRF, decay
+from tests.tcspc.fit.simulated import AXIS, IRF, counts, curve, decay
 
 OPTIONS = {**AXIS, "irf": IRF, "repetition_mhz": 20}
 
@@ -55,13 +58,66 @@ def test_a_missing_rise_takes_away_the_verdict_and_is_named():
     assert "strong" not in text
 
 
+FOUR_NS, BINS = curve({4: 2e6}), np.arange(len(IRF))
+
+
 @pytest.mark.parametrize(
-    ("extra", "advice"), [({1.2: 5e5}, "another lifetime"), ({}, "a reflection")]
+    ("expected", "options", "advice"),
+    [
+        (FOUR_NS + curve({1.2: 1e6}), {}, "another lifetime"),
+        (FOUR_NS + 600 * (abs(BINS - 501) < 2), {}, "a reflection or a spike"),
+        (FOUR_NS + curve({4: 1e5}, 8), {}, r"repeats (7.[7-9]|8.[0-3]|8 )"),
+        (FOUR_NS * (1 + 0.06 * np.sin(BINS / 3)), {}, "ripple"),
+        (curve({25: 5e6}), {"repetition_mhz": 5}, "a wrong repetition rate"),
+        (gaussian_filter1d(FOUR_NS, 3), {}, "an IRF that does not match"),
+        (curve({0: 1e6}), {}, "all scattered light"),
+    ],
 )
-def test_a_poor_fit_says_what_its_residuals_suggest(extra, advice):
-    found = decay({4: 1e6, **extra})
-    found[500:503] += 0 if extra else 600
-    assert advice in labloop.fit(found, **OPTIONS, models="1exp", quick=True)["poor_fit"]
+def test_a_poor_fit_says_what_its_residuals_suggest(expected, options, advice):
+    result = labloop.fit(counts(expected), **OPTIONS | options, models="1exp", quick=True)
+    assert re.search(advice, result["poor_fit"])
+
+
+@pytest.mark.parametrize("blur_bins", [1.5, 2, 3])
+def test_a_pulse_wider_than_the_irf_is_no_rise(blur_bins):
+    result = labloop.fit(counts(gaussian_filter1d(FOUR_NS, blur_bins)), **OPTIONS)
+    assert result.verdict is None
+    assert result["log_bayes_factor"] < np.log(3) or "IRF" in result["withheld"]
+
+
+@pytest.mark.parametrize("tail", [0.2, -0.2])
+def test_a_tail_that_the_irf_does_not_share_is_no_second_lifetime(tail):
+    def tailed(found, share):
+        return (1 - share) * found + share * lfilter([0.2], [1, -0.8], found)
+
+    irf = counts(tailed(curve({0: 1e6}), 0.2), 9, 0.5)
+    result = labloop.fit(counts(tailed(curve({2: 4e6}), 0.2 + tail)), **OPTIONS | {"irf": irf})
+    assert result.verdict is None
+    assert result["more_than_one_exponential"]["jeffreys"] == "inconclusive"
+    assert "an IRF mismatch" in result["minor_components"][0]["could_be"]
+
+
+@pytest.mark.parametrize(
+    "option", [{"fix": ["tau1_ns=1.2"]}, {"prior": ["tau1_ns=normal(1, 0.1)"]}]
+)
+def test_a_held_lifetime_does_not_make_a_single_exponential_several(option):
+    result = labloop.fit(decay({3.3: 2e6}), **OPTIONS, **option, models="1exp,2exp")
+    assert result.verdict is None
+    assert "more_than_one_exponential" not in result
+    assert "the data hardly show it" in result["withheld"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lifetime_near_the_irfs_width_keeps_its_share(seed):
+    result = labloop.fit(decay({0.15: 8e5, 2: 1.2e6}, seed), **OPTIONS, models="2exp")
+    share = result.models["2exp"].parameters["intensity1"]
+    assert share.low < 0.4 < share.high
+
+
+def test_a_lifetime_too_long_for_the_window_excludes_no_other():
+    result = labloop.fit(decay({24: 1.9e6, 10: 1e5}), **OPTIONS, models="1exp,2exp")
+    limit = re.search(r"over ([\d.]+) %", result["finding"])
+    assert float(limit[1]) > 5 if limit else "about as bright" in result["finding"]
 
 
 def test_an_unconverged_model_has_no_verdict_and_no_errors(monkeypatch):

@@ -154,3 +154,19 @@ def test_two_rotations_give_a_free_g():
     found = labloop.fit(vv, perpendicular=vh, **OPTIONS, quick=True).models["2rot"].parameters
     truths = {"theta1_ns": 0.4, "theta2_ns": 4, "g_factor": 0.7}
     assert {name: found[name].mean for name in truths} == pytest.approx(truths, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("order", "g_factor", "advice"),
+    [
+        (1, 1.25, None),
+        (1, 0.8, "not its inverse"),
+        (-1, 0.8, "exchanged"),
+        (1, None, "G was fitted"),
+    ],
+)
+def test_the_usual_mistakes_with_polarisers_are_flagged(order, g_factor, advice):
+    vv, vh = polarised({1.5: 0.36}, 1.25)[::order]
+    options = {"g_factor": g_factor, "lifetimes": 1, "models": "1rot,hindered", "quick": True}
+    warnings = labloop.fit(vv, perpendicular=vh, **OPTIONS, **options).warnings
+    assert [advice in each for each in warnings] == [True] * bool(advice)

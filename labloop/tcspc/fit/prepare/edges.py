@@ -6,6 +6,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, uniform_filter1d
 
 from labloop.core.measurement import FloatArray
+from labloop.tcspc.readers.pulses import baseline
 
 # Converters roll off over a few channels at each end, and their spikes lie within this share.
 _MARGIN, _END_ZONE = 0.01, 0.05
@@ -46,8 +47,9 @@ def filled(counts: FloatArray) -> slice:
 
 
 def find_rise(counts: FloatArray) -> Rise:
-    """Return the rise to the highest peak, which a spike at the end of the range is not."""
+    """Return the rise to the highest peak, which a spike at either end of the range is not."""
     span = filled(counts)
+    counts = _without_opening_spike(counts, span)
     usual = np.quantile(counts[span.start : (span.start + span.stop + 1) // 2], 0.1)
     level = uniform_filter1d(counts[: span.stop], 16)
     last = np.flatnonzero(level >= _DEAD * min(usual, level.max()))[-1]
@@ -77,6 +79,22 @@ def find_rise(counts: FloatArray) -> Rise:
     before = counts[max(int(half - reach), span.start) : int(half)]
     floor = float(np.quantile(before, 0.25)) if before.size > 4 else 0.0
     return Rise(crossing(0.1, floor), crossing(0.5, floor), peak, blur)
+
+
+def _without_opening_spike(counts: FloatArray, span: slice) -> FloatArray:
+    """Level a highest peak that opens the range, if a pulse with far more light comes after it."""
+    peak, zone = int(counts.argmax()), span.start + int(_END_ZONE / 2 * (span.stop - span.start))
+    if peak >= zone:
+        return counts
+    later = zone + int(counts[zone : span.stop - (zone - span.start)].argmax())
+    trough = peak + int(counts[peak : later + 1].argmin())
+    above = counts - np.median(counts[span])
+    is_pulse = counts[later] - 2 * counts[trough] > _SIGNIFICANT * np.sqrt(abs(counts[later]))
+    if not is_pulse or above[trough : span.stop].sum() < 2 * above[span.start : trough].sum():
+        return counts
+    levelled = counts.copy()
+    levelled[span.start : trough] = np.round(np.median(counts[span.start : later]))
+    return levelled
 
 
 def stands_out(counts: FloatArray, rise: Rise, live: slice) -> bool:
@@ -111,20 +129,27 @@ def find_pulses(counts: FloatArray, rise: Rise) -> FloatArray:
     return centres - centres[np.abs(centres - rise.half).argmin()] + rise.half
 
 
-def live_range(counts: FloatArray, first: Rise, last_peak: int) -> slice:
-    """Return the range without its dead ends, their stray counts and their spikes."""
-    span = filled(counts)
+def live_range(counts: FloatArray, first: Rise, last_peak: int, irf_stop: int = 0) -> slice:
+    """Return the range without its dead ends, their stray counts and their spikes.
+
+    For an IRF, `irf_stop` is where its decay ends. An IRF falls steeply to its floor, which may be
+    zero, so neither that fall nor its last count marks the end of the converter's range.
+    """
+    span, floor = filled(counts), baseline(counts) if irf_stop else np.inf
+    span = slice(span.start, max(span.stop, irf_stop))
     onset, calm = max(int(first.foot - 3 * first.width), 0), int(last_peak + 10 * first.width)
     size = span.stop - span.start
     start = min(span.start, onset)
     if onset > span.start:
-        start = onset - _sound_length(counts[span.start : onset][::-1], size)
-    stop = calm + _sound_length(counts[calm : span.stop], size) if calm < span.stop else span.stop
+        start = onset - _sound_length(counts[span.start : onset][::-1], size, floor)
+    stop = span.stop
+    if calm < stop:
+        stop = calm + _sound_length(counts[calm:stop], size, floor)
     margin = int(_MARGIN * (stop - start))
     return slice(max(min(start + margin, onset), span.start), stop - margin)
 
 
-def _sound_length(counts: FloatArray, size: int) -> int:
+def _sound_length(counts: FloatArray, size: int, floor: float) -> int:
     """Return how far counts that lead away from the pulse carry on smoothly."""
     total = np.append(0, np.cumsum(np.abs(counts)))
     cliffs = [(0.0, len(counts))]
@@ -133,7 +158,7 @@ def _sound_length(counts: FloatArray, size: int) -> int:
         rest = (total[-1] - total[at]) / (len(counts) - at) * w
         found = total[at + w] - total[at]
         # The fall after a reflection or a spike is no cliff, unless it goes below all before it.
-        lowest = np.minimum.accumulate(total[at] - total[at - w])
+        lowest = np.minimum(np.minimum.accumulate(total[at] - total[at - w]), floor * w)
         is_dead = np.maximum(rest, found) < _DEAD * np.minimum(expected, lowest)
         fall = (expected - found) / sd * is_dead
         if at.size and fall.max() > _SIGNIFICANT:

@@ -22,6 +22,7 @@ from labloop.tcspc.fit.prepare.missing_irf import gaussian_pulse, pulse_region, 
 from labloop.tcspc.fit.prepare.period import inferred_period, is_still_falling, seen_period
 from labloop.tcspc.fit.prepare.sources import Reader, Source
 from labloop.tcspc.likelihood.histogram import MIN_MERGED_BINS, window_edges
+from labloop.tcspc.likelihood.pulse import FWHM_PER_SD
 from labloop.tcspc.likelihood.response import Response
 from labloop.tcspc.likelihood.terms import Terms
 from labloop.tcspc.readers.axes import agreed_period_ns
@@ -51,6 +52,8 @@ class Record:
         The bins that are sound, and those that are fitted.
     irf_origin, period_origin
         Where each came from: "measured", "dye" or "fitted"; "stated", "pulses", "inferred" or None.
+    fitted_shift_ns
+        The rest of the shift, if a fit has found it. The likelihood is then expanded around it.
     """
 
     index: int
@@ -65,6 +68,7 @@ class Record:
     irf_origin: str
     period_origin: str | None
     warnings: tuple[str, ...]
+    fitted_shift_ns: float | None = None
 
     @cached_property
     def edges(self) -> np.ndarray:
@@ -91,6 +95,11 @@ class Record:
         return bool(self.response.unresolved.stop)
 
     @property
+    def pulse_width_ns(self) -> float:
+        """The IRF's full width at half its height."""
+        return FWHM_PER_SD * self.response.pulse.sd_bins * self.saved.bin_width_ns
+
+    @property
     def time_ns(self) -> FloatArray:
         return self.start_ns + np.arange(len(self.counts)) * self.saved.bin_width_ns
 
@@ -102,7 +111,8 @@ class Record:
         # Cutting a record to one period changes the count rate that its live time would give.
         live_s = None if self.period_origin == "pulses" else self.saved.live_s
         setting: Setting = {**self.source.variables, SAMPLE: str(self.index)}
-        return Measurement(setting, self.counts, details={**details, "live_s": live_s})
+        facts = {"live_s": live_s, "fitted_shift_ns": self.fitted_shift_ns}
+        return Measurement(setting, self.counts, details={**details, **facts})
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +125,11 @@ class _Trace:
     live: slice
 
     @classmethod
-    def of(cls, counts: FloatArray) -> "_Trace":
+    def of(cls, counts: FloatArray, irf_stop: int = 0) -> "_Trace":
         rise = find_rise(counts)
         pulses = find_pulses(counts, rise)
         first = rise.moved(pulses[0] - rise.half)
-        live = live_range(counts, first, rise.peak + round(pulses[-1] - rise.half))
+        live = live_range(counts, first, rise.peak + round(pulses[-1] - rise.half), irf_stop)
         return cls(counts, first, pulses, live)
 
     def moved(self, bins: int, size: int) -> "_Trace":
@@ -175,8 +185,12 @@ class _Group:
         self.traces = [_Trace.of(decay.counts) for decay in decays]
         for decay, trace in zip(decays, self.traces, strict=True):
             if not stands_out(trace.counts, trace.rise, trace.live):
-                raise too_few_counts(decay)
-        self.pulse = _Trace.of(irf.counts) if irf else None
+                raise InputError(
+                    f"{decay.source}: no decay stands out from the background; check the column, "
+                    "or record more photons"
+                )
+        irf_stop = 0 if options.irf_dye_ns else filled(decays[0].counts).stop
+        self.pulse = _Trace.of(irf.counts, irf_stop) if irf else None
         self.warnings = list(irf.warnings if irf else ())
         self._check_irf()
         self.period, self.period_origin = self._period()
