@@ -27,7 +27,9 @@ QUENCHING_MODELS = {
 }
 _TOO_WEAK = "{} quenching of under {:.0f} % in the strongest cuvette is not ruled out"
 _LOSSES = {name: 100 * effect / (1 + effect) for name, effect in LEAST_EFFECTS.items()}
-_INNER_FILTER = "a quencher that absorbs the light, or dilutes the dye, looks the same as a complex"
+_INNER_FILTER = (
+    "the static part holds only if the quencher neither absorbs light nor dilutes the dye"
+)
 _CAVEATS = {
     "dynamic_quenching": _TOO_WEAK.format("static", _LOSSES[STATIC]),
     "static_quenching": f"{_TOO_WEAK.format('dynamic', _LOSSES[DYNAMIC])}; {_INNER_FILTER}",

@@ -19,7 +19,7 @@ class Curve:
     label: str
     colour: str
     marks: str
-    x: Sequence[float] | Sequence[str] | FloatArray
+    x: Sequence[float | str] | FloatArray
     y: FloatArray
     low: FloatArray
     high: FloatArray
@@ -29,7 +29,7 @@ def of_draws(
     label: str,
     colour: str,
     marks: str,
-    x: Sequence[float] | Sequence[str] | FloatArray,
+    x: Sequence[float | str] | FloatArray,
     draws: FloatArray,
 ) -> Curve:
     """Summarise draws of shape (n_draws, len(x))."""

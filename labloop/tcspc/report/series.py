@@ -195,7 +195,7 @@ class SeriesCharts:
         pairs = [pair for pair in pairs if weight(pair[0]) > weight(pair[1])][:_MOST_CHARTS]
         for number, (first, second) in enumerate(pairs, 1):
             points = self._anisotropy(first, second, weight(first), weight(second))
-            line_ns = np.linspace(0, points.x[-1], 5 * _LINE_POINTS)
+            line_ns = np.linspace(0, float(points.x[-1]), 5 * _LINE_POINTS)
             rates, sizes = rotations(self._population.at(_setting(first)))
             draws = (sizes[..., None] * np.exp(-rates[..., None] * line_ns)).sum(axis=1)
             line = of_draws(leader.name, style.colour(0), "band", line_ns, draws)
