@@ -109,7 +109,7 @@ def _working(scene: Scene, now: float) -> Health:
         return Health("NEEDS YOU", "warning", sentence, trouble)
     if scene.request:
         sentence = f"Waiting for a file ({_seconds(now - scene.entered)})."
-        return Health("NEEDS YOU", "warning", sentence, f"{trouble} {scene.request}")
+        return Health("NEEDS YOU", "warning", sentence, f"{scene.request}. {trouble}")
     if scene.trouble and scene.trouble.level == "error":
         return Health("TROUBLE", "error", sentence, trouble)
     if scene.state is State.PAUSED:
