@@ -162,11 +162,13 @@ def describe_ending(ending: RunStatus | EventData) -> str:
 def describe_status(status: RunStatus) -> str:
     """Lay out the result of `status` for a person."""
     measurements = status["measurements"]
-    line = f"{status['run']}: {status['state']}, {count(len(measurements), 'measurement')}"
+    earlier = status.get("earlier_measurements") or 0
+    total = count(len(measurements) or earlier, "measurement")
+    line = f"{status['run']}: {status['state']}, {total}"
     if left_out := sum(1 for entry in measurements if is_left_out(entry["suspect"])):
         line += f" ({left_out} left out)"
-    if earlier := status.get("earlier_measurements"):
-        line += f" and {earlier} from before the run"
+    if earlier:
+        line += f" and {earlier}" * bool(measurements) + " from before the run"
     if status["instrument_seconds"]:
         line += f", {describe_duration(status['instrument_seconds'])} of instrument time"
     lines = [line]

@@ -59,7 +59,7 @@ def test_scales_that_differ_by_row_give_the_true_rate(tmp_path):
     assert suggestion["setting"].keys() == {"condition", "observable", "time"}
     assert labloop.status(tmp_path / "run")["earlier_measurements"] == 12
     shown = CliRunner().invoke(app, ["status", str(tmp_path / "run")]).stdout
-    assert "0 measurements and 12 from before the run" in shown
+    assert ", 12 measurements from before the run" in shown
 
 
 @pytest.mark.parametrize("level", [(2, 4), (3, 1), (3, 2)])
