@@ -1,7 +1,7 @@
 """A TCSPC spectrometer composed of devices: move, check the dark, probe, expose in slices."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from operator import methodcaller
 
@@ -14,14 +14,7 @@ from labloop.instruments.clock import Clock, SystemClock
 from labloop.instruments.devices import Device, Recording, TimeAxis
 from labloop.instruments.protocol import Observer, hand_over
 from labloop.tcspc.facts import EMISSION, EXCITATION, PhotonCounter
-from labloop.tcspc.rig.anomalies import (
-    PROBE_S,
-    Anomaly,
-    compare,
-    crowded_share,
-    rate_error_hz,
-    shows_no_light,
-)
+from labloop.tcspc.rig.anomalies import PROBE_S, Anomaly, compare, rate_error_hz, shows_no_light
 from labloop.tcspc.rig.axes import Drive, targets
 from labloop.tcspc.rig.counter import Irf
 from labloop.tcspc.rig.guards import Guards
@@ -29,12 +22,11 @@ from labloop.tcspc.rig.history import History, sample_of
 from labloop.tcspc.rig.irf import flaw_of_response
 from labloop.tcspc.rig.simulation import Stage
 from labloop.tcspc.rig.timing import Timing
+from labloop_drivers.attenuation import PROBE_SIGMAS, Attenuation, density_of
 from labloop_drivers.by_hand import DENSITY, SHUTTER, Operator
 from labloop_drivers.light_path import LightPath, Tripped
 from labloop_drivers.roles import WHEEL
 
-# A probe's rate is taken to be this many standard errors above what it counted.
-_PROBE_SIGMAS = 4.0
 _SYNC_TOLERANCE = 0.05
 # One pulse in the shortest gate of any card's rate meter, which matters for a slow source.
 _SYNC_STEP_HZ = 20.0
@@ -85,16 +77,18 @@ class Spectrometer:
         self._setup, self._guards, self._stage = setup, setup.guards, stage
         self._clock: Clock = stage or SystemClock()
         self._repetition_hz = 1e9 / setup.axis.period_ns
-        self._transmissions = transmissions = setup.counter.transmissions
-        darkest = transmissions.index(min(transmissions)) + 1
-        self._light = LightPath(devices, self._clock, setup.guards, setup.trip_hz, darkest)
+        self._darkest = min(setup.counter.transmissions)
+        slot = setup.counter.transmissions.index(self._darkest) + 1
+        self._light = LightPath(devices, self._clock, setup.guards, setup.trip_hz, slot)
         self._devices = self._light.devices
         self._roles = list(devices)
         self._history = History(setup.guards, setup.axis, bool(setup.irf.file))
         self._previous: Setting | None = None
         self._operator = Operator(setup.on_request, setup.counter.passbands_nm, bool(stage))
-        # The brightest filter that may be tried. It outlasts a request, but not a measurement.
-        self._ceiling = 1.0
+        crowded_limit_hz = setup.guards.max_rate_fraction * self._repetition_hz
+        self._attenuation = Attenuation(
+            setup.counter, crowded_limit_hz, self._light, self._operator, stage
+        )
 
     def connect(self) -> None:
         """Close the shutter, then reach every other device. The error names all that fail."""
@@ -120,7 +114,7 @@ class Spectrometer:
 
     def remember(self, measurement: Measurement) -> None:
         self._history.add(measurement)
-        self._ceiling = 1.0
+        self._attenuation.start_afresh()
         # An acquisition that was cut short before its first slice says nothing of the rig.
         if "live_s" in measurement.details:
             self._previous = measurement.setting
@@ -178,7 +172,7 @@ class Spectrometer:
         details = dict(measurement.details)
         try:
             revisited = self._history.due_recheck(setting, details["live_s"])
-            by_hand = self._operator.changes({**(revisited or {}), DENSITY: "any"})
+            by_hand = self._attenuation.is_by_hand or self._operator.changes(revisited or {})
             if revisited and not (anomaly or by_hand):
                 recheck, anomaly = self._expose(revisited, _RECHECK_S, lambda partial: None)
                 details["rechecked"] = {
@@ -204,7 +198,7 @@ class Spectrometer:
         """Ask for what no device sets. What is new meets the darkest filter first."""
         wanted, operator = {**setting, SHUTTER: "open"}, self._operator
         if operator.changes(setting) or DENSITY not in operator.in_place:
-            wanted[DENSITY] = _density(min(self._transmissions))
+            wanted[DENSITY] = density_of(self._darkest)
         operator.require(wanted)
         if stage := self._stage:
             if sample_of(setting) and "changer" not in self._devices:
@@ -247,14 +241,14 @@ class Spectrometer:
         for role, position in self._targets(setting, "move"):
             self._light.move(role, position)
             self._devices.observer.progress(0.0, None)
-        transmission, total, dark_hz = min(self._transmissions), None, 0.0
+        transmission, total, dark_hz = self._darkest, None, 0.0
 
         def measured(recording: Recording | None) -> Measurement:
             return self._measurement(setting, recording, transmission, dark_hz)
 
         try:
             dark_hz = self._wait_for_dark()
-            transmission, total, anomaly = self._attenuate(dark_hz)
+            transmission, total, anomaly = self._attenuation.choose(dark_hz, self._inspect)
             if anomaly:
                 return measured(total), anomaly
             total = first = None
@@ -288,7 +282,7 @@ class Spectrometer:
             try:
                 dark = self._light.record(PROBE_S, lit=False)
                 anomaly = self._inspect(dark)
-                excess_hz = dark.rate_hz - _PROBE_SIGMAS * rate_error_hz(dark.rate_hz, dark.gate_s)
+                excess_hz = dark.rate_hz - PROBE_SIGMAS * rate_error_hz(dark.rate_hz, dark.gate_s)
                 if has_shutter and not anomaly and excess_hz > self._guards.max_dark_hz:
                     message = f"room light gives {dark.rate_hz:,.0f} counts/s with the shutter shut"
                     anomaly = Anomaly("room_light", message)
@@ -304,62 +298,6 @@ class Spectrometer:
                 self._devices.observer.incident("guard", f"{anomaly.message}; waiting")
                 reported = True
             self._wait()
-
-    def _attenuate(self, dark_hz: float) -> tuple[float, Recording, Anomaly | None]:
-        """Work up from the darkest filter, each step to one that the last probe proves safe.
-
-        A filter that was put in by hand is the start, and stays unless it is too bright or the
-        operator is there anyway.
-        """
-        operator, by_hand = self._operator, DENSITY in self._operator.duties
-        least_dark_hz = max(dark_hz - _PROBE_SIGMAS * rate_error_hz(dark_hz, PROBE_S), 0.0)
-        current = min(self._transmissions)
-        if by_hand:
-            in_place = operator.in_place[DENSITY]
-            current = next(t for t in self._transmissions if _density(t) == in_place)
-        usable = [t for t in sorted(self._transmissions) if not by_hand or t <= self._ceiling]
-        while True:
-            self._select_filter(current)
-            probe = self._light.record(PROBE_S, lit=True)
-            self._devices.observer.progress(0.0, probe.rate_hz)
-            if anomaly := self._inspect(probe):
-                return current, probe, anomaly
-            error_hz = _PROBE_SIGMAS * rate_error_hz(probe.rate_hz, probe.gate_s)
-            # A few counts have a long upper tail, which the last term covers.
-            most_hz = probe.rate_hz + error_hz + _PROBE_SIGMAS / probe.gate_s
-            if most_hz > (limit_hz := self._limit_hz(probe)):
-                usable = [t for t in usable if t < current]
-                if not usable:
-                    message = f"{probe.rate_hz:,.0f} counts/s even at full attenuation"
-                    if len(self._transmissions) == 1:
-                        message = (
-                            f"{probe.rate_hz:,.0f} counts/s is too near or above the limit of "
-                            f"{limit_hz:,.0f}, and there is no attenuator; dim the source"
-                        )
-                    return current, probe, Anomaly("count_rate", message)
-                current = self._ceiling = usable[-1]
-                continue
-            gain = (limit_hz - least_dark_hz) / max(most_hz - least_dark_hz, 1.0)
-            best = _brightest(usable, current * gain)
-            if best <= current or (by_hand and not operator.is_present):
-                return current, probe, None
-            current = best
-
-    def _select_filter(self, transmission: float) -> None:
-        slot = self._transmissions.index(transmission) + 1
-        self._light.select_filter(slot)
-        self._operator.require({DENSITY: _density(transmission)})
-        if self._stage and DENSITY in self._operator.duties:
-            self._stage.adjust("attenuator", slot)
-
-    def _limit_hz(self, probe: Recording) -> float:
-        """Return the working rate, or a lower one where photons crowd into one dead time."""
-        counter = self._setup.counter
-        if not counter.dead_time_ns:
-            return counter.max_rate_hz
-        share = crowded_share(probe.counts, counter.dead_time_ns / counter.bin_width_ns)
-        allowed_hz = self._guards.max_rate_fraction * self._repetition_hz
-        return allowed_hz / max(share, allowed_hz / counter.max_rate_hz)
 
     def _inspect(self, recording: Recording) -> Anomaly | None:
         tolerance_hz = _SYNC_TOLERANCE * self._repetition_hz + _SYNC_STEP_HZ
@@ -397,14 +335,6 @@ class Spectrometer:
             "sync_hz": recording.sync_hz,
         }
         return Measurement(dict(setting), recording.counts, details=details)
-
-
-def _density(transmission: float) -> float:
-    return round(abs(math.log10(transmission)), 6)
-
-
-def _brightest(transmissions: Sequence[float], at_most: float) -> float:
-    return max((t for t in transmissions if t <= at_most), default=0.0)
 
 
 def _joined(total: Recording | None, piece: Recording) -> Recording:

@@ -101,5 +101,6 @@ def _exports(sample: PhotonStudy, rig: Rig, counter: PhotonCounter, space: Space
     }
     # A lab's own kind of rig may have no such table.
     table: CounterSection | None = getattr(rig, "section", None)
-    guards, scatterer = (table.guards, table.irf.sample) if table else (Guards(), None)
-    return Exports(counter, space, own_settings, rig.seconds, guards, scatterer)
+    guards, irf = (table.guards, table.irf) if table else (Guards(), None)
+    blanks = {name for name, role in sample.samples.items() if role == "blank"}
+    return Exports(counter, space, own_settings, blanks, rig.seconds, guards, irf)

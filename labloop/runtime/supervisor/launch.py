@@ -155,7 +155,8 @@ def _ready(study: "Study", seed: int, source: object) -> Iterator[None]:
     if isinstance(study.rig, ManualRig):
         raise InputError(
             f"{source}: this study is measured by hand; use `labloop suggest` and `labloop tell`, "
-            "or give it an [instrument] table (in Python, instrument=...)"
+            "or give it an [instrument] table (in Python, instrument=...), or for decays a "
+            "watch_folder"
         )
     study.require_measurable()
     with own_rig(study.rig.resources):

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from labloop.core.measurement import EXPOSURE, FloatArray, Measurement
+from labloop.core.measurement import EXPOSURE, FloatArray, Measurement, Status
 from labloop.core.space import Space
 from labloop.reports.presenter import CsvFiles, Rows
-from labloop.tcspc.facts import PhotonCounter
+from labloop.tcspc.facts import IRF, PhotonCounter
 from labloop.tcspc.figures.residuals import mean_square, weighted_residuals
 from labloop.tcspc.likelihood.fitted import FittedDecay
 
@@ -18,7 +18,14 @@ _HISTOGRAMS_PER_FILE = 10_000
 def histograms(counter: PhotonCounter, measurements: Mapping[int | str, Measurement]) -> CsvFiles:
     n_bins = max([len(counter.irf), *(len(each.values) for each in measurements.values())])
     time_ns: FloatArray = ((np.arange(n_bins, dtype=float) + 0.5) * counter.bin_width_ns).round(9)
-    response = {"time_ns": time_ns[: len(counter.irf)], "irf": counter.irf}
+    measured = {
+        f"irf of measurement {number}": each.values
+        for number, each in measurements.items()
+        if each.status is Status.CALIBRATION
+    }
+    response = {"time_ns": time_ns[: len(counter.irf)], "irf": counter.irf, **measured}
+    if measured and all(IRF in each.details for each in measurements.values() if not each.suspect):
+        del response["irf"]  # No decay was analysed with the study's own.
     if counter.flat_light is not None:
         response["flat_light"] = counter.flat_light
     yield "irf.csv", _columns(response)

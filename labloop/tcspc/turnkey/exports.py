@@ -1,8 +1,8 @@
 """From a file that a spectrometer saved to a measurement of a run."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,9 @@ from labloop.study.variables import parse_setting
 from labloop.tcspc.facts import EMISSION, EXCITATION, IRF, POLARISER, TEMPERATURE, PhotonCounter
 from labloop.tcspc.readers.curves import Conditions, SavedDecay
 from labloop.tcspc.readers.decays import read_decay
+from labloop.tcspc.readers.pulses import outline
 from labloop.tcspc.rig.anomalies import PROBE_S, Fingerprint, compare_shapes, merge
+from labloop.tcspc.rig.counter import Irf
 from labloop.tcspc.rig.guards import Guards
 from labloop.tcspc.rig.irf import Responses, flaw_of_response
 from labloop.tcspc.turnkey.names import named_in
@@ -34,6 +36,8 @@ RESPONSE_NAMES = (IRF, "prompt", "ludox")
 _RAGGED_SHARE = 0.005
 # A card stops within this share above a preset peak.
 _OVERSHOOT = 0.002
+# Even a lifetime of five periods leaves a larger step than this. Flat light's ripple is smaller.
+_LEAST_RISE = 1.1
 # In nm, degrees or °C: a header that differs by no more than this agrees with the setting.
 _HEADER_TOLERANCE = 1.0
 
@@ -46,20 +50,24 @@ class Exports:
     ----------
     own_settings
         What `[samples]` states of each sample's setting.
-    scatterer
-        The study's own name for the sample that shows the response, if it has one.
+    blanks
+        The samples that may show no decay.
     """
 
     counter: PhotonCounter
     space: Space
     own_settings: Mapping[str, Setting]
+    blanks: Collection[str]
     cost: CostModel
     guards: Guards
-    scatterer: str | None = None
+    irf: Irf | None
+    _from_before: list[FloatArray] = field(default_factory=list)
 
     def read(self, setting: Setting, path: Path) -> Measurement:
-        """Read a saved decay, which must lie on the rig's time axis."""
-        return _measurement(setting, self._decay(path), path)
+        """Read a decay from before the run, which must lie on the rig's time axis."""
+        measurement = self._with_response(_measurement(setting, self._decay(path), path), ())
+        self._from_before.append(measurement.values)
+        return measurement
 
     def take(self, path: Path, stated: Setting, pending: Setting, earlier: Dataset) -> Measurement:
         """Read a file that answers the `pending` suggestion, unless something says otherwise.
@@ -81,14 +89,38 @@ class Exports:
         setting = parse_setting(found, self.space.variables, str(path))
         if reason := self.space.objection(setting):
             raise InputError(f"{path}: its setting is not allowed: {reason}")
+        measurement = self._with_response(self._new(setting, decay, path, earlier), earlier)
+        if setting.get(SAMPLE) not in self.blanks and not self._rises(measurement):
+            problem = "its counts do not rise at the pulse; check the cuvette and the source"
+            details = {**measurement.details, "finding": "empty"}
+            return replace(measurement, suspect=problem, details=details)
+        return self._compared(measurement, earlier)
+
+    def _with_response(self, measurement: Measurement, earlier: Dataset) -> Measurement:
         responses = Responses(is_known=True)
         for each in earlier:
             responses.add(each)
-        measurement = self._new(setting, decay, path, earlier)
-        return self._compared(responses.attached_to(measurement), earlier)
+        measurement, irf = responses.attached_to(measurement), self.irf
+        if irf and not (irf.file or irf.centre_ns or IRF in measurement.details):
+            raise InputError(
+                f"{measurement.details['file']}: no instrument response is known for it; give "
+                "instrument.irf a file, or tell the run a response first"
+            )
+        return measurement
+
+    def _rises(self, measurement: Measurement) -> bool:
+        """Whether there is more light just after the pulse than just before it."""
+        irf = measurement.details.get(IRF, {}).get("counts", self.counter.irf)
+        pulse, counts = outline(np.asarray(irf)), measurement.values
+        margin = pulse.peak - pulse.start
+        before = counts[max(pulse.start - 2 * margin, 0) : max(pulse.start - margin, 0)]
+        after = counts[pulse.peak : pulse.peak + 2 * margin]
+        return not before.size or after.mean() > _LEAST_RISE * before.mean()
 
     def _new(self, setting: Setting, decay: SavedDecay, path: Path, told: Dataset) -> Measurement:
         """Return the counts that the run lacks, charged for as long as they really took."""
+        if any(np.array_equal(decay.counts, each) for each in self._from_before):
+            raise AlreadyTaken(f"{path.name}: the study has it among its earlier measurements")
         measurement = _new_part(_measurement(setting, decay, path), told)
         live_s = measurement.details.get("live_s")
         seconds = self.cost(None, {**setting, EXPOSURE: live_s} if live_s else setting)
@@ -96,7 +128,7 @@ class Exports:
 
     @property
     def _response_names(self) -> list[str]:
-        names = (*filter(None, [self.scatterer]), *RESPONSE_NAMES)
+        names = (*filter(None, [self.irf.sample if self.irf else None]), *RESPONSE_NAMES)
         return [name for name in names if name not in self.own_settings]
 
     @property
@@ -198,9 +230,15 @@ class Exports:
         return Fingerprint(counts, factor * self.counter.bin_width_ns, 0.0, PROBE_S, 0.0, 1.0)
 
 
+def stamp_of(path: Path) -> str:
+    """Return words that change whenever the file does."""
+    facts = path.stat()
+    return f"{path.name}:{facts.st_size}:{facts.st_mtime_ns}"
+
+
 def _measurement(setting: Setting, decay: SavedDecay, path: Path) -> Measurement:
     live_s = decay.live_s or (None if _is_preset(decay.counts.max()) else setting.get(EXPOSURE))
-    details = {"file": path.name} | ({"live_s": live_s} if live_s else {})
+    details = {"file": path.name, "stamp": stamp_of(path)} | ({"live_s": live_s} if live_s else {})
     return Measurement(setting, decay.counts, details=details)
 
 

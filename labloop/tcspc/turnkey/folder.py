@@ -1,7 +1,7 @@
 """A folder in which a spectrometer's exports appear, as the instrument of a run."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from labloop.core.wording import describe_setting
 from labloop.instruments.basic import BasicInstrument
 from labloop.instruments.clock import Clock
 from labloop.instruments.protocol import Observer
-from labloop.tcspc.turnkey.exports import Exports
+from labloop.tcspc.turnkey.exports import Exports, stamp_of
 
 _POLL_S = 0.2
 # A file is read once it has not changed for this long.
@@ -25,7 +25,7 @@ _LITTER = ("desktop.ini", "thumbs.db")
 
 @dataclass(frozen=True)
 class _File:
-    """`stamp` changes whenever the file does. Copying may keep an old `written_s`."""
+    """Copying may keep an old `written_s`."""
 
     path: Path
     stamp: str
@@ -84,11 +84,10 @@ class WatchedFolder(BasicInstrument):
             if any(fnmatch(lower, each) for each in (*_UNFINISHED, *_LITTER)):
                 continue
             try:
-                facts = path.stat()
+                stamp, facts = stamp_of(path), path.stat()
             except OSError:  # It has just been renamed.
                 continue
             if fnmatch(lower, self._pattern.lower()) and path.is_file():
-                stamp = f"{path.name}:{facts.st_size}:{facts.st_mtime_ns}"
                 arrived_s = max(facts.st_mtime, facts.st_ctime)
                 files.append(_File(path, stamp, facts.st_mtime, arrived_s))
         return sorted(files, key=lambda file: (file.written_s, file.stamp))
@@ -110,11 +109,11 @@ class WatchedFolder(BasicInstrument):
                 self._dealt_with.add(file.stamp)
                 observer.incident("file", f"Not taken: {str(error).rstrip('.')}.")
             return None
-        if file not in self._files():  # It changed as it was read.
+        if measurement.details["stamp"] != file.stamp:  # It changed as it was read.
             return None
         if measurement.details.get("finding"):
             observer.incident("guard", f"{file.path.name}: {measurement.suspect}.")
-        return replace(measurement, details={**measurement.details, "stamp": file.stamp})
+        return measurement
 
     def _refuse_premature(self, file: _File, pending: Setting) -> None:
         asked = self._asked_then.get(file.stamp, pending)

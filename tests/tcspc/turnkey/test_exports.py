@@ -13,7 +13,8 @@ from labloop.core.wording import describe_status
 from labloop.tcspc.turnkey.names import named_in
 from tests.tcspc.turnkey.spectrometer import STUDY, counts, save, write_study
 
-PENDING = {"exposure_s": 30.0, "emission_nm": 500.0, "sample": "my dye"}
+AT = {"exposure_s": 30.0, "sample": "my dye"}
+PENDING = AT | {"emission_nm": 500.0}
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +70,26 @@ def test_a_file_answers_the_suggestion_unless_its_name_or_header_says_otherwise(
 def test_a_contradiction_is_refused(take, name, header, stated, message):
     with pytest.raises(InputError, match=message):
         take(name, counts(1), (), header, **stated)
+
+
+def test_flat_light_is_left_out_unless_it_is_a_blanks(take):
+    flat = np.random.default_rng(1).poisson(5000, 256)
+    assert "do not rise at the pulse" in take("whitelight.txt", flat).suspect
+    assert take("buffer.txt", flat).suspect is None
+    assert take("a.txt", flat + counts(1, 200.0, photons=3e6)).suspect is None
+
+
+def test_a_file_from_before_the_run_is_not_taken_again_and_needs_a_known_response(tmp_path):
+    old = save(tmp_path / "old.txt", counts(1))
+    text = (
+        f"{STUDY}[[measurements]]\nfile = 'old.txt'\nat = {{ sample = 'my dye', exposure_s = 9 }}"
+    )
+    with pytest.raises(AlreadyTaken, match="among its earlier"):
+        labloop.load_study(write_study(tmp_path, text)).rig.exports.take(old, {}, AT, [])
+    axis = 'bins = 256\nbin_width_ns = 0.1\nirf = { sample = "ludox" }\nsimulation = {}'
+    with pytest.raises(InputError, match="old.txt: no instrument response is known"):
+        text = text.replace('"manual"', '"tcspc"').replace('irf = "irf.txt"', axis)
+        labloop.load_study(write_study(tmp_path, text))
 
 
 def test_counting_to_a_preset_peak_says_nothing_of_the_time(take):
