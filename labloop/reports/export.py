@@ -8,7 +8,6 @@ from pathlib import Path
 import h5netcdf
 import numpy as np
 
-from labloop.campaign.proposal import CHOSEN
 from labloop.core.wording import printable
 from labloop.reports.presenter import CsvFiles, Rows
 from labloop.reports.results import Results, interval_of, open_results
@@ -17,7 +16,7 @@ from labloop.study.study import Study
 from labloop.tables.cells import plain_name
 from labloop.tables.writer import write_csv
 
-_EARLIER: list[object] = [None, "study file"]
+_EARLIER = [None, "study file"]
 
 
 def export(
@@ -48,18 +47,14 @@ def _csv_files(results: Results) -> CsvFiles:
 
 def _measurements(results: Results) -> Rows:
     variables, presenter = list(results.study.space.variables), results.presenter
-    reasons, origins = results.journal.by_number("decision", "reason"), results.provenance.origins
+    reasons, origins = results.reasons, results.provenance.origins
     headings = [EXPORTED[0], *variables, *presenter.outcome_columns, *EXPORTED[1:]]
     kept = {n: each.details.get(ROW, {}).get("columns", {}) for n, each in results.numbered.items()}
     own = list(dict.fromkeys(name for columns in kept.values() for name in columns))
     taken = set(map(plain_name, headings))
     yield [*headings, *(f"{name} (in file)" if plain_name(name) in taken else name for name in own)]
     for number, each in results.numbered.items():
-        source = _EARLIER
-        if isinstance(number, int):
-            # A decision was for one measurement, not for the first row of a table.
-            decided = None if "line" in each.details.get(ROW, {}) else reasons.get(number)
-            source = [each.details.get(CHOSEN, {}).get("reason", decided), origins[number]]
+        source = [reasons[number], origins[number]] if isinstance(number, int) else _EARLIER
         for outcome in presenter.outcome_rows(each):
             setting, cells = map(each.setting.get, variables), map(kept[number].get, own)
             yield [number, *setting, *outcome, each.seconds, each.suspect, *source, *cells]

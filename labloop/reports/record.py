@@ -54,9 +54,14 @@ def repeating(results: Results) -> Blocks:
         command += ["--out", "again"]
     for override in header.overrides:
         command += ["--set", override]
-    yield Paragraph("With these versions and the same measurements, this makes the same decisions:")
+    text = "With these versions and the same measurements, this makes the same decisions:"
+    if "reanalysis" in (each.data["kind"] for each in journal.events(kinds=["incident"])):
+        command[1:3] = ["reanalyse", "RUN", "--study", command[2]]
+        text = "With these versions, this analyses the measurements of RUN in the same way:"
+    yield Paragraph(text)
     in_python = header.text.startswith(BUILT_IN_PYTHON) or MARK in " ".join(header.overrides)
-    call = f"labloop.{command[1]}(study, seed={header.seed})"
+    arguments = "RUN, study=study" if command[1] == "reanalyse" else "study"
+    call = f"labloop.{command[1]}({arguments}, seed={header.seed})"
     yield Listing(call if in_python else shlex.join(command))
     if journal.last("amendment"):
         yield Paragraph("Some of those values were set part-way, so early decisions may differ.")
@@ -76,7 +81,6 @@ def repeating(results: Results) -> Blocks:
         if name.endswith(".py"):
             yield Listing(content.decode(errors="replace"), title=f"The file {name}")
 
-    reasons = journal.by_number("decision", "reason")
     if measurements := results.campaign.measurements:
         yield TextTable(
             ["No.", "Setting", "Why", results.presenter.outcome_heading, "Time"],
@@ -84,7 +88,7 @@ def repeating(results: Results) -> Blocks:
                 [
                     str(number),
                     describe_setting(each.setting),
-                    _why(each, reasons.get(number, "")),
+                    _why(each, results.reasons[number]),
                     results.presenter.outcome(each),
                     describe_duration(each.seconds) if each.seconds else "–",
                 ]

@@ -12,6 +12,7 @@ import numpy as np
 
 from labloop.campaign.beliefs import N_ERRORS
 from labloop.campaign.campaign import Campaign
+from labloop.campaign.proposal import CHOSEN
 from labloop.core.measurement import Dataset, FloatArray, Measurement
 from labloop.core.results import Conclusion, RunStatus
 from labloop.reports import style
@@ -20,6 +21,7 @@ from labloop.runtime.journal.reader import Event, plain
 from labloop.runtime.provenance import Provenance
 from labloop.runtime.runs import Run, open_run, versions
 from labloop.runtime.status import status
+from labloop.study.rows import ROW
 from labloop.study.study import Study
 
 # Posterior draws behind a fitted curve. Bands and intervals use the whole population.
@@ -158,6 +160,17 @@ class Results(CampaignResults):
     def updates(self) -> list[Event]:
         """The beliefs as they were journalled after each measurement."""
         return self.journal.events(kinds=["update"])
+
+    @cached_property
+    def reasons(self) -> dict[int, str]:
+        """Why each measurement was chosen, or "" if labloop did not choose it."""
+        decided = self.journal.by_number("decision", "reason")
+        # A decision was for one measurement, not for the first row of a table.
+        return {
+            number: each.details.get(CHOSEN, {}).get("reason")
+            or ("" if "line" in each.details.get(ROW, {}) else decided.get(number, ""))
+            for number, each in enumerate(self.campaign.measurements, 1)
+        }
 
     @cached_property
     def provenance(self) -> Provenance:

@@ -146,6 +146,7 @@ def test_an_export_keeps_the_users_columns_and_loads_without_what_was_retracted(
     labloop.tell(told, {"x": 2.5}, [3.7, 3.8], sd=0.3)
     labloop.export(told)
     exported = told / "export" / "measurements.csv"
+    assert not rows(exported)[0]["chosen_as"]
     assert [row["Lot"] for row in rows(exported)[:3]] == ["007", "'=1+1", "-5"]
     assert values(labloop.tell(new, file=exported)) == [4.51, 3.02, 0.47, 2.2, None]
     labloop.export(new)
