@@ -221,7 +221,8 @@ class Campaign:
         setting = self.allowed_setting(setting)
         outcome = _numbers(values, "the values").ravel()
         seconds = self.question.cost(self._record.previous, setting)
-        measurement = Measurement(setting, outcome, seconds, details)
+        implied = self.question.analysis.implied_details(setting, outcome)
+        measurement = Measurement(setting, outcome, seconds, {**implied, **details})
         self._refuse_unsound(measurement)
         return measurement
 

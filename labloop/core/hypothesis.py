@@ -197,6 +197,8 @@ class Analysis:
         By hypothesis, the outsiders that extend only its rivals, and that it need not face.
     raw
         The same hypotheses without the discrepancy term, shown beside the calibrated evidence.
+    implied_details
+        What follows from a setting and bare values, as a histogram's live time does.
     notes
         JSON-ready facts about the analysis of these data, such as the discrepancy's size.
     """
@@ -213,4 +215,5 @@ class Analysis:
     outsiders: tuple[Hypothesis, ...] = ()
     spared: Mapping[str, frozenset[str]] = field(default_factory=dict)
     raw: tuple[Hypothesis, ...] | None = None
+    implied_details: Callable[[Setting, FloatArray], Mapping[str, object]] = lambda at, values: {}
     notes: Callable[[Dataset], Mapping[str, object]] = lambda data: {}

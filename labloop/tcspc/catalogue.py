@@ -53,6 +53,7 @@ from labloop.tcspc.questions.with_intensities import (
     IntensityForecaster,
     IntensityHypothesis,
 )
+from labloop.tcspc.readers.live_time import implied_live_time
 
 _ARRHENIUS = {ACTIVATION: "normal(0, 30)", RADIATIVE: "uniform(0, 1)"}
 # A cuvette lags its holder, and settles a little differently each time.
@@ -140,6 +141,7 @@ class Catalogue:
                 if (own := model.law.outsiders)
             },
             raw=tuple(replace(h, noise=raw) for h in hypotheses),
+            implied_details=implied_live_time,
             notes=self._notes,
         )
 

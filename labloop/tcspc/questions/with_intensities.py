@@ -66,13 +66,13 @@ class IntensityForecaster:
         self._shapes = PhotonForecaster(hypotheses, particles, data)
         self._noise, self._intensities = hypotheses[0].noise, hypotheses[0].intensities
         self._seen = self._intensities.measured(self._noise, data)
+        self._tried = {channel_of(each.setting) for each in data}
         self._populations = [Population(h, p) for h, p in zip(hypotheses, particles, strict=True)]
         self._innovations: dict[frozenset, list[FloatArray]] = {}
 
     def __call__(self, settings: Sequence[Setting]) -> list[Predictive]:
         new = {channel_of(s): s for s in settings if self._noise.sample(s).role != "blank"}
-        for rate in self._seen:
-            new.pop(channel_of(rate.setting), None)
+        new = {key: setting for key, setting in new.items() if key not in self._tried}
         if (key := frozenset(new)) not in self._innovations:
             filters = self._seen[-1].filters if self._seen else {}
             planned = [Rate(s, self._noise.sample(s).role, filters) for s in new.values()]
@@ -87,6 +87,16 @@ class IntensityForecaster:
 @dataclass(frozen=True)
 class IntensityDiagnosis(PhotonDiagnosis):
     hypotheses: Sequence[IntensityHypothesis]
+
+    def limit(self, data: Dataset, populations: Sequence[FloatArray], scores: Scores) -> str | None:
+        noise = self.hypotheses[0].noise
+        lit = [each for each in data if noise.sample(each.setting).role != "blank"]
+        if n := sum(not each.details.get("live_s") for each in lit):
+            return (
+                f"{n} of the {len(lit)} decays have no live time, so their count rates are not "
+                "used (count for a set time and not to a preset peak, and state it as exposure_s)"
+            )
+        return super().limit(data, populations, scores)
 
     def least_sd(
         self, data: Dataset, populations: Sequence[FloatArray], scores: Scores, seconds: float
@@ -120,8 +130,8 @@ class IntensityDiagnosis(PhotonDiagnosis):
         noise = self.hypotheses[0].noise
         if name == _RATES:
             return (
-                "give each decay its live time, dim the source until one filter of the attenuator "
-                "serves them all, or state smaller errors under [analysis.intensity]"
+                "dim the source until one filter of the attenuator serves every setting, or state "
+                "smaller errors under [analysis.intensity] if you know them"
             )
         if name == Allowance.DONOR and not any("only" in s.role for s in noise.samples.values()):
             return "the dye may have more lifetimes; raise `lifetimes` in each hypothesis"

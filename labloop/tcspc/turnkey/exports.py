@@ -24,6 +24,7 @@ from labloop.study.variables import parse_setting
 from labloop.tcspc.facts import EMISSION, EXCITATION, IRF, POLARISER, TEMPERATURE, PhotonCounter
 from labloop.tcspc.readers.curves import Conditions, SavedDecay
 from labloop.tcspc.readers.decays import read_decay
+from labloop.tcspc.readers.live_time import implied_live_time
 from labloop.tcspc.readers.pulses import outline
 from labloop.tcspc.rig.anomalies import PROBE_S, Fingerprint, compare_shapes, merge
 from labloop.tcspc.rig.counter import Irf
@@ -34,8 +35,6 @@ from labloop.tcspc.turnkey.names import named_in
 RESPONSE_NAMES = (IRF, "prompt", "ludox")
 # Exports of one axis differ by a few rows at its end, which the analysis leaves out anyway.
 _RAGGED_SHARE = 0.005
-# A card stops within this share above a preset peak.
-_OVERSHOOT = 0.002
 # Even a lifetime of five periods leaves a larger step than this. Flat light's ripple is smaller.
 _LEAST_RISE = 1.1
 # In nm, degrees or °C: a header that differs by no more than this agrees with the setting.
@@ -237,15 +236,9 @@ def stamp_of(path: Path) -> str:
 
 
 def _measurement(setting: Setting, decay: SavedDecay, path: Path) -> Measurement:
-    live_s = decay.live_s or (None if _is_preset(decay.counts.max()) else setting.get(EXPOSURE))
-    details = {"file": path.name, "stamp": stamp_of(path)} | ({"live_s": live_s} if live_s else {})
+    timed = {"live_s": decay.live_s} if decay.live_s else implied_live_time(setting, decay.counts)
+    details = {"file": path.name, "stamp": stamp_of(path), **timed}
     return Measurement(setting, decay.counts, details=details)
-
-
-def _is_preset(peak: float) -> bool:
-    """Whether it was counted up to a round peak, and so not for the time that was asked for."""
-    decade = 10 ** math.floor(math.log10(max(peak, 1)))
-    return peak == 2**16 - 1 or (peak >= 1000 and peak % decade <= _OVERSHOOT * peak)
 
 
 def _as_saved(measurements: Dataset) -> Iterator[tuple[Measurement, FloatArray]]:

@@ -118,6 +118,14 @@ def test_decays_without_a_live_time_say_nothing_of_static_quenching(titration):
     both, data = titration.analysis.hypotheses[2], titrated(20, 8, live_s=None)
     guesses = particle(both, tau0_ns=5, stern_volmer_per_m=20, static_per_m=np.array([3, 300]))
     assert np.ptp(both.likelihood(data)(guesses)) < 1e-6
+    assert "no live time" in titration.analysis.diagnosis.limit(data, [], {})
+
+
+def test_bare_counts_were_taken_for_the_exposure_unless_their_peak_is_a_preset(titration):
+    campaign, (first, *_) = labloop.Campaign(titration), titrated(20, 8)
+    assert campaign.measurement_at(first.setting, first.values).details["live_s"] == 10
+    preset = np.round(first.values * 10_000 / first.values.max())
+    assert "live_s" not in campaign.measurement_at(first.setting, preset).details
 
 
 def test_rates_that_no_quenching_explains_fail_the_model_check(titration):

@@ -1,0 +1,18 @@
+"""The live time of counts that do not state one."""
+
+import math
+
+from labloop.core.measurement import EXPOSURE, FloatArray, Setting
+
+# A card stops within this share above a preset peak.
+_OVERSHOOT = 0.002
+
+
+def implied_live_time(setting: Setting, counts: FloatArray) -> dict[str, float]:
+    """Return the exposure that was asked for, unless it was counted up to a round peak instead."""
+    peak = counts.max(initial=1)
+    if EXPOSURE not in setting or not math.isfinite(peak):
+        return {}
+    decade = 10 ** math.floor(math.log10(peak))
+    is_preset = peak == 2**16 - 1 or (peak >= 1000 and peak % decade <= _OVERSHOOT * peak)
+    return {} if is_preset else {"live_s": float(setting[EXPOSURE])}
