@@ -57,6 +57,14 @@ def test_one_lifetime_is_not_called_two(extra, polarisation):
     assert lifetime["low"] < 4 < lifetime["high"]
 
 
+@pytest.mark.parametrize("rotation_ns", [0.3, 0.7, 1.5])
+def test_a_vertical_polariser_is_no_second_lifetime_at_any_rotation(rotation_ns):
+    rate = 1 / 4 + 1 / rotation_ns
+    curve = plain.exponential(1 / 4) + 0.8 / (4 * rate) * plain.exponential(rate)
+    summary = told(curve, ["analysis.polarisation=unknown"])
+    assert summary["leader"] == "one" or summary["log_bayes_factor"] < 2
+
+
 def test_without_the_allowances_an_impurity_is_a_second_lifetime():
     curve = plain.exponential(1 / 4) + 0.01 * plain.exponential(1 / 10)
     assert told(curve, AS_DESCRIBED)["hypotheses"]["two"]["probability"] > 0.99

@@ -29,8 +29,10 @@ _SMOOTH_NM = 35.0
 _LEAST_VARIANCE = 0.02
 # Cuvettes and filters differ, so a blank's light is known to this share in another cuvette.
 _BLANK_SD = 0.1
-# The share of the polarisation's effect that differs between cuvettes and wavelengths.
-_UNSHARED_POLARISATION = 0.3
+# The shares of the polarisation's effect that differ. More between cuvettes would pass for FRET.
+_POLARISATION_BY_COLOUR, _POLARISATION_BY_CUVETTE = 0.3, 0.1
+# Over a factor of 2.5 in rate. It makes the summed amplitude's sd 1.7 times that of one shape.
+_ANISOTROPY_KEPT = 0.8
 
 Columns = dict[Hashable, FloatArray]
 
@@ -87,12 +89,11 @@ def _on_bins(histogram: Histogram, coordinates: FloatArray) -> FloatArray:
 def _faded(histogram: Histogram) -> tuple[FloatArray, FloatArray]:
     """Return rates, and how one photon of this decay changes when multiplied by exp(-rate t)."""
     response = histogram.response
-    own_rates, free = response.free_rates_per_ns, response.free_coordinates
+    rates, free = response.free_rates_per_ns, response.free_coordinates
     photons = histogram.anchor.coordinates[:-1] @ np.linalg.pinv(free, rcond=1e-4)
     photons /= max(photons.sum(), np.sqrt(histogram.counts.sum()))
-    rates = own_rates[::_SHAPE_STRIDE]
-    faster = own_rates + rates[:, None]
-    left = photons * own_rates / faster
+    faster = rates + rates[:, None]
+    left = photons * rates / faster
     (faded,) = response.table.superpose(Exponentials(faster, left[None]))
     # The scale is free anyway, so only the change of shape is kept.
     return rates, faded - np.outer(left.sum(axis=1), photons @ free)
@@ -158,11 +159,15 @@ class SampleAllowances:
             rates, changes = self._template(model.histogram, sample, dye)
             shapes = share * abs(model.signal.sum()) * _on_bins(model.histogram, changes)
             turning = terms.polarisation * shapes[:, rates < 1 / terms.fastest_rotation_ns]
-            columns[Allowance.POLARISATION, dye] = turning
-            columns |= self._field(sample).columns(
-                (Allowance.POLARISATION, dye, sample), _UNSHARED_POLARISATION * turning, setting
+            # A vertical polariser's effect is too large to be followed to a few per cent.
+            columns[Allowance.POLARISATION, dye] = _bounded(turning, stride=1)
+            turning = _bounded(turning, _SHAPE_STRIDE)
+            columns[Allowance.POLARISATION, dye, sample] = _POLARISATION_BY_CUVETTE * turning
+            columns |= self._field().columns(
+                (Allowance.POLARISATION, dye, "colours"), _POLARISATION_BY_COLOUR * turning, setting
             )
             if dye == "donor":
+                shapes = shapes[:, ::_SHAPE_STRIDE]
                 columns[Allowance.DONOR,] = terms.donor_lifetimes * shapes
                 by_colour = terms.donor_by_colour * shapes
                 columns |= self._field().columns((Allowance.DONOR, "colours"), by_colour, setting)
@@ -187,6 +192,18 @@ class SampleAllowances:
         if purest not in self._templates:
             self._templates[purest] = _faded(purest)
         return self._templates[purest]
+
+
+def _bounded(shapes: FloatArray, stride: int) -> FloatArray:
+    """Mix shapes of rising rate, so that each step in their summed amplitude fades at faster rates.
+
+    An anisotropy is at most 0.4, however many rotations share it. Independent amplitudes would add
+    up to far more, and could then pass for a whole FRET decay.
+    """
+    shapes, spacing = shapes[:, ::stride], stride / _SHAPE_STRIDE
+    places = spacing * np.arange(shapes.shape[1])
+    sums = np.tril(_ANISOTROPY_KEPT ** np.abs(places[:, None] - places))
+    return np.sqrt(spacing) * shapes @ np.diff(sums, axis=0, prepend=0)
 
 
 def _as_blank(model: LinearModel) -> LinearModel:
