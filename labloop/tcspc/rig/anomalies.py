@@ -19,6 +19,7 @@ PROBE_S = 0.1
 
 _SIGMAS = 6.0
 _MERGED_BINS = 1024
+_LEAST_POOLED = 200
 # Filters differ from their nominal density by this much, which limits comparisons across them.
 _FILTER_TOLERANCE = 0.4
 # Nothing bleaches this much between two looks: the sample is gone, or the light is.
@@ -88,12 +89,13 @@ def shows_no_light(fingerprint: Fingerprint) -> bool:
 def crowded_share(counts: FloatArray, dead_time_bins: float) -> float:
     """Return the largest share of a decay's photons that comes within one dead time.
 
-    Pairs of photons show it without bias, however few there are. An exponential's peak holds
-    twice the share that a photon finds around it on average.
+    Pairs of photons show it. Two standard errors are taken off, so that a dim probe's chance pair
+    keeps no brighter one from being tried. An exponential's peak holds twice the share that a
+    photon finds around it on average.
     """
     cells, factor = merge(counts, max(round(len(counts) / max(dead_time_bins, 1)), 1))
-    total = cells.sum()
-    together = cells @ (cells - 1) / max(total * (total - 1), 1)
+    total, pairs = cells.sum(), cells @ (cells - 1) / 2
+    together = 2 * max(pairs - 2 * math.sqrt(pairs), 0.0) / max(total * (total - 1), 1)
     return float(min(2 * together * dead_time_bins / factor, 1.0))
 
 
@@ -155,7 +157,9 @@ def _shape_changes(before: Fingerprint, now: Fingerprint) -> tuple[float, float,
     if min(totals) < 1000:
         return 0.0, 0.0, 0.0
     pooled = (before.counts + now.counts) / sum(totals)
-    used = pooled > 0
+    filled = np.flatnonzero(pooled)
+    used = np.zeros(len(pooled), dtype=bool)
+    used[filled[0] : filled[-1] + 1] = True
     floor = np.quantile(pooled[used], 0.1)
     decay = np.maximum(pooled - floor, 0)
     time_ns = np.arange(len(pooled)) * now.bin_width_ns
@@ -168,9 +172,14 @@ def _shape_changes(before: Fingerprint, now: Fingerprint) -> tuple[float, float,
             used / used.sum(),
             pooled,
         ]
-    )[:, used]
-    weighted = patterns / (pooled[used] * (1 / totals[0] + 1 / totals[1]))
+    )
+    # The noise of nearly empty bins would turn a change of background into one of lifetime.
+    before_bin = np.cumsum(pooled) - pooled
+    _, starts = np.unique(before_bin * sum(totals) // _LEAST_POOLED, return_index=True)
+    difference = now.counts / totals[1] - before.counts / totals[0]
+    patterns = np.add.reduceat(patterns, starts[:-1], axis=1)
+    weighted = patterns / (patterns[-1] * (1 / totals[0] + 1 / totals[1]))
     covariance = np.linalg.pinv(weighted @ patterns.T, hermitian=True)
-    sizes = covariance @ weighted @ (now.counts / totals[1] - before.counts / totals[0])[used]
+    sizes = covariance @ weighted @ np.add.reduceat(difference, starts[:-1])
     sizes[np.abs(sizes) < _SIGMAS * np.sqrt(np.abs(np.diag(covariance)))] = 0
     return float(sizes[0]), float(sizes[1]), float(sizes[2])

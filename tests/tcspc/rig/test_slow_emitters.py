@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import exponnorm
 
 from labloop.core.measurement import Measurement
 from labloop.instruments.protocol import RigContext
@@ -9,7 +10,8 @@ from labloop.tcspc.likelihood.histogram import pool
 from labloop.tcspc.likelihood.nuisance import _piled_up
 from labloop.tcspc.likelihood.response import Response
 from labloop.tcspc.likelihood.terms import Terms
-from labloop.tcspc.rig.anomalies import crowded_share
+from labloop.tcspc.rig.anomalies import Fingerprint, compare_shapes, crowded_share
+from labloop.tcspc.rig.guards import Guards
 from tests.drivers.rigs import CARDS, Log, dry_run, make_rig
 
 CONTEXT = RigContext("study.toml", None, ("exposure_s",), families={"one": "1exp"})
@@ -60,12 +62,27 @@ def test_a_short_decay_is_dimmed_until_its_peak_loses_little(tau_share):
 
 
 @pytest.mark.parametrize("dead_bins", [0.1, 1, 8])
-@pytest.mark.parametrize("photons", [50, 1e5])
-def test_crowding_is_measured_without_bias(dead_bins, photons):
-    shape = np.exp(-np.arange(1000) / 80) / 80
-    draws = np.random.default_rng(0).poisson(photons * shape, (400, 1000))
-    found = np.mean([crowded_share(each, dead_bins) for each in draws])
-    assert found == pytest.approx(dead_bins / 80, rel=0.05)
+def test_a_bright_probe_measures_crowding_and_a_dim_one_seldom_overstates_it(dead_bins):
+    shape, rng = np.exp(-np.arange(1000) / 80) / 80, np.random.default_rng(0)
+    bright = crowded_share(rng.poisson(1e5 * shape), dead_bins)
+    assert bright == pytest.approx(dead_bins / 80, rel=0.05)
+    dim = [crowded_share(each, dead_bins) for each in rng.poisson(20 * shape, (400, 1000))]
+    assert np.quantile(dim, 0.9) < dead_bins / 80
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("photons", [(3e3, 1.2e5), (1.2e4, 4e4), (300, 5e3), (1e6, 1e4)])
+def test_another_share_of_background_is_no_change_of_lifetime(seed, photons):
+    rng, time = np.random.default_rng(seed), np.arange(1024)
+
+    def look(n, tau, dark):
+        decay = np.diff(exponnorm(tau / 2, 40, 2).cdf(np.append(time, 1024)))
+        return Fingerprint(rng.poisson(n * decay + dark).astype(float), 0.05, 0, 1, 0, 1)
+
+    first = look(photons[0], 80, 3)
+    assert compare_shapes(first, look(photons[1], 80, 1), Guards()) is None
+    if min(photons) > 1e3:
+        assert compare_shapes(first, look(photons[1], 55, 1), Guards()).kind == "changed"
 
 
 @pytest.mark.parametrize("dead_time_ns", [20, 300, 4000, 1e4])
