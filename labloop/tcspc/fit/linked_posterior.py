@@ -26,6 +26,7 @@ from labloop.tcspc.likelihood.response import Response
 
 _PARTICLES = 400
 _MOST_STEPS, _SWEEPS_ON_THE_WAY = 20, 6
+_MOST_SWEEPS = 4 * MAX_SWEEPS
 _ACCEPTANCE = 0.3
 # Up to here the population can teach the loop's own moves its shape, which suits curved ridges.
 _FEW_DIMENSIONS = 16
@@ -151,14 +152,16 @@ def _tempered(path: Path, d: int, rng: Generator) -> tuple[FloatArray, float, fl
 def _normal_move(cloud: Cloud, path: Path, power: float, rng: Generator) -> tuple[Cloud, float]:
     """Move by steps that keep N(0, 1). Return the largest correlation that is left, too."""
     start, stride = _standardised(cloud), 0.6
-    for _ in range(_SWEEPS_ON_THE_WAY if power < 1 else MAX_SWEEPS):
+    for sweep in range(_SWEEPS_ON_THE_WAY if power < 1 else _MOST_SWEEPS):
         tried = np.sqrt(1 - stride**2) * cloud.particles + stride * rng.standard_normal(
             cloud.particles.shape
         )
         proposed = Cloud(tried, path(tried))
         cloud, taken = metropolis(cloud, proposed, power, rng, cloud.terms[0] - proposed.terms[0])
         stride = min(stride * np.exp(3 * (taken.mean() - _ACCEPTANCE)), 1.0)
-        if (correlation := float((start * _standardised(cloud)).sum(axis=0).max())) < _MIXED:
+        correlation = float((start * _standardised(cloud)).sum(axis=0).max())
+        # Only a population that would otherwise count as stuck gets more than the usual sweeps.
+        if correlation < (_MIXED if sweep + 1 < MAX_SWEEPS else _STUCK):
             break
     return cloud, correlation
 

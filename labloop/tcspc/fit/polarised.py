@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from math import log
 
+import numpy as np
+
 from labloop.core.errors import InputError
 from labloop.tcspc.fit.conventional import fit_conventionally
 from labloop.tcspc.fit.minor_components import MOST_ANISOTROPY
@@ -34,6 +36,7 @@ def with_polarisers(parallel: Source, options: FitOptions) -> list[Source]:
             f"--perpendicular {other.file} is the decay itself; name another file, or choose the "
             "two curves with --column and --perpendicular-column"
         )
+    parallel = replace(parallel, file="VV") if isinstance(parallel.curve, np.ndarray) else parallel
     return [replace(each, variables={POLARISER: deg}) for each, deg in ((parallel, 0), (other, 90))]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from labloop.campaign.stopping import jeffreys_word
-from labloop.core.wording import describe_bayes_factor, describe_error, describe_number
+from labloop.core.wording import JEFFREYS, describe_bayes_factor, describe_error, describe_number
 from labloop.tcspc.figures.times import describe_time, time_unit
 from labloop.tcspc.fit.result import DecayFacts, DecayFit, Estimate, FailedFit, FitResult, ModelFit
 
@@ -126,4 +126,7 @@ def _conclusion(result: FitResult) -> str:
     if not isinstance(log_factor := result["log_bayes_factor"], float):
         return "One model was fitted, so there is no verdict."
     factor = describe_bayes_factor(log_factor)
-    return f"No verdict: {result.leader} leads by a factor of {factor} ({result['jeffreys']})."
+    word = result["jeffreys"]
+    if word == "decisive":
+        word = f"within its sampling error of the {JEFFREYS['decisive']:g} that is needed"
+    return f"No verdict: {result.leader} leads by a factor of {factor} ({word})."
