@@ -13,10 +13,10 @@ from labloop.campaign.stopping import jeffreys_word
 from labloop.core.measurement import FloatArray
 from labloop.tcspc.catalogue import Model
 from labloop.tcspc.facts import EMISSION
-from labloop.tcspc.fit import quality
 from labloop.tcspc.fit.conventional import ConventionalFit, fit_conventionally
+from labloop.tcspc.fit.doubts import quality
+from labloop.tcspc.fit.doubts.minor_components import describe_minor, doubt_about, minor_components
 from labloop.tcspc.fit.evidence import Judgement, judge, unconverged
-from labloop.tcspc.fit.minor_components import describe_minor, doubt_about, minor_components
 from labloop.tcspc.fit.models import Builder, chosen_models
 from labloop.tcspc.fit.options import FitOptions
 from labloop.tcspc.fit.polarised import (

@@ -8,7 +8,7 @@ import numpy as np
 
 from labloop.core.errors import InputError
 from labloop.tcspc.fit.conventional import fit_conventionally
-from labloop.tcspc.fit.minor_components import MOST_ANISOTROPY
+from labloop.tcspc.fit.doubts.minor_components import MOST_ANISOTROPY
 from labloop.tcspc.fit.models import Builder, chosen_models
 from labloop.tcspc.fit.options import FitOptions
 from labloop.tcspc.fit.prepare.edges import find_rise, live_range

@@ -18,6 +18,7 @@ from labloop.tcspc.fit.evidence import judge
 from labloop.tcspc.fit.text import describe_fit
 from tests.tcspc.fit.known import DECAYS
 from tests.tcspc.fit.simulated import AXIS, IRF, counts, curve, decay
+from tests.tcspc.readers.test_exports import write_xlsx
 
 OPTIONS = {**AXIS, "irf": IRF, "repetition_mhz": 20}
 
@@ -301,6 +302,12 @@ def test_a_law_of_pure_rise_is_fitted(tmp_path):
     found = result.models["law"].parameters["a_ns"]
     assert found.mean == pytest.approx(0.5, rel=0.05)
     assert found.low < 0.5 < found.high
+
+
+def test_a_file_without_curves_is_named_when_all_its_columns_are_asked_for(tmp_path):
+    path = write_xlsx(tmp_path / "empty.xlsx", {"A": [["Time", "Counts"]]})
+    with pytest.raises(labloop.InputError, match="there is no curve"):
+        labloop.fit(path, column="all")
 
 
 def test_arrays_give_frames():

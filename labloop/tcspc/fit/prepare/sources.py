@@ -94,7 +94,7 @@ class Reader:
             return [None]  # Its own fit reports the fault, and a batch carries on.
         names, responses = file.names, file.irf_numbers()
         is_unique = len(set(names.values()) - {""}) == len(names)
-        return [names[n] if is_unique else n for n in names if n not in responses]
+        return [names[n] if is_unique else n for n in names if n not in responses] or [None]
 
 
 def _name(curve: Curve, otherwise: str) -> str:

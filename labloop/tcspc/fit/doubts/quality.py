@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from labloop.tcspc.figures.times import describe_time
 from labloop.tcspc.fit.conventional import ConventionalFit, RecordFit
-from labloop.tcspc.fit.misfit_causes import likely_cause
+from labloop.tcspc.fit.doubts.misfit_causes import likely_cause
 from labloop.tcspc.fit.prepare.records import Record
 from labloop.tcspc.fit.result import Estimate
 
