@@ -64,6 +64,7 @@ nav:
   - Connect a rig:
       - instruments.md
       - spectrometer.md
+      - turnkey.md
       - first-night.md
       - adding-a-driver.md
   - Run:

@@ -118,7 +118,8 @@ def _scratch_folder() -> Iterator[str]:
             yield scratch
         finally:
             # Importing a file lists its folder, and a notebook may open a run thousands of times.
-            sys.path[:] = [each for each in sys.path if not str(each).startswith(scratch)]
+            if sys.path:  # None while Python shuts down.
+                sys.path[:] = [each for each in sys.path if not str(each).startswith(scratch)]
 
 
 def _original(inputs: StudyInputs, name: str) -> Path:
