@@ -41,12 +41,19 @@ class Policy:
 
     def decide(self, state: State) -> tuple[Proposal, State]:
         """Return the next setting or why to stop, and the state that the next cycle starts from."""
+        proposal, state = self._first_proposal(state)
+        undecided = proposal.stop_reason in ("budget", "below_threshold")
+        if undecided and (revised := stopping.after_a_second_look(state)):
+            return self._first_proposal(revised)
+        return proposal, state
+
+    def _first_proposal(self, state: State) -> tuple[Proposal, State]:
         state = replace(state, spent=state.spent or stopping.spent_budget(state))
         for rule in self.last_rules if state.spent else self.rules:
             try:
                 proposal, state = rule(state)
             except SpaceExhausted as error:
-                return self.decide(replace(state, spent=str(error)))
+                return self._first_proposal(replace(state, spent=str(error)))
             if proposal:
                 return replace(proposal, horizon=state.horizon), state
         raise AssertionError("the last rule of a policy must always propose")

@@ -31,6 +31,8 @@ class Constants:
     # A failed verdict is examined again once the effort has grown by the first factor and the
     # lead has made up its shortfall, or by the second factor in any case.
     retry_growth: tuple[float, float] = (1.2, 2.0)
+    # An undecided stop is reconsidered if a lost mode adds this much evidence. A mirror adds ln 2.
+    lost_mode_nats: float = 0.5
     # A space counts as filled once no setting is this far from data, in units of the ranges.
     filled_gap: float = 0.1
     # A check looks for gross misfit, which needs a small share of a typical exposure.

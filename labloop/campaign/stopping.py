@@ -123,6 +123,20 @@ def stop_undecided(state: State, reason: str, explanation: str) -> Ruling:
     return _stop(state, reason, explanation)
 
 
+def after_a_second_look(state: State) -> State | None:
+    """Search for lost modes. If that changes the beliefs, return a state to decide afresh from."""
+    old = state.beliefs
+    new = with_lost_modes(state.question, old, state.record.data, state.rng("last look"))
+    risen = any(
+        after.log_evidence > before.log_evidence + state.constants.lost_mode_nats
+        for before, after in zip(old.posteriors, new.posteriors, strict=True)
+    )
+    if not risen and new.unconverged == old.unconverged:
+        return None
+    state = replace(state, beliefs=new, decision=None, horizon=None)
+    return state.remembering(low_cycles=0, fit_checked_at=0, examined_at=0.0, withheld=None)
+
+
 def _longest_control(state: State) -> Proposal | None:
     """Propose, once, the longest exposure of a control whose use the forecasts cannot see."""
     diagnosis, data, space = state.question.analysis.diagnosis, state.record.data, state.space

@@ -271,6 +271,30 @@ def test_a_target_is_not_reached_by_a_population_that_lost_a_mode():
     assert campaign.standing()["target"]["sd"] == pytest.approx(1.5**0.5, rel=0.1)
 
 
+def test_an_undecided_stop_reports_the_mode_that_the_population_had_lost():
+    square = {**LINE, "mean": "b^2 * x"}
+    campaign = labloop.Campaign(build(hypotheses={"line": square}, measurements=STRAIGHT))
+    (whole,) = campaign.beliefs.posteriors
+    half = replace(whole, particles=abs(whole.particles), log_evidence=whole.log_evidence - 0.69)
+    campaign._beliefs = Beliefs((half,), (1.0,))
+    b = campaign.conclude()["hypotheses"]["line"]["parameters"]["b"]
+    assert b["sd"] == pytest.approx(1.5**0.5, rel=0.1)
+
+
+def test_a_run_that_would_give_up_on_a_lost_mode_carries_on(monkeypatch):
+    monkeypatch.setattr(design, "horizon_value", lambda *a, **k: (design.Estimate(0.0, 0.0), ()))
+    study = build(hypotheses={"line": LINE, "copy": LINE}, stop={"checks": 0})
+    campaign = labloop.Campaign(study)
+    campaign.tell(campaign.ask().setting, 0.0)
+    assert campaign.policy.decide(campaign.state())[0].stop_reason == "below_threshold"
+    line, copy = campaign.beliefs.posteriors
+    campaign._beliefs = Beliefs(
+        (line, replace(copy, log_evidence=copy.log_evidence - 2)), (0.5, 0.5)
+    )
+    assert campaign.ask().setting
+    assert campaign.probabilities == pytest.approx([0.5, 0.5], abs=0.05)
+
+
 def test_a_snapshot_keeps_that_a_sampler_did_not_converge():
     campaign = labloop.Campaign(study := build())
     line, curve = campaign.beliefs.posteriors
