@@ -40,10 +40,7 @@ ROTATION_MODELS = {"1rot": (1, False), "2rot": (2, False), "hindered": (1, True)
 _INITIAL = "uniform(-0.25, 0.6)"
 # Two rotations count as such if their times differ by this factor, and each has this share.
 ROTATIONS_APART, LEAST_SHARE = 5, 0.2
-_AT_THE_LIMITS = (
-    f"the two times are held above twice the pulse's width and a factor of {ROTATIONS_APART} "
-    f"apart, with at least {100 * LEAST_SHARE:g} % each; an estimate at such a limit is a bound"
-)
+_AT_THE_LIMITS = "a time or a share at the edge of its prior is only a bound"
 _LEFT_OPEN = (
     f"a second rotation is not ruled out if it has under {100 * LEAST_SHARE:g} % of the "
     f"anisotropy, is within a factor of {ROTATIONS_APART} of the first, or is faster than twice "
@@ -130,7 +127,8 @@ def rotation(model: str, n_lifetimes: int) -> DecayLaw:
         priors["rotation_share1"] = f"uniform({LEAST_SHARE}, {1 - LEAST_SHARE})"
     else:
         priors["theta1_ns"] = f"log_uniform({SHORTEST} / 4, 9 * {LONGEST})"
-    outsiders = {f"a model of any two rotations, with lifetimes = {more}": free("2rot", more)}
+    label = f"any two rotations, or more lifetimes (add lifetimes = {more} to each hypothesis)"
+    outsiders = {label: free("2rot", more)}
     caveat = {"1rot": _LEFT_OPEN, "2rot": _AT_THE_LIMITS}.get(model)
     return replace(law, priors=priors, uses_intensity=True, outsiders=outsiders, caveat=caveat)
 

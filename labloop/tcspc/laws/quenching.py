@@ -94,7 +94,9 @@ def quenching(model: str, n_lifetimes: int) -> DecayLaw:
         "quenching of any strength, with some dye out of reach": _law(n_lifetimes, shielded),
     }
     if (more := n_lifetimes + 1) <= MAX_LIFETIMES:
-        outsiders[f"quenching of a dye with lifetimes = {more}"] = _law(more, free)
+        outsiders[f"a dye of more lifetimes (add lifetimes = {more} to each hypothesis)"] = _law(
+            more, free
+        )
     return replace(_law(n_lifetimes, priors), outsiders=outsiders, caveat=_CAVEATS[model])
 
 

@@ -12,18 +12,29 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from labloop.core.measurement import EXPOSURE, SAMPLE, Dataset, FloatArray, Setting, channel_of
+from labloop.core.measurement import (
+    EXPOSURE,
+    SAMPLE,
+    Dataset,
+    FloatArray,
+    Measurement,
+    Setting,
+    channel_of,
+)
 from labloop.tcspc.facts import POLARISER
 from labloop.tcspc.laws.anisotropy import detection, polarisation
 from labloop.tcspc.likelihood.hypothesis import Population
 from labloop.tcspc.likelihood.joint import Whitened
 from labloop.tcspc.likelihood.noise import MAIN, PhotonNoise
+from labloop.tcspc.readers.live_time import ASSUMED
 from labloop.tcspc.sections import IntensitySection
 
 # The sd of light that is not the dye's, as a share of the brightest of a group.
 _STRAY = 0.01
 # Fewer sds of shot noise than this are no measure of a rate.
 _LEAST_SIGNAL = 10
+# Counting up to a preset leaves the peaks within this factor.
+_SAME_PEAK = 1.06
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,13 +109,28 @@ class Intensities:
     across_angles: bool = False
     strengths: Mapping[str, float] = field(default_factory=dict)
 
+    def untimed(self, data: Dataset) -> list[Measurement]:
+        """Return the decays whose live time is unknown.
+
+        Cuvettes that were counted up to one peak look just like dynamic quenching. So where the
+        times are only assumed, equal peaks are not trusted.
+        """
+        assumed = [
+            each
+            for each in data
+            if each.details.get(ASSUMED) and each.setting.get(SAMPLE) in self.strengths
+        ]
+        peaks = [each.values.max() for each in assumed]
+        is_preset = len(peaks) > 1 and max(peaks) < _SAME_PEAK * min(peaks)
+        return [e for e in data if not e.details.get("live_s") or (is_preset and e in assumed)]
+
     def measured(self, noise: PhotonNoise, data: Dataset) -> list[Rate]:
         """Return the rate of each pooled histogram that has light, and a known exposure."""
-        observed, rates = noise.observe(data), []
+        observed, untimed, rates = noise.observe(data), set(self.untimed(data)), []
         for group, part in zip(observed.prepared, observed.joint.parts, strict=True):
             histogram = part.model.histogram
             role, least = noise.sample(histogram.setting).role, histogram.counts.sum() ** 0.5
-            if role == "blank" or not histogram.exposure_s:
+            if role == "blank" or not histogram.exposure_s or untimed.intersection(group):
                 continue
             if histogram.signal_photons > _LEAST_SIGNAL * least:
                 filters: dict[float, float] = defaultdict(float)

@@ -9,6 +9,7 @@ from scipy.special import chdtrc
 
 from labloop.core.hypothesis import LogLikelihood, Predictive, Scores
 from labloop.core.measurement import Dataset, FloatArray, Setting, channel_of
+from labloop.core.wording import count
 from labloop.models.noise import Normal
 from labloop.models.prediction import prediction_from
 from labloop.tcspc.diagnosis import PhotonDiagnosis
@@ -16,6 +17,7 @@ from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis, Population
 from labloop.tcspc.likelihood.terms import Allowance
 from labloop.tcspc.planning.forecast import PhotonForecaster
 from labloop.tcspc.questions.intensities import Comparison, Intensities, Rate
+from labloop.tcspc.readers.live_time import ASSUMED
 
 _RATES = "the errors of the count rates"
 
@@ -89,12 +91,12 @@ class IntensityDiagnosis(PhotonDiagnosis):
     hypotheses: Sequence[IntensityHypothesis]
 
     def limit(self, data: Dataset, populations: Sequence[FloatArray], scores: Scores) -> str | None:
-        noise = self.hypotheses[0].noise
-        lit = [each for each in data if noise.sample(each.setting).role != "blank"]
-        if n := sum(not each.details.get("live_s") for each in lit):
+        noise, untimed = self.hypotheses[0].noise, self.hypotheses[0].intensities.untimed(data)
+        if n := sum(noise.sample(each.setting).role != "blank" for each in untimed):
             return (
-                f"{n} of the {len(lit)} decays have no live time, so their count rates are not "
-                "used (count for a set time and not to a preset peak, and state it as exposure_s)"
+                f"{count(n, 'count rate')} cannot be used, for there is no live time or the decays "
+                "seem counted up to one peak (export each with its live time; or else count for "
+                "exactly the exposure_s that is asked, and allow several values of it)"
             )
         return super().limit(data, populations, scores)
 
@@ -129,10 +131,10 @@ class IntensityDiagnosis(PhotonDiagnosis):
     def _remedy(self, name: str) -> str:
         noise = self.hypotheses[0].noise
         if name == _RATES:
-            return (
-                "dim the source until one filter of the attenuator serves every setting, or state "
-                "smaller errors under [analysis.intensity] if you know them"
-            )
+            remedy = "state smaller ones under [analysis.intensity], if you know them"
+            if len(noise.sample({}).response.counter.transmissions) > 1:
+                return f"dim the source until one filter serves every setting, or {remedy}"
+            return remedy
         if name == Allowance.DONOR and not any("only" in s.role for s in noise.samples.values()):
             return "the dye may have more lifetimes; raise `lifetimes` in each hypothesis"
         return super()._remedy(name)
@@ -143,6 +145,8 @@ class IntensityDiagnosis(PhotonDiagnosis):
             needed = "the reference dye must turn freely"
             if hypothesis.intensities.strengths:
                 needed = "each cuvette must hold the same dye, at an optical density under 0.1"
+            if any(each.details.get(ASSUMED) for each in data):
+                needed += "; some decays state no live time, so their exposure_s was assumed"
             return (
                 f"the count rates do not follow {hypothesis.name} (the source and the slits must "
                 f"stay the same, and {needed})"

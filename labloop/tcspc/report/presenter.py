@@ -67,10 +67,9 @@ class PhotonPresenter(Presenter):
     def _charts(self) -> Iterable[Chart]:
         if not self.results.drawn:
             return ()
-        name, sample = self.results.drawn[0], self.experiment.sample
-        return SeriesCharts(
-            sample, self.hypotheses[name], self.results.draws[name], self.results.data
-        )
+        results = self.results
+        leader, *rivals = ((self.hypotheses[name], results.draws[name]) for name in results.drawn)
+        return SeriesCharts(self.experiment.sample, *leader, results.data, dict(rivals))
 
     def decays(self, names: list[str]) -> list[tuple[FittedDecay, ...]]:
         """Return, for each setting, the fit of each of these hypotheses."""

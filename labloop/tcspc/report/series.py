@@ -1,8 +1,8 @@
 """The answer to a series, as it is usually shown: Stern-Volmer plot, spectra, r(t) or τ(T)."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +12,17 @@ from labloop.core.measurement import SAMPLE, Dataset, FloatArray, Setting, chann
 from labloop.core.wording import describe_setting
 from labloop.models.scopes import named_at
 from labloop.reports import style
+from labloop.reports.blocks import with_error
 from labloop.tcspc.facts import EMISSION, POLARISER, TEMPERATURE
 from labloop.tcspc.figures.times import describe_time
 from labloop.tcspc.laws.anisotropy import polarisation, rotations
-from labloop.tcspc.laws.kinetics import ACTIVATION, MEAN_LIFETIME, RATE_FACTOR, TEMPERATURE_ERROR
+from labloop.tcspc.laws.kinetics import (
+    ACTIVATION,
+    MEAN_LIFETIME,
+    RADIATIVE,
+    RATE_FACTOR,
+    TEMPERATURE_ERROR,
+)
 from labloop.tcspc.laws.law import Parameters, fractions, numbered
 from labloop.tcspc.laws.quenching import QUENCHER
 from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis, Population
@@ -29,6 +36,8 @@ _LINE_POINTS = 60
 # A histogram's own lifetime is sought within this range of log factors on the fitted one.
 _STRETCHES = np.linspace(-1.5, 1.5, 2001)
 _NOISIEST_ANISOTROPY = 0.03
+# Further down a decay, afterpulses and the background decide its anisotropy.
+_FAINTEST = 0.005
 _MOST_CHARTS = 6
 
 
@@ -41,14 +50,24 @@ class _Stretched(Population):
 
 @dataclass(frozen=True, eq=False)
 class SeriesCharts:
-    """The charts of the leading hypothesis, given its posterior draws."""
+    """The charts of the leading hypothesis, given its posterior draws. `rivals` have theirs."""
 
     study: PhotonStudy
     leader: PhotonHypothesis
     draws: FloatArray
     data: Dataset
+    rivals: Mapping[PhotonHypothesis, FloatArray] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Chart]:
+        """Each caption ends with the law's own shared parameters."""
+        values, found = self._population.values, []
+        for name in (*self.leader.kinetics.law.priors, ACTIVATION, RADIATIVE):
+            if name in self.leader.priors.names:
+                found.append(f"{name} = {with_error(values[name].mean(), values[name].std())}")
+        ending = f" Under {self.leader.name}: {', '.join(found)}." if found else ""
+        return (replace(chart, caption=chart.caption + ending) for chart in self._charts())
+
+    def _charts(self) -> Iterator[Chart]:
         law, scoped = self.leader.kinetics.law, dict(self.leader.scopes.variables)
         for name in (*self.study.carried, RATE_FACTOR, TEMPERATURE_ERROR):
             scoped.pop(name, None)
@@ -196,15 +215,17 @@ class SeriesCharts:
         for number, (first, second) in enumerate(pairs, 1):
             points = self._anisotropy(first, second, weight(first), weight(second))
             line_ns = np.linspace(0, float(points.x[-1]), 5 * _LINE_POINTS)
-            rates, sizes = rotations(self._population.at(_setting(first)))
-            draws = (sizes[..., None] * np.exp(-rates[..., None] * line_ns)).sum(axis=1)
-            line = of_draws(leader.name, style.colour(0), "band", line_ns, draws)
+            curves = [points]
+            for k, (model, draws) in enumerate({leader: self.draws, **self.rivals}.items()):
+                rates, sizes = rotations(Population(model, draws).at(_setting(first)))
+                lines = (sizes[..., None] * np.exp(-rates[..., None] * line_ns)).sum(axis=1)
+                curves.append(of_draws(model.name, style.colour(k), "band", line_ns, lines))
             where = {k: v for k, v in sorted(channel_of(_setting(first))) if k != POLARISER}
             caption = (
                 f"The anisotropy{' at ' + describe_setting(where) if where else ''}. The points "
-                "use the fitted G. The line is the decay itself, without the pulse's blur."
+                "use the leader's G. Each line is a decay itself, without the pulse's blur."
             )
-            x_label, curves = "Time after the pulse (ns)", [points, line]
+            x_label = "Time after the pulse (ns)"
             yield Chart(f"anisotropy-{number}", caption, x_label, "r(t)", curves, 0.0)
 
     def _anisotropy(self, first: Whitened, second: Whitened, high: float, low: float) -> Curve:
@@ -224,7 +245,8 @@ class SeriesCharts:
         time_ns = (
             centres - first.model.histogram.anchor.shift_bins
         ) * response.counter.bin_width_ns
-        after = time_ns > 0
+        height = total / np.diff(edges)
+        after = (time_ns > 0) & (height > _FAINTEST * height.max())
         limit = max(_NOISIEST_ANISOTROPY, 2 * sd[after].min())
         kept = after & (np.cumsum(after & (sd > limit) & (time_ns > time_ns[sd.argmin()])) == 0)
         return of_points("Measured", style.GREY, time_ns[kept], ((a - b) / total)[kept], sd[kept])

@@ -128,6 +128,17 @@ def test_bare_counts_were_taken_for_the_exposure_unless_their_peak_is_a_preset(t
     assert "live_s" not in campaign.measurement_at(first.setting, preset).details
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_cuvettes_counted_up_to_one_peak_do_not_pass_for_dynamic_quenching(titration, seed):
+    rng, rates = np.random.default_rng(seed), titration.analysis.hypotheses[0].intensities
+    told, noise = labloop.Campaign(titration).measurement_at, titration.analysis.hypotheses[0].noise
+    timed, preset = titrated(20, 8, seed), rng.uniform(2500, 9000)
+    counts = (each.values / each.values.max() * preset * rng.uniform(1, 1.04) for each in timed)
+    data = [told(each.setting, c.round()) for each, c in zip(timed, counts, strict=True)]
+    assert not rates.measured(noise, data)
+    assert len(rates.measured(noise, [told(each.setting, each.values) for each in timed])) == 3
+
+
 def test_rates_that_no_quenching_explains_fail_the_model_check(titration):
     dynamic, rng = titration.analysis.hypotheses[0], np.random.default_rng(0)
     guess = particle(dynamic, tau0_ns=5, stern_volmer_per_m=20)
