@@ -13,19 +13,21 @@ SHUTTER, DENSITY = "shutter", "attenuator_od"
 class Operator:
     """Sets each of `duties` on request. A `simulated` one does so at once.
 
-    `is_present` says whether a request has been met since the last measurement.
+    `is_present` says whether a request has been met since the last measurement, and `met` holds
+    those that a simulated operator has met since then.
     """
 
     def __init__(self, duties: Collection[str], passbands_nm: Passbands, simulated: bool) -> None:
         self.duties, self._passbands_nm, self._simulated = duties, passbands_nm, simulated
         self.in_place: dict[str, float | str] = {}
         self.is_present = False
+        self.met: list[str] = []
         self._asked: Setting = {}
         self._met_unknown_request = False
 
     def measured_at(self, setting: Setting) -> None:
         self.in_place |= setting
-        self.is_present = False
+        self.is_present, self.met = False, []
 
     def forget(self, *names: str) -> None:
         self.in_place = {name: v for name, v in self.in_place.items() if name not in names}
@@ -44,16 +46,17 @@ class Operator:
             self.in_place |= {k: v for k, v in wanted.items() if k not in (SHUTTER, DENSITY)}
             self._met_unknown_request = False
         if not (names := self.changes(wanted)):
-            return None
+            return
         # Whether or not the request is met, these are no longer known.
         self.forget(*names)
         self._asked = {name: wanted[name] for name in names}
-        if self._simulated:
-            return self.done()
         request = " and ".join(self._words(n, wanted[n]) for n in names if n != SHUTTER)
         if SHUTTER in self.duties:
             request = f"close the shutter, {request}, and " * bool(request) + "open the shutter"
-        raise OperatorNeeded(request)
+        if not self._simulated:
+            raise OperatorNeeded(request)
+        self.met.append(request)
+        self.done()
 
     def _words(self, name: str, value: float | str) -> str:
         if name == SAMPLE:

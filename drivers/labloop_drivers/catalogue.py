@@ -66,6 +66,7 @@ _HISTOGRAMMERS: dict[str, type[Histogrammer]] = {
 }
 # These time the first photon after a pulse and no other, however slow the source.
 ONE_PHOTON_A_PULSE = ("becker_hickl", "keysight_53230a")
+BIN_DEPTHS = {"becker_hickl": 2**16 - 1, "picoharp_300": 2**16 - 1}
 _CHANGERS: dict[str, type[Positioner]] = {
     "scpi_changer": ScpiChanger,
     "elliptec": elliptec.ElliptecChanger,

@@ -165,11 +165,16 @@ class Spectrometer:
         self._select_sample(setting)
         self._settle(setting)
         measurement, anomaly = self._expose(setting, timing.exposure(setting), keep)
-        if sample_of(setting) != self._setup.irf.sample:
+        is_scatter = sample_of(setting) == self._setup.irf.sample
+        if not is_scatter:
             measurement = self._history.responses.attached_to(measurement)
-        elif not (anomaly := anomaly or flaw_of_response(measurement.values, self._setup.axis)):
+        elif anomaly := anomaly or flaw_of_response(measurement.values, self._setup.axis):
+            anomaly = replace(anomaly, message=f"on {setting[SAMPLE]!r}, {anomaly.message}")
+        else:
             measurement = replace(measurement, status=Status.CALIBRATION)
         details = dict(measurement.details)
+        if self._operator.met:
+            details["requests"] = self._operator.met
         try:
             revisited = self._history.due_recheck(setting, details["live_s"])
             by_hand = self._attenuation.is_by_hand or self._operator.changes(revisited or {})
@@ -187,6 +192,8 @@ class Spectrometer:
             if self._stage:  # Simulated devices are never slower than the cost model allows.
                 seconds = max(seconds, planned_s)
             measurement = replace(measurement, seconds=seconds, details=details, suspect=suspect)
+            if is_scatter and anomaly:  # The setting that was asked for has had no turn.
+                measurement = measurement.interrupted("the instrument response was not measured")
             hand_over(measurement, observer)
         self._light.set_open(False)
         observer.progress(1.0, details["rate_hz"])
@@ -251,9 +258,10 @@ class Spectrometer:
             transmission, total, anomaly = self._attenuation.choose(dark_hz, self._inspect)
             if anomaly:
                 return measured(total), anomaly
+            slice_s = self._slice_s(total)
             total = first = None
             self._history.refuse_beyond_dose(setting, exposure_s * transmission)
-            n_slices = max(math.ceil(exposure_s / self._guards.slice_s), 2)
+            n_slices = max(math.ceil(exposure_s / slice_s), 2)
             for index in range(n_slices):
                 piece = self._light.record(exposure_s / n_slices, True, index / n_slices)
                 total = _joined(total, piece)
@@ -270,6 +278,11 @@ class Spectrometer:
         except Tripped as trip:
             return measured(total), trip.anomaly
         return measured(total), self._judge(measured(total))
+
+    def _slice_s(self, probe: Recording) -> float:
+        """Keep the fullest bin to half its depth, which leaves room for the probe's noise."""
+        filling_s = probe.live_s * self._setup.bin_depth / max(probe.counts.max(), 1)
+        return min(self._guards.slice_s, max(filling_s / 2, PROBE_S))
 
     def _wait_for_dark(self) -> float:
         """Return the dark rate, once the sync is there and no light leaks in.
@@ -308,7 +321,9 @@ class Spectrometer:
                 f"{self._repetition_hz / 1e6:.3g} MHz",
             )
         if recording.counts.max() >= self._setup.bin_depth:
-            return Anomaly("overflow", "a bin's counter overflowed; shorten guards.slice_s")
+            return Anomaly(
+                "overflow", "a bin's counter overflowed; shorten instrument.guards.slice_s"
+            )
         return Anomaly("device", recording.complaint) if recording.complaint else None
 
     def _judge(self, measurement: Measurement) -> Anomaly | None:

@@ -22,7 +22,14 @@ from labloop.tcspc.rig.filters import OPEN
 from labloop.tcspc.rig.history import sample_of
 from labloop.tcspc.rig.simulation import Layout, Simulation
 from labloop_drivers.c_library import LibraryDevice, LibraryOptions
-from labloop_drivers.catalogue import DRIVERS, ONE_PHOTON_A_PULSE, Fitting, default_model, fit
+from labloop_drivers.catalogue import (
+    BIN_DEPTHS,
+    DRIVERS,
+    ONE_PHOTON_A_PULSE,
+    Fitting,
+    default_model,
+    fit,
+)
 from labloop_drivers.recovery import BACK_OFF_S
 from labloop_drivers.roles import WHEEL, Roles, assign_roles, cautions
 from labloop_drivers.spectrometer import Setup, Spectrometer
@@ -39,7 +46,8 @@ class TcspcRig:
         self._dry = section.simulation is not None
         roles = assign_roles(section, context)
         self._fittings = self._fit_devices(roles)
-        has_tac = roles.tables["histogrammer"].get("model") in ONE_PHOTON_A_PULSE
+        card = str(roles.tables["histogrammer"].get("model"))
+        has_tac = card in ONE_PHOTON_A_PULSE
         axis, counter = describe_counter(
             section, context, section.densities(context.source), has_tac
         )
@@ -61,7 +69,7 @@ class TcspcRig:
             axis,
             counter,
             trip_hz,
-            section.bin_depth,
+            min(section.bin_depth, BIN_DEPTHS.get(card, section.bin_depth)),
             section.guards,
             section.timing,
             self.constraints,
@@ -217,7 +225,8 @@ class TcspcRig:
         devices, stage = self._simulation.twin(seed, truth)
         # Two slices, not watched in between, keep a long exposure as quick as a short one.
         guards = self._setup.guards.model_copy(update={"slice_s": math.inf, "watch_s": math.inf})
-        return Spectrometer(devices, replace(self._setup, guards=guards), stage)
+        setup = replace(self._setup, guards=guards, bin_depth=self.section.bin_depth)
+        return Spectrometer(devices, setup, stage)
 
 
 def _redirected(options: Section, address: str, timeout_s: float) -> Section:

@@ -188,6 +188,8 @@ def _describe_step(result: Suggestion) -> str:
     lines = [describe_status(result)]
     if not result["settings"]:
         return lines[0]
+    if result["needs_file"] and result["kind"] == "opening":  # Beliefs are still mostly priors.
+        lines = lines[0].splitlines()[:1]
     if worklist := result.get("worklist"):
         lines.append(f"Measure next: the {count(len(result['settings']), 'row')} of {worklist}")
     else:

@@ -15,6 +15,8 @@ Setting = Mapping[str, float | str]
 EXPOSURE = "exposure_s"
 # The design variable that names the cuvette, in studies with controls.
 SAMPLE = "sample"
+# Marks counts as only those that a file has gained. It holds the whole file's `live_s`.
+GROWN = "grown"
 
 
 def channel_of(setting: Setting) -> frozenset:

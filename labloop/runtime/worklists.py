@@ -1,13 +1,13 @@
 """A batch as a table to fill in, and what is new in a table that comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from string import ascii_uppercase
 
 from labloop.campaign.telling import at_place, identity, new_in
 from labloop.core.errors import AlreadyTaken, InputError
-from labloop.core.measurement import Dataset, Measurement, Setting
+from labloop.core.measurement import GROWN, Dataset, Measurement, Setting
 from labloop.core.space import Variables
 from labloop.core.wording import count, is_left_out
 from labloop.models.memory import FROM_TABLE
@@ -103,9 +103,8 @@ def read_told(
     is_whole = at and len(parse_setting(at, variables, "--at", partial=True)) == len(variables)
     if study.experiment.read_outcome:
         if at or not (table := _list_of_files(path, variables, sheet)):
-            saved = _saved(run, at, path)
-            left_out = [f"{path.name} is left out: {saved.suspect}."] * is_left_out(saved.suspect)
-            return [saved], left_out
+            saved = _saved(run, at, path, again)
+            return [saved], list(_notices(saved, path.name))
         return _listed_files(run, table, path.parent)
     if is_whole:
         values = read_values(path, variables, columns, sheet)
@@ -118,12 +117,24 @@ def read_told(
     return new_in(rows, path.name, run.campaign, again)
 
 
-def _saved(run: Run, at: Setting, path: Path) -> Measurement:
+def _notices(saved: Measurement, name: str) -> Iterator[str]:
+    if is_left_out(saved.suspect):
+        yield f"{name} is left out: {saved.suspect}."
+    if GROWN in saved.details:
+        yield (
+            f"{name} has grown in every bin, so only its added counts are taken. If it is a new "
+            "count, retract this measurement and tell the file with --again."
+        )
+
+
+def _saved(run: Run, at: Setting, path: Path, again: bool = False) -> Measurement:
     """Read the instrument's file. What `at` leaves out is as in the pending suggestion."""
     study, pending = run.study, run.decide().data.get("setting")
     assert study.experiment.take_export
     unstated = {**(pending or {}), **(study.main_sample if at or not pending else {})}
-    return study.experiment.take_export(path, at, unstated, run.measurements)
+    # Without its file's name, no earlier measurement passes for this one's beginning.
+    told = [replace(m, details={**m.details, FILE: ""}) if again else m for m in run.measurements]
+    return study.experiment.take_export(path, at, unstated, told)
 
 
 def _list_of_files(path: Path, variables: Variables, sheet: str | None) -> Table | None:

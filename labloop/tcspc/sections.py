@@ -16,7 +16,7 @@ from labloop.tcspc.laws.law import Law
 from labloop.tcspc.laws.lookup import find_law, laws_of_a_run, takes_lifetimes
 from labloop.tcspc.laws.optics import forster_radius_nm
 from labloop.tcspc.likelihood.terms import SampleTerms
-from labloop.tcspc.readers.spectra import is_built_in, load_dye
+from labloop.tcspc.readers.spectra import OTHER_DYES, is_built_in, load_dye
 
 Role = Literal["main", "donor_only", "acceptor_only", "blank", "reference"]
 PriorTable = dict[str, str | float]
@@ -189,7 +189,10 @@ def describe_sample(
     if fret:
         _require_donor_decay(fret, roles, source)
         for role, dye in (("donor", fret.donor), ("acceptor", fret.acceptor)):
-            where = dye.file if is_built_in(dye.file) else locate(dye.file)
+            try:
+                where = dye.file if is_built_in(dye.file) else locate(dye.file)
+            except InputError as error:
+                raise InputError(f"{error}. Nor is it a built-in dye. {OTHER_DYES}") from None
             dyes[role] = load_dye(where, **dye.model_dump(exclude={"file"}))
     elif DYE_CONTROLS & set(roles):
         raise InputError(f"{source}: samples: donor and acceptor controls need a [fret] table")

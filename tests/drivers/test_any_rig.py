@@ -16,7 +16,17 @@ from labloop.core.space import Choices, Range, Space
 from labloop.instruments.protocol import OperatorNeeded
 from labloop.runtime.journal.reader import Journal
 from labloop.tcspc.rig.fixed import narrowed
-from tests.drivers.rigs import FILTERS, SAMPLES, VARIABLES, Log, at, dry_run, make_context, make_rig
+from tests.drivers.rigs import (
+    CARDS,
+    FILTERS,
+    SAMPLES,
+    VARIABLES,
+    Log,
+    at,
+    dry_run,
+    make_context,
+    make_rig,
+)
 from tests.paths import CONFIG
 
 BARE = {"shutter": "none", "attenuator": "none"}
@@ -213,6 +223,9 @@ def test_one_diode_and_a_card_pass_check_and_dry_run_unattended(tmp_path):
         assert [each.message for each in journal.events(kinds=["caution"])] == checked["cautions"]
         assert [m.suspect for m in journal.measurements()] == ["calibration", None, None]
         assert not list(journal.events(kinds=["incident"]))
+        first, second, _ = (each.message for each in journal.events(kinds=["measurement"]))
+    assert "response, on ludox" in first and "take the emission filter out" in first
+    assert "'buffer' in the holder and put in the 525 nm filter (500 to 550 nm)" in second
 
 
 def test_fixed_roles_and_filters_give_the_design_its_values():
@@ -292,7 +305,16 @@ def test_a_dye_in_place_of_the_scatterer_is_no_response():
     bench.insert("reference")
     bench._optics_at({})._stray_light = lambda *nm: 0.0
     bench._optics_at = lambda setting: bench._optics
-    assert "check the cuvette" in instrument.acquire(at(), Log()).suspect
+    failed = instrument.acquire(at(), Log())
+    assert re.search("on 'ludox', .*check the cuvette", failed.suspect) and failed.status.void
+
+
+def test_a_narrow_response_does_not_overflow_a_cards_bins():
+    card = {"histogrammer": CARDS["becker_hickl"]}
+    irf = {"sample": "ludox", "exposure_s": 10}
+    with dry_run(make_rig(devices=card, irf=irf, repetition_mhz=50, bins=256)) as (instrument, _):
+        measurement = instrument.acquire(at(), Log())
+    assert measurement.status is Status.CALIBRATION and measurement.values.max() > 4 * 65535
 
 
 def obeyed(instrument, bench, setting):

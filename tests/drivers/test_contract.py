@@ -353,7 +353,10 @@ def test_a_card_reports_a_full_bin(plugged, model):
         device.start(60.0)
         device.clock.sleep(61.0)
         recording = device.read()
-    assert recording.counts.max() == 65535 and "shorten guards.slice_s" in recording.complaint
+    assert (
+        recording.counts.max() == 65535
+        and "shorten instrument.guards.slice_s" in recording.complaint
+    )
 
 
 @pytest.mark.parametrize("repetition_mhz", [5, 40, 80])

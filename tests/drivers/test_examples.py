@@ -2,11 +2,14 @@
 
 import re
 import tomllib
+from dataclasses import replace
 
 import pytest
 
 from labloop.core.errors import InputError
+from labloop.core.space import Range, Space
 from labloop.instruments.lookup import build_rig
+from labloop.tcspc.rig.fixed import narrowed
 from tests.drivers.rigs import Log, at, dry_run, make_context, make_rig
 from tests.drivers.script import Script
 from tests.paths import ROOT
@@ -20,10 +23,15 @@ def test_each_example_rig_is_valid_and_can_be_rehearsed(path):
     setting = at(**{"temperature_c": 25} if "thermostat" in section["devices"] else {})
     if "excitation" not in section["devices"]:
         del setting["excitation_nm"]
-    context = make_context(tuple(setting))
-    tables = [entry for entry in section["devices"].values() if isinstance(entry, dict)]
+    stated = narrowed({}, section, path.name)
+    setting |= {name: variable.values[0] for name, variable in stated.items()}
+    variables = dict.fromkeys(setting, Range(0, 1000)) | stated
+    context = replace(make_context(tuple(setting)), space=Space(variables))
+    tables = [entry for entry in section["devices"].values() if "model" in entry]
     assert len(build_rig(section, context).resources) == len(tables)
     with dry_run(build_rig(section | {"simulation": TRUTH}, context)) as (instrument, _):
+        if "sample" in section["irf"]:
+            instrument.acquire(setting, Log())
         measurement = instrument.acquire(setting, Log())
     assert measurement.suspect is None and measurement.values.sum() > 10_000
 

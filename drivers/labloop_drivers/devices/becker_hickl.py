@@ -200,7 +200,7 @@ class BeckerHickl(LibraryDevice[SpcOptions]):
         self.rate_hz()
         counts = (c_ushort * self.axis.n_bins)()
         self.call("SPC_read_data_block", self._module, 0, 0, 1, 0, len(counts) - 1, counts)
-        overflow = "a bin passed 65,535 counts; shorten guards.slice_s"
+        overflow = "a bin passed 65,535 counts; shorten instrument.guards.slice_s"
         return Recording(
             np.array(counts, dtype=float),
             self._duration_s,

@@ -154,7 +154,7 @@ class PicoHarp300(LibraryDevice[PicoHarpOptions]):
         flags, sync_hz = self._ask("PH_GetFlags"), self._ask("PH_GetCountRate", _SYNC)
         if flags & _HARDWARE_FAULT:
             raise DeviceError("it reports a hardware fault")
-        overflow = "a bin reached 65,535 counts; shorten guards.slice_s"
+        overflow = "a bin reached 65,535 counts; shorten instrument.guards.slice_s"
         counts, live_s = np.array(memory, dtype=float), self._duration_ms / 1000
         return Recording(
             counts[: self.axis.n_bins],

@@ -16,8 +16,13 @@ from labloop.tables.reader import FilePath, Table, read_table
 from labloop.tcspc.facts import Dye
 from labloop.tcspc.readers.dyes import BUILT_IN_DYES, built_in_dye
 
-__all__ = ["BUILT_IN_DYES", "is_built_in", "load_dye"]
+__all__ = ["BUILT_IN_DYES", "OTHER_DYES", "is_built_in", "load_dye"]
 
+OTHER_DYES = (
+    f"The built-in dyes are {', '.join(BUILT_IN_DYES)}. For any other, download its excitation and "
+    "emission spectra as CSV from the spectra viewer at fpbase.org. Give that file in place of the "
+    "name, and state extinction_per_m_cm and quantum_yield beside it."
+)
 _RANGE_NM = (150.0, 2500.0)
 # No chromophore's peak lies outside this range, so a value that does is in other units.
 _EXTINCTION_PER_M_CM = (100.0, 1e8)
@@ -76,12 +81,7 @@ def load_dye(
 
 def _read_dye(path: Path, column: Column) -> Dye:
     if not path.is_file():
-        raise InputError(
-            f"{path}: there is no such file or built-in dye. The built-in dyes are "
-            f"{', '.join(BUILT_IN_DYES)}. For any other, download its excitation and emission "
-            "spectra as CSV from the spectra viewer at fpbase.org. Give that file in place of the "
-            "name, and state extinction_per_m_cm and quantum_yield beside it."
-        )
+        raise InputError(f"{path}: there is no such file or built-in dye. {OTHER_DYES}")
     table = read_table(path)
     dyes = _columns_by_dye(table)
     name = list(dyes)[choose(dict(enumerate(dyes, 1)), column, table.source, "`column`") - 1]

@@ -6,10 +6,11 @@ from pydantic import ConfigDict
 
 from labloop.core.errors import InputError
 from labloop.core.sections import Section, parse_section
-from labloop.core.space import Choices, Range, Space, Variables
-from labloop.tcspc.facts import EMISSION
+from labloop.core.space import Choices, Range, Space, Variables, extent, holds_words
+from labloop.tcspc.facts import EMISSION, EXCITATION
 from labloop.tcspc.rig.axes import AXES
 from labloop.tcspc.rig.filters import Filters, passbands
+from labloop.tcspc.rig.guards import FILTER_GAP_NM
 
 _KEY = "fixed"
 
@@ -53,4 +54,11 @@ def narrowed(variables: Variables, instrument: object, source: str) -> dict[str,
     for axis in AXES if isinstance(devices, Mapping) else ():
         if axis.drive and (value := fixed_value(devices or {}, axis.role, source)) is not None:
             keep(axis.name, [value], f"devices.{axis.role}")
+    if filters and EXCITATION in left and not holds_words(left[EXCITATION]):
+        source_nm = extent(left[EXCITATION])[0]
+        if all(low_nm - source_nm < FILTER_GAP_NM for low_nm, _ in passbands(filters).values()):
+            raise InputError(
+                f"{source}: instrument.emission_filters: every filter would pass the excitation at "
+                f"{source_nm:g} nm, or bluer light; a band must begin {FILTER_GAP_NM:g} nm above it"
+            )
     return left

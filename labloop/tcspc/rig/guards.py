@@ -14,7 +14,7 @@ from labloop.tcspc.rig.axes import axes_of
 # The O-H stretch of water, 3400 per cm.
 _RAMAN_SHIFT_PER_NM = 3400e-7
 # A filter's edge is far steeper than a monochromator's. This much allows for a diode's own width.
-_FILTER_GAP_NM = 5.0
+FILTER_GAP_NM = 5.0
 # The share of the period that a slow decay is expected to fill. Each probe checks the real one.
 _LIT_SHARE = 0.2
 
@@ -84,10 +84,10 @@ class Guards(Section):
             rules.append(
                 Constraint(
                     f"emission must be through a filter ({listed} nm) whose band begins at least "
-                    f"{_FILTER_GAP_NM:g} nm to the red of excitation",
+                    f"{FILTER_GAP_NM:g} nm to the red of excitation",
                     lambda s: (
                         (band := bands.get(float(s[EMISSION]))) is not None
-                        and band[0] - float(s.get(EXCITATION, 0)) >= _FILTER_GAP_NM
+                        and band[0] - float(s.get(EXCITATION, 0)) >= FILTER_GAP_NM
                     ),
                 )
             )

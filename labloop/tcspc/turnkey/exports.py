@@ -10,6 +10,7 @@ import numpy as np
 from labloop.core.errors import AlreadyTaken, InputError
 from labloop.core.measurement import (
     EXPOSURE,
+    GROWN,
     SAMPLE,
     Dataset,
     FloatArray,
@@ -80,20 +81,35 @@ class Exports:
         decay = self._decay(path, is_response)
         if is_response:
             setting = {**self._any_setting, **pending, **stated, SAMPLE: str(sample)}
-            return self._as_response(self._new(setting, decay, path, earlier), path)
-        setting = dict(pending)
+            return self._as_response(self._new(_measurement(setting, decay, path), earlier), path)
+        asked = pending
         if sample and sample != pending.get(SAMPLE):
-            setting |= {**self.own_settings[sample], SAMPLE: sample}
-        found = self._with_header(setting | stated, stated, decay.conditions, path)
+            asked = {**self.own_settings[sample], SAMPLE: sample}
+        found = self._with_header({**pending, **asked, **stated}, stated, decay.conditions, path)
         setting = parse_setting(found, self.space.variables, str(path))
         if reason := self.space.objection(setting):
             raise InputError(f"{path}: its setting is not allowed: {reason}")
-        measurement = self._with_response(self._new(setting, decay, path, earlier), earlier)
+        # The exposure that was asked of one sample says nothing of another's.
+        saved = replace(_measurement({**asked, **stated}, decay, path), setting=setting)
+        measurement = self._with_response(self._new(saved, earlier), earlier)
+        if EXPOSURE not in stated:
+            measurement = self._at_its_exposure(measurement)
         if setting.get(SAMPLE) not in self.blanks and not self._rises(measurement):
             problem = "its counts do not rise at the pulse; check the cuvette and the source"
             details = {**measurement.details, "finding": "empty"}
             return replace(measurement, suspect=problem, details=details)
         return self._compared(measurement, earlier)
+
+    def _at_its_exposure(self, measurement: Measurement) -> Measurement:
+        """Put the design's nearest to the real exposure in place of the one that was asked for."""
+        live_s, variable = measurement.details.get("live_s"), self.space.variables.get(EXPOSURE)
+        if not (live_s and variable):
+            return measurement
+        if isinstance(variable, Choices):
+            nearest_s = min(map(float, variable.values), key=lambda each: abs(each - live_s))
+        else:
+            nearest_s = float(np.clip(live_s, variable.low, variable.high))
+        return replace(measurement, setting={**measurement.setting, EXPOSURE: nearest_s})
 
     def _with_response(self, measurement: Measurement, earlier: Dataset) -> Measurement:
         responses = Responses(is_known=True)
@@ -116,11 +132,11 @@ class Exports:
         after = counts[pulse.peak : pulse.peak + 2 * margin]
         return not before.size or after.mean() > _LEAST_RISE * before.mean()
 
-    def _new(self, setting: Setting, decay: SavedDecay, path: Path, told: Dataset) -> Measurement:
+    def _new(self, saved: Measurement, told: Dataset) -> Measurement:
         """Return the counts that the run lacks, charged for as long as they really took."""
-        if any(np.array_equal(decay.counts, each) for each in self._from_before):
-            raise AlreadyTaken(f"{path.name}: the study has it among its earlier measurements")
-        measurement = _new_part(_measurement(setting, decay, path), told)
+        if any(np.array_equal(saved.values, each) for each in self._from_before):
+            raise AlreadyTaken(f"{saved.details['file']}: it is among the earlier measurements")
+        measurement, setting = _new_part(saved, told), saved.setting
         live_s = measurement.details.get("live_s")
         seconds = self.cost(None, {**setting, EXPOSURE: live_s} if live_s else setting)
         return replace(measurement, seconds=seconds)
@@ -201,7 +217,8 @@ class Exports:
             raise AlreadyTaken(f"{path}: this is the response that the study began with")
         axis = TimeAxis(len(counts), counter.bin_width_ns, counter.period_ns or math.inf)
         if flaw := flaw_of_response(counts, axis):
-            raise InputError(f"{path}: {flaw.message}")
+            words = " or ".join(self._response_names)
+            raise InputError(f"{path}: {flaw.message}. If it is a decay, name it without {words}")
         return replace(measurement, status=Status.CALIBRATION)
 
     def _compared(self, measurement: Measurement, earlier: Dataset) -> Measurement:
@@ -246,7 +263,7 @@ def _as_saved(measurements: Dataset) -> Iterator[tuple[Measurement, FloatArray]]
     totals: dict[str, FloatArray] = {}
     for each in measurements:
         file = each.details.get("file", "")
-        totals[file] = each.values + (totals[file] if "saved_live_s" in each.details else 0)
+        totals[file] = each.values + (totals[file] if GROWN in each.details else 0)
         yield each, totals[file]
 
 
@@ -266,9 +283,8 @@ def _new_part(measurement: Measurement, earlier: Dataset) -> Measurement:
     before, saved = previous
     if channel_of(before.setting) != channel_of(measurement.setting):
         return measurement
-    details["saved_live_s"] = live_s = details.pop("live_s", 0.0)
-    if (
-        added_s := live_s - before.details.get("saved_live_s", before.details.get("live_s", 0))
-    ) > 0:
+    before_s = before.details.get(GROWN, before.details).get("live_s", math.inf)
+    details[GROWN] = {"live_s": details.pop("live_s", 0.0)}
+    if (added_s := details[GROWN]["live_s"] - before_s) > 0:
         details["live_s"] = added_s
     return replace(measurement, values=counts - saved, details=details)

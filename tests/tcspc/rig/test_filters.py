@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
+import labloop
+from labloop.core.errors import InputError
 from labloop.tcspc.facts import Dye
 from labloop.tcspc.laws.optics import SpectralOptics
 from labloop.tcspc.laws.rates import Exponentials
 from labloop.tcspc.likelihood.response import Response
 from tests.drivers.rigs import FILTERS, Log, at, make_context, make_rig
+from tests.paths import CONFIG
 
 NM = np.arange(300.0, 900.0)
 
@@ -53,3 +56,15 @@ def test_a_decay_keeps_its_coordinates_under_another_response(centre_ns, sd_ns):
     )
     chi_squared = 1e8 * ((found - expected) ** 2 / (expected + 1e-6)).sum(axis=0)
     assert chi_squared.max() < 1
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("fret.donor=Alexa488", "built-in dyes are CFP, YFP.*fpbase.org"),
+        ("instrument.emission_filters=['490/40']", "emission_filters: every filter .* 485 nm"),
+    ],
+)
+def test_a_study_says_what_is_wrong_with_a_dye_or_a_filter(override, message):
+    with pytest.raises(InputError, match=message):
+        labloop.load_study(CONFIG / "alexa.toml", [override])

@@ -107,7 +107,9 @@ def test_a_cuvette_that_was_empty_from_the_start_ends_the_run():
 
 
 def test_a_full_counter_is_noticed():
-    assert findings(run(make_rig(bin_depth=65535), [at(exposure_s=100)])[0]) == ["overflow"]
+    # Slices are shortened to suit the depth, but to no less than a probe.
+    assert run(make_rig(bin_depth=65535), [at(exposure_s=100)])[0][0].suspect is None
+    assert findings(run(make_rig(bin_depth=100), [at(exposure_s=100)])[0]) == ["overflow"]
 
 
 def test_slow_bleaching_is_caught_though_no_setting_is_repeated():

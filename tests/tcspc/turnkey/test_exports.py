@@ -50,9 +50,10 @@ def test_a_name_counts_only_as_whole_words(stem, named):
 def test_a_file_answers_the_suggestion_unless_its_name_or_header_says_otherwise(take):
     assert take("decay 7.txt", counts(1)).setting == PENDING
     assert take("Buffer_2.txt", counts(1)).setting == PENDING | {"sample": "buffer"}
+    assert "live_s" not in take("Buffer_2.txt", counts(1)).details
     header = "Emission wavelength: 550.2 nm\nLive time: 12\n"
     measurement = take("a.txt", counts(1), header=header)
-    assert measurement.setting == PENDING | {"emission_nm": 550}
+    assert measurement.setting == PENDING | {"emission_nm": 550, "exposure_s": 12}
     assert measurement.details["live_s"] == 12 and measurement.seconds == pytest.approx(77.3)
 
 
@@ -84,7 +85,7 @@ def test_a_file_from_before_the_run_is_not_taken_again_and_needs_a_known_respons
     text = (
         f"{STUDY}[[measurements]]\nfile = 'old.txt'\nat = {{ sample = 'my dye', exposure_s = 9 }}"
     )
-    with pytest.raises(AlreadyTaken, match="among its earlier"):
+    with pytest.raises(AlreadyTaken, match="among the earlier"):
         labloop.load_study(write_study(tmp_path, text)).rig.exports.take(old, {}, AT, [])
     axis = 'bins = 256\nbin_width_ns = 0.1\nirf = { sample = "ludox" }\nsimulation = {}'
     with pytest.raises(InputError, match="old.txt: no instrument response is known"):
@@ -151,6 +152,11 @@ def test_a_study_runs_by_the_commands_that_it_prints(tmp_path, monkeypatch):
     assert status["leader"] == "one"
     tau = status["hypotheses"]["one"]["parameters"]["tau1_ns"]
     assert abs(tau["mean"] - 3) < 2 * tau["sd"] < 0.5
+    longer = save(tmp_path / "F", 30 + counts(5, 3, 4, 2e6))
+    assert "only its added" in labloop.tell("night 1", AT, file=longer)["notices"][0]
+    labloop.retract("night 1")
+    status = labloop.tell("night 1", AT, file=longer, again=True)
+    assert status["measurements"][-1]["total"] == (30 + counts(5, 3, 4, 2e6)).sum()
     again = labloop.reanalyse("night 1", "again")
     assert np.isclose(again["hypotheses"]["one"]["parameters"]["tau1_ns"]["mean"], 3, atol=0.2)
 
