@@ -94,9 +94,8 @@ def quenching(model: str, n_lifetimes: int) -> DecayLaw:
         "quenching of any strength, with some dye out of reach": _law(n_lifetimes, shielded),
     }
     if (more := n_lifetimes + 1) <= MAX_LIFETIMES:
-        outsiders[f"a dye of more lifetimes (add lifetimes = {more} to each hypothesis)"] = _law(
-            more, free
-        )
+        label = f"a dye of more lifetimes (add lifetimes = {more} to each hypothesis)"
+        outsiders[label] = _law(more, free)
     return replace(_law(n_lifetimes, priors), outsiders=outsiders, caveat=_CAVEATS[model])
 
 

@@ -216,10 +216,11 @@ class SeriesCharts:
             points = self._anisotropy(first, second, weight(first), weight(second))
             line_ns = np.linspace(0, float(points.x[-1]), 5 * _LINE_POINTS)
             curves = [points]
-            for k, (model, draws) in enumerate({leader: self.draws, **self.rivals}.items()):
+            for model, draws in {leader: self.draws, **self.rivals}.items():
+                colour = style.colour([*self.study.hypotheses].index(model.name))
                 rates, sizes = rotations(Population(model, draws).at(_setting(first)))
                 lines = (sizes[..., None] * np.exp(-rates[..., None] * line_ns)).sum(axis=1)
-                curves.append(of_draws(model.name, style.colour(k), "band", line_ns, lines))
+                curves.append(of_draws(model.name, colour, "band", line_ns, lines))
             where = {k: v for k, v in sorted(channel_of(_setting(first))) if k != POLARISER}
             caption = (
                 f"The anisotropy{' at ' + describe_setting(where) if where else ''}. The points "
