@@ -17,7 +17,7 @@ def test_a_run_without_its_process_has_died_and_can_be_resumed(script):
     dead = health(script, live=False)
     assert (dead.word, dead.level) == ("DIED", "error")
     assert "while acquiring" in dead.sentence
-    assert f"labloop resume {script.folder}" in dead.advice
+    assert f"labloop resume {script.folder.as_posix()}" in dead.advice
 
 
 def test_a_run_without_heartbeats_is_quiet(script):

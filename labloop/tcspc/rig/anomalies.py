@@ -94,7 +94,7 @@ def crowded_share(counts: FloatArray, dead_time_bins: float) -> float:
     photon finds around it on average.
     """
     cells, factor = merge(counts, max(round(len(counts) / max(dead_time_bins, 1)), 1))
-    total, pairs = cells.sum(), cells @ (cells - 1) / 2
+    total, pairs = float(cells.sum()), float(cells @ (cells - 1)) / 2
     together = 2 * max(pairs - 2 * math.sqrt(pairs), 0.0) / max(total * (total - 1), 1)
     return float(min(2 * together * dead_time_bins / factor, 1.0))
 
