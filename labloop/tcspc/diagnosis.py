@@ -29,7 +29,7 @@ _REMEDIES = {
     Allowance.DISCREPANCY: (
         "reference",
         'add a dye of one lifetime under [samples], with role = "reference"',
-        "measure the reference dye for longer, or record a fresh IRF",
+        "record a fresh IRF; with no changer, also give the reference dye longer at the start",
     ),
     Allowance.DONOR: (
         "donor_only",

@@ -127,6 +127,33 @@ def test_a_blank_shrinks_the_allowance_for_the_buffer():
     assert with_blank < 0.6 * without
 
 
+@pytest.mark.parametrize("share", [0.1, 0.3, 0.6, 0.9])
+@pytest.mark.parametrize("buffer_ns", [(0.8,), (0.5, 2, 7)])
+def test_a_bright_buffer_with_a_blank_is_no_second_lifetime(share, buffer_ns):
+    irf = "instrument.irf={centre_ns=2.0, sd_ns=0.08}"
+    study = labloop.load_study(LIFETIMES, ["inference.particles=200", irf])
+    campaign, rng = labloop.Campaign(study), np.random.default_rng(0)
+    buffer = np.mean([plain.exponential(1 / tau_ns) for tau_ns in buffer_ns], axis=0)
+    mixed = share * buffer + (1 - share) * plain.exponential(1 / 4)
+    cuvettes = {"dye": (plain.exponential(1 / 4.5), 1), "buffer": (buffer, share)}
+    for name, (curve, light) in (cuvettes | {"sample": (mixed, 1)}).items():
+        campaign.tell(plain.histogram(curve, 1e7 * light, rng, sample=name, exposure_s=300))
+    one = campaign.standing()["hypotheses"]["one"]
+    assert one["probability"] > 0.2
+    assert one["parameters"]["tau1_ns"]["low"] < 4 < one["parameters"]["tau1_ns"]["high"]
+    assert one["parameters"]["tau1_ns"]["sd"] < 0.15 or share > 0.6
+
+
+def test_a_control_that_shows_only_the_buffer_says_nothing_of_its_dye():
+    study = labloop.load_study(CONFIG / "fret.toml", [f"{FAULTS}.buffer=0.01"])
+    rig, model = study.rig.twin(0), study.analysis.hypotheses[0]
+    data = [rig.acquire(each, Unobserved()) for each in study.analysis.opening]
+    particles = infer(model, data, 150, np.random.default_rng(0)).particles
+    for dark in (at(500, 520, 60, "donor"), at(400, 475, 600, "acceptor")):
+        before, after = model.likelihood(data, [*data, rig.acquire(dark, Unobserved())])(particles)
+        assert (after - before).std() < 0.3
+
+
 def test_a_fit_far_beyond_an_allowance_reaches_no_target():
     bright = [NO_BLANK, f"{FAULTS}.buffer=0.3"]
     summary = played([*ONLY_ONE, 'target={quantity="tau1_ns", relative_sd=0.05}', *bright])

@@ -20,6 +20,8 @@ _NEGLIGIBLE_SDS = 1.0
 # A misfit large enough to need more than second order is smooth, so merged bins may be pooled.
 _POOLED_BINS = 6
 _LEAST_SCALE = 0.02
+# The sd with which a scale is held to the one that leaves the allowances out.
+_SCALE_SD = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +61,18 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
     shared = model.shared | {key: block for key, block in discrepancy.items() if block.any()}
     covariance = model.covariance()
     marginal = sum((block @ block.T for block in shared.values()), covariance)
-    weighted, net = np.linalg.solve(marginal, model.signal), model.histogram.counts - model.offset
-    factor = np.linalg.cholesky(covariance + np.outer(model.signal, model.signal))
+    net, dye = model.histogram.counts - model.offset, model.signal - model.stray
+    # Where stray light could be all there is, the first part would read only the anchor's noise.
+    plain = np.linalg.solve(covariance, model.signal)
+    plain /= max(plain @ model.signal, 1e-300) * _SCALE_SD**2
+    weighted = np.linalg.solve(marginal, dye) + plain
+    reading = max(weighted @ (net - model.stray), 0.1 * plain @ model.signal, 1e-300)
+    factor = np.linalg.cholesky(covariance + np.outer(dye, dye))
     inverse = solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
     precision = inverse.T @ inverse
     return Whitened(
         model,
-        weighted @ model.basis / max(weighted @ net, 0.1 * weighted @ model.signal, 1e-300),
+        weighted @ model.basis / reading,
         inverse @ model.basis,
         inverse @ (net - model.signal),
         {key: inverse @ block for key, block in shared.items()},
@@ -154,11 +161,20 @@ class Joint:
 
     def known_columns(self, part: Whitened) -> FloatArray:
         """Return a histogram's columns for the shared terms that these data bear on."""
-        columns = np.zeros((len(part.residual), self._n_shared))
-        for key, block in part.shared.items():
+        return self._placed(part.shared, len(part.residual))
+
+    def _placed(self, shared: Mapping[Hashable, FloatArray], n_bins: int) -> FloatArray:
+        columns = np.zeros((n_bins, self._n_shared))
+        for key, block in shared.items():
             if key in self._columns:
                 columns[:, self._columns[key]] = block
         return columns
+
+    def predicted(self, shared: Mapping[Hashable, FloatArray]) -> tuple[FloatArray, FloatArray]:
+        """Return the mean of some shared terms' sum given these data, and columns for its error."""
+        known = self._placed(shared, len(next(iter(shared.values())))) @ self.root.T
+        unknown = (block for key, block in shared.items() if key not in self._columns)
+        return known @ self.pull, np.column_stack([known, *unknown])
 
     def knows(self, key: Hashable) -> bool:
         return key in self._columns

@@ -12,6 +12,7 @@ import numpy as np
 from labloop.core.measurement import SAMPLE, Dataset, FloatArray, Measurement, Setting, channel_of
 from labloop.tcspc.facts import IRF
 from labloop.tcspc.laws.optics import Optics, donor_light_only
+from labloop.tcspc.likelihood.blanks import with_buffer_known
 from labloop.tcspc.likelihood.discrepancy import (
     Discrepancy,
     misfit_of_free_fit,
@@ -70,6 +71,11 @@ class Observed:
     def joint(self) -> Joint:
         return Joint([self.whiten(each.model, each.sample) for each in self.prepared.values()])
 
+    @cached_property
+    def _blanks(self) -> Joint:
+        blanks = [each for each in self.prepared.values() if each.sample.role == "blank"]
+        return Joint([self.whiten(each.model, each.sample) for each in blanks])
+
     def whiten(self, model: LinearModel, sample: Sample, like: Setting | None = None) -> Whitened:
         """Add the allowances, as they are at the setting `like` or else at the model's own.
 
@@ -78,6 +84,8 @@ class Observed:
         setting, size, acceptor_share = model.histogram.setting, self.discrepancy, 0.0
         if self.allowances:
             model = self.allowances.added_to(model, sample, like or setting)
+            if sample.role != "blank":
+                model = with_buffer_known(model, sample, like or setting, self._blanks)
         if sample.role == MAIN:
             donor, acceptor = self.optics(setting).photons()
             acceptor_share = acceptor / (donor + acceptor) if acceptor else 0.0

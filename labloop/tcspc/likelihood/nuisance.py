@@ -50,6 +50,7 @@ class LinearModel:
     rough: FloatArray
     slope: FloatArray  # the change per bin of delay
     delay: Term  # its prior, in bins from the anchor
+    stray: FloatArray | float = 0.0  # the part of the signal that blanks show to be the buffer's
 
     def sharing(self, key: Hashable) -> "LinearModel":
         """Return the model with the terms of its wavelengths shared under this key."""

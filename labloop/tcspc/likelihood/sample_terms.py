@@ -71,13 +71,13 @@ class _ColourField:
         return columns
 
 
-def stray_shapes(histogram: Histogram) -> FloatArray:
-    """Return one photon of each stray lifetime, as columns."""
+def stray_shapes(histogram: Histogram, stride: int = _SHAPE_STRIDE) -> FloatArray:
+    """Return one photon of each stray lifetime, as columns; less if they are closer than usual."""
     response = histogram.response
-    lifetimes_ns = 1 / response.free_rates_per_ns[::_SHAPE_STRIDE]
+    lifetimes_ns = 1 / response.free_rates_per_ns[::stride]
     # At one amplitude, a short lifetime holds few photons.
-    shares = np.minimum(1, lifetimes_ns / _USUAL_STRAY_NS)
-    return shares * _on_bins(histogram, response.free_coordinates[::_SHAPE_STRIDE])
+    shares = np.minimum(1, lifetimes_ns / _USUAL_STRAY_NS) * np.sqrt(stride / _SHAPE_STRIDE)
+    return shares * _on_bins(histogram, response.free_coordinates[::stride])
 
 
 def _on_bins(histogram: Histogram, coordinates: FloatArray) -> FloatArray:
@@ -148,7 +148,8 @@ class SampleAllowances:
         impurity = terms.impurity * photons * shapes
         columns = self._field(sample).columns((Allowance.IMPURITY, sample), impurity, setting)
         if sample.role != "reference":  # A reference dye is in another solvent.
-            buffer = self._buffer_hz * exposure_s * shapes
+            # A buffer may be bright, and must then be followed closely.
+            buffer = self._buffer_hz * exposure_s * stray_shapes(model.histogram, stride=1)
             columns |= self._field().columns((Allowance.BUFFER,), buffer, setting)
         return columns
 
