@@ -9,6 +9,7 @@ import numpy as np
 from labloop.core.hypothesis import Diagnosis, Scores
 from labloop.core.measurement import EXPOSURE, Dataset, FloatArray, Setting
 from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis, Population
+from labloop.tcspc.likelihood.noise import MAIN
 from labloop.tcspc.likelihood.terms import Allowance
 from labloop.tcspc.nested import nested_finding
 from labloop.tcspc.planning.forecast import PhotonForecaster
@@ -99,12 +100,16 @@ class PhotonDiagnosis(Diagnosis):
             for name, levels in hypothesis.conditions.items()
         )
 
+    def _has_sample(self, data: Dataset) -> bool:
+        """Controls alone leave only the prior to speak of."""
+        return any(self.hypotheses[0].noise.sample(each.setting).role == MAIN for each in data)
+
     def _causes(
         self, data: Dataset, populations: Sequence[FloatArray], scores: Scores
     ) -> list[str]:
         """Return the one or two priors that limit the answer; none if shot noise does."""
         photons, costs = self._costs(data, populations, scores)
-        if not costs or photons > _PHOTON_SHARE * (photons + sum(costs.values())):
+        if not self._has_sample(data) or photons >= _PHOTON_SHARE * (photons + sum(costs.values())):
             return []
         ranked = sorted(costs, key=lambda name: -costs[name])
         return [name for name in ranked[:2] if costs[name] > costs[ranked[0]] / 3]
@@ -167,6 +172,8 @@ class PhotonDiagnosis(Diagnosis):
     def finding(
         self, data: Dataset, log_evidences: Sequence[float], log_decisive: float
     ) -> str | None:
+        if not self._has_sample(data):
+            return None
         leader, *rivals = np.argsort(log_evidences)[::-1]
         caveat = self.hypotheses[leader].kinetics.law.caveat
         if caveat and rivals and log_evidences[leader] - log_evidences[rivals[0]] >= log_decisive:

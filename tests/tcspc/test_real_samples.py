@@ -100,6 +100,11 @@ def test_a_target_that_an_allowance_limits_stops_at_once_and_names_the_control(c
     assert remedy in summary["limit"] and summary["limit"] in summary["explanation"]
 
 
+def test_controls_alone_give_neither_a_finding_nor_a_limit():
+    summary = played(["stop.max_measurements=2"])
+    assert (summary["stop_reason"], summary["finding"], summary["limit"]) == ("budget", None, None)
+
+
 def test_a_target_that_only_needs_photons_is_pursued():
     dim = "instrument.simulation.brightness=0.0003"
     summary = played([*ONLY_ONE, 'target={quantity="tau1_ns", relative_sd=0.02}', dim])

@@ -27,9 +27,8 @@ def with_buffer_known(
     if not buffer:
         return model
     stray, errors = blanks.predicted(buffer)
-    weighted = np.linalg.solve(model.covariance(), model.signal)
-    weighted /= max(weighted @ model.signal, 1e-300)
-    share, unsure = weighted @ stray, np.linalg.norm(weighted @ errors)
+    weights = model.share_of_signal
+    share, unsure = weights @ stray, np.linalg.norm(weights @ errors)
     left = unsure**2 / max(1 - share, unsure, 1e-300) * abs(model.signal.sum())
     key = Allowance.BUFFER, sample, colours_nm(setting)
     shared = {**model.shared, key: left * stray_shapes(model.histogram, stride=1)}

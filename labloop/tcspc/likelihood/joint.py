@@ -63,10 +63,8 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
     marginal = sum((block @ block.T for block in shared.values()), covariance)
     net, dye = model.histogram.counts - model.offset, model.signal - model.stray
     # Where stray light could be all there is, the first part would read only the anchor's noise.
-    plain = np.linalg.solve(covariance, model.signal)
-    plain /= max(plain @ model.signal, 1e-300) * _SCALE_SD**2
-    weighted = np.linalg.solve(marginal, dye) + plain
-    reading = max(weighted @ (net - model.stray), 0.1 * plain @ model.signal, 1e-300)
+    weighted = np.linalg.solve(marginal, dye) + model.share_of_signal / _SCALE_SD**2
+    reading = max(weighted @ (net - model.stray), 0.1 / _SCALE_SD**2)
     factor = np.linalg.cholesky(covariance + np.outer(dye, dye))
     inverse = solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
     precision = inverse.T @ inverse

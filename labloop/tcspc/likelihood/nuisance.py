@@ -33,6 +33,7 @@ _SMOOTH, _ROUGH, _AFTERPULSES = ((12, 4), 0.95), ((0.1, 2), 0.5), ((12, 3), 0.8)
 # Afterpulses, impurities and earlier pulses all weigh more where the decay is faint, so smooth
 # relative errors grow as this power of the fall from the peak.
 _TAIL_GROWTH = 0.25
+_FAINT_PHOTONS = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,16 @@ class LinearModel:
     def covariance(self) -> FloatArray:
         """Return the covariance of the counts under the own terms and shot noise."""
         return np.diag(self.histogram.variance) + self.own @ self.own.T
+
+    @property
+    def share_of_signal(self) -> FloatArray:
+        """Weights that read any light as a share of the signal, blind to the background.
+
+        They are those of a faint histogram, since a bright one would read it from fine details.
+        """
+        blur = self.histogram.variance * self.histogram.counts.sum() / _FAINT_PHOTONS
+        weights = np.linalg.solve(self.covariance() + np.diag(blur), self.signal)
+        return weights / max(weights @ self.signal, 1e-300)
 
     def marginal_covariance(self) -> FloatArray:
         """Return the covariance with the shared terms too, but not the discrepancy."""

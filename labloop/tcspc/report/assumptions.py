@@ -55,7 +55,11 @@ def _rows(
     buffer, impurity = (stray.format(100 * each) for each in (options.buffer, options.impurity))
     yield "The buffer’s fluorescence", buffer, by("blank", "The blank"), Allowance.BUFFER
     yield "Impurities in each cuvette", impurity, "Nothing", Allowance.IMPURITY
-    angle = "The magic angle, within 3° (an sd of 1.5°)" if options.polarisation == "magic_angle" else "Unknown"
+    angle = (
+        "The magic angle, within 3° (an sd of 1.5°)"
+        if options.polarisation == "magic_angle"
+        else "Unknown"
+    )
     rates = leader.intensities if isinstance(leader, IntensityHypothesis) else None
     if turns := bool(rates and rates.across_angles):
         angle = "Vertical excitation, and each stated angle ± 1.5°"
