@@ -11,7 +11,7 @@ import numpy as np
 from labloop.core.measurement import Setting
 from labloop.tcspc.likelihood.joint import Joint
 from labloop.tcspc.likelihood.nuisance import LinearModel
-from labloop.tcspc.likelihood.sample_terms import Sample, colours_nm, stray_shapes
+from labloop.tcspc.likelihood.sample_terms import Columns, Sample, colours_nm, stray_shapes
 from labloop.tcspc.likelihood.terms import Allowance
 
 
@@ -23,7 +23,11 @@ def with_buffer_known(
     What remains unknown of it leaves an error of second order, which is allowed for as more stray
     light. So a histogram that may hold no dye says nothing about that dye.
     """
-    buffer = {key: block for key, block in model.shared.items() if key[0] == Allowance.BUFFER}
+    buffer: Columns = {
+        key: block
+        for key, block in model.shared.items()
+        if isinstance(key, tuple) and key[0] == Allowance.BUFFER
+    }
     if not buffer:
         return model
     stray, errors = blanks.predicted(buffer)

@@ -64,7 +64,7 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
     net, dye = model.histogram.counts - model.offset, model.signal - model.stray
     # Where stray light could be all there is, the first part would read only the anchor's noise.
     weighted = np.linalg.solve(marginal, dye) + model.share_of_signal / _SCALE_SD**2
-    reading = max(weighted @ (net - model.stray), 0.1 / _SCALE_SD**2)
+    reading = max(float(weighted @ (net - model.stray)), 0.1 / _SCALE_SD**2)
     factor = np.linalg.cholesky(covariance + np.outer(dye, dye))
     inverse = solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
     precision = inverse.T @ inverse
