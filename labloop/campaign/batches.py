@@ -36,7 +36,7 @@ class BatchProposal(Proposal):
 
 def require_batch_size(size: int) -> None:
     if not 1 <= size <= LARGEST_BATCH:
-        raise InputError(f"--batch: choose 1 to {LARGEST_BATCH} measurements (found {size})")
+        raise InputError(f"a batch holds 1 to {LARGEST_BATCH} measurements (found {size})")
 
 
 def propose_batch(state: State, first: Proposal, size: int, shuffled: bool) -> BatchProposal:

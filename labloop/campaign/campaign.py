@@ -21,7 +21,7 @@ from labloop.campaign.proposal import Proposal
 from labloop.campaign.record import Record
 from labloop.campaign.residuals import describe_noise
 from labloop.campaign.state import Memory, State, random_stream
-from labloop.campaign.summary import describe_beliefs, describe_finding
+from labloop.campaign.summary import at_prior_edge, describe_beliefs, describe_finding
 from labloop.campaign.telling import new_in, rows_in
 from labloop.core.arguments import checked
 from labloop.core.errors import ArgumentError, InputError
@@ -294,6 +294,7 @@ class Campaign:
             "limit": self._memory.limit if stop else None,
             "outlier": self._memory.outlier if stop else None,
             "noise": describe_noise(self.question, self.beliefs, self._record.data),
+            "at_prior_edge": at_prior_edge(self.state()) if final or stop else [],
             "finding": describe_finding(self.state()) if final or stop else None,
             **self.standing(),
             "analysis": dict(self.question.analysis.notes(self._record.data)),
@@ -402,9 +403,11 @@ class Campaign:
 
 def _numbers(values: object, name: str) -> FloatArray:
     try:
+        if np.iscomplexobj(np.asarray(values)):
+            raise TypeError  # NumPy would drop the imaginary part.
         return np.array(values, dtype=float)
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be numbers (found {values!r:.80})") from None
+        raise InputError(f"{name} must be real numbers (found {values!r:.80})") from None
 
 
 def _tally(settings: Iterable[Setting]) -> Counter[frozenset]:

@@ -12,6 +12,8 @@ from labloop.core.measurement import FloatArray
 from labloop.core.results import Belief, ParameterEstimate, Standing, TargetSummary
 from labloop.core.wording import UNCONVERGED
 
+_EDGE_DRAWS = 4000
+
 
 def _estimate(values: FloatArray, weights: FloatArray) -> ParameterEstimate:
     """Return the posterior's mean, its sd and its central 95 %."""
@@ -33,6 +35,18 @@ def describe_finding(state: State) -> str | None:
         [each.log_evidence for each in posteriors],
         math.log(question.stop.decisive),
     )
+
+
+def at_prior_edge(state: State) -> list[str]:
+    """Name the leader's parameters that the data push to the edge of their priors."""
+    hypothesis = state.question.analysis.hypotheses[state.beliefs.leader]
+    rng, posterior = state.rng("edge"), state.beliefs.posteriors[state.beliefs.leader]
+    before = hypothesis.parameters(hypothesis.sample_prior(_EDGE_DRAWS, rng))
+    after = hypothesis.parameters(posterior.draws(_EDGE_DRAWS, rng))
+    shown = (after.keys() & hypothesis.priors.names) - state.question.analysis.diagnosis.nuisance
+    shares = {name: np.mean(before[name] < np.median(after[name])) for name in sorted(shown)}
+    varies = {name for name in shown if np.ptp(before[name]) > 0}
+    return [name for name, share in shares.items() if name in varies and abs(share - 0.5) > 0.49]
 
 
 def describe_beliefs(state: State) -> Standing:

@@ -1,13 +1,13 @@
 """What is new to a campaign in the rows of a table, which may have been told before."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from labloop.core.errors import InputError
 from labloop.core.measurement import Dataset, Measurement
 from labloop.core.wording import count
+from labloop.study.repeats import FEW_ROWS, find_repeats, tables_of
 from labloop.study.rows import ROW, Rows, rows_of
 from labloop.study.study import Question
 from labloop.tables.frames import FRAME, table_of
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
 
     from labloop.campaign.campaign import Campaign
 
-# Whole numbers under this are counts, which another plate may well repeat.
-_SMALL_COUNT = 100
 _AGAIN = "If these are new measurements, add --again (in Python, again=True)."
 
 
@@ -40,6 +38,11 @@ def new_in(
         # The rows of one telling are known by the number of the first.
         place = {ROW: {**row.details.get(ROW, {}), "told": len(told) + 1}}
         with at_place(where):
+            if reason := campaign.question.space.objection(row.setting):
+                raise InputError(
+                    f"the setting is not allowed: {reason}. Correct the row or, if it is a blank "
+                    "or a standard, remove it or empty its reading."
+                )
             details = {**row.details, **place}
             measurements.append(campaign.measurement_at(row.setting, row.values, **details))
     if again:
@@ -56,58 +59,32 @@ def at_place(where: str) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from None
 
 
-def identity(measurement: Measurement) -> Hashable:
-    """Return what two tellings of a measurement share, and two measurements hardly ever do."""
-    values = measurement.values
-    is_count = (values % 1 == 0).all() and abs(values).sum() < _SMALL_COUNT
-    # An object equals no other, so a count that came from no table is never a repeat.
-    line = measurement.details.get(ROW, {}).get("line", object()) if is_count else None
-    return frozenset(measurement.setting.items()), tuple(values.tolist()), line
-
-
 def _new_rows(rows: Dataset, known: Dataset, source: str) -> tuple[list[Measurement], list[str]]:
-    """Return the rows that the run lacks, and a notice of the others. Refuse a file told before.
-
-    A file continues an earlier one if it holds all of that one's rows that are still in use.
-    """
-    tellings = defaultdict(list)
-    for each in known:
-        tellings[each.number is None, each.details.get(ROW, {}).get("told")].append(each)
-    fresh = defaultdict(list)
-    for index, row in enumerate(rows):
-        fresh[identity(row)].append(index)
-    repeated: dict[int, Measurement] = {}
-    stray: list[Measurement] = []
-    for telling in tellings.values():
-        left = {key: list(indices) for key, indices in fresh.items()}
-        matched, is_whole = {}, True
-        for each in sorted(telling, key=lambda each: bool(each.suspect)):
-            if indices := left.get(identity(each)):
-                matched[indices.pop(0)] = each
-            elif not each.suspect:
-                is_whole = False
-        if is_whole:
-            fresh, repeated = defaultdict(list, left), repeated | matched
-        else:
-            stray += matched.values()
-    new = [row for index, row in enumerate(rows) if index not in repeated]
-    if not new:
+    """Return the rows that the run lacks, and a notice of the others. Refuse a file told before."""
+    repeats = find_repeats(rows, tables_of(known))
+    certain, possible = [*repeats.certain.values()], [*repeats.possible.values()]
+    if len(certain) == len(rows):
         raise InputError(
-            f"{source}: this was told already, as {_numbers([*repeated.values()])}, so nothing is "
-            f"recorded. {_AGAIN}"
+            f"{source}: this was told already, as {_numbers(certain)}, so nothing is recorded. "
+            f"{_AGAIN}"
         )
-    if 2 * len(stray) > len(new):
+    if repeats.are_most_of(rows):
         raise InputError(
-            f"{source}: most of this was told already, as {_numbers(stray)}, so nothing is "
+            f"{source}: most of this was told already, as {_numbers(possible)}, so nothing is "
             "recorded. To correct a value, retract its measurement and then tell the whole file "
             f"once more. {_AGAIN}"
         )
-    if not repeated:
-        return new, []
-    return new, [
-        f"{source}: skipped {count(len(repeated), 'row')} told already, as "
-        f"{_numbers([*repeated.values()])}."
-    ]
+    notices = []
+    if certain:
+        skipped = count(len(certain), "row")
+        notices.append(f"{source}: skipped {skipped} told already, as {_numbers(certain)}.")
+    possible += repeats.alike.values() if len(repeats.alike) == len(rows) else ()
+    if len(possible) >= FEW_ROWS:
+        notices.append(
+            f"{source}: {len(possible)} rows equal earlier ones ({_numbers(possible)}). They are "
+            "recorded, since that may be chance; retract them if they were measured only once."
+        )
+    return [row for index, row in enumerate(rows) if index not in repeats.certain], notices
 
 
 def _numbers(measurements: Dataset) -> str:

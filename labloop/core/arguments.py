@@ -101,5 +101,5 @@ def _in_words(kind: object) -> str:
         elif get_args(each):
             words.append(f"a list, each item {_in_words(get_args(each)[0])}")
         else:
-            words.append(f"a {getattr(base, '__name__', base)}")
+            words.append(getattr(base, "IN_WORDS", f"a {getattr(base, '__name__', base)}"))
     return " or ".join(dict.fromkeys(words))

@@ -83,6 +83,9 @@ class Standing(TypedDict, total=False):
     # These are added at the end of a run.
     limit: str | None
     finding: str | None
+    at_prior_edge: list[
+        str
+    ]  # The leader's parameters whose median is in an outer 1 % of the prior.
     noise: NoiseSummary | None
     outlier: int | None
     analysis: Mapping[str, object]

@@ -159,6 +159,16 @@ def describe_ending(ending: RunStatus | EventData) -> str:
     return f"{verdict}Stopped ({reason}): {(ending['explanation'] or '').rstrip('.')}."
 
 
+def describe_prior_edge(standing: Standing) -> str | None:
+    if not (names := standing.get("at_prior_edge")):
+        return None
+    return (
+        f"The data push {', '.join(names)} of {standing['leader']} into the outer 1 % of the "
+        "prior. The truth may lie beyond it, or be none of the hypotheses, and the evidence may "
+        "depend on that limit. Try a wider prior with `labloop reanalyse`."
+    )
+
+
 def describe_status(status: RunStatus) -> str:
     """Lay out the result of `status` for a person."""
     measurements = status["measurements"]
@@ -174,6 +184,8 @@ def describe_status(status: RunStatus) -> str:
     lines = [line]
     if status["explanation"]:
         lines.append(describe_ending(status))
+    if edge := describe_prior_edge(status):
+        lines.append(f"Caution: {edge}")
     if finding := status.get("finding"):
         lines.append(f"Finding: {finding}.")
     width = max(map(len, status["hypotheses"]), default=0)

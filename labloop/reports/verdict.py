@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 from labloop.campaign.verdict import MIN_P_VALUE
 from labloop.core.results import RunStatus
-from labloop.core.wording import count, describe_probability, describe_target, is_left_out, typeset
+from labloop.core.wording import (
+    count,
+    describe_prior_edge,
+    describe_probability,
+    describe_target,
+    is_left_out,
+    typeset,
+)
 from labloop.reports.blocks import Point, Tone, bayes_factor, sentence, with_error
 from labloop.reports.results import Results
 from labloop.runtime.journal.reader import plain
@@ -127,6 +134,8 @@ def _strength(summary: RunStatus) -> Iterator[Point]:
         if not summary["verdict"]:
             text += " That is a lead, not a verdict."
         yield Point("good" if summary["verdict"] else "note", "Strength", text)
+    if edge := describe_prior_edge(summary):
+        yield Point("warning", "At a prior’s edge", edge)
     if summary["withheld"] and summary["stop_reason"] != "no_model_fits":
         yield Point(
             "warning", "Withheld", f"There is no verdict because {sentence(summary['withheld'])}"

@@ -1,6 +1,7 @@
 """The loop for experiments done by hand: suggest, tell and retract, on a run's journal."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Union
 
@@ -15,9 +16,12 @@ from labloop.core.measurement import Setting
 from labloop.core.results import EventData, Suggestion
 from labloop.core.shell import command_line
 from labloop.core.wording import count
+from labloop.runtime.attached import BUDGET
 from labloop.runtime.journal.reader import JOURNAL
-from labloop.runtime.runs import Run, create_run, open_run
+from labloop.runtime.runs import Run, create_run, limits_of, open_run, stored_inputs, stored_study
+from labloop.runtime.states import State, enter
 from labloop.runtime.status import status
+from labloop.runtime.trust import admit, remember
 from labloop.runtime.worklists import read_told, require_free, write_worklist
 from labloop.study.load import as_study
 from labloop.study.study import Study
@@ -70,8 +74,10 @@ def suggest(
             require_free(Path(csv), new, new.earlier)
         folder = create_run(new, out, seed)
     else:
-        refuse_study_options(source, out=out, seed=seed, set=overrides)
+        refuse_study_options(source, out=out, seed=seed)
         folder = Path(source)
+        if overrides:
+            _change_budget(folder, overrides, trust, study)
     with open_run(folder, write=True, trust=trust, study=study) as run:
         if csv is not None:
             require_free(Path(csv), run.study, [*run.study.earlier, *run.measurements])
@@ -86,10 +92,36 @@ def suggest(
     return suggestion
 
 
+def _change_budget(
+    folder: Path, overrides: Sequence[str], trust: bool, study: Study | None
+) -> None:
+    keys = [f"stop.{key}" for key in BUDGET]
+    for override in overrides:
+        if override.partition("=")[0].strip() not in keys:
+            raise InputError(
+                f"--set {override}: a run that has begun takes only {' and '.join(keys)}; "
+                "for other changes, make a new run from its data with `labloop reanalyse`"
+            )
+    with open_run(folder, write=True, trust=trust, study=study) as run:
+        journal, header = run.writer, run.journal.header
+        trusted = admit(stored_inputs(journal), folder, trust)
+        with stored_study(journal, overrides, trusted=trusted) as changed, journal.transaction():
+            limits, stated = limits_of(changed), (*header.overrides, *overrides)
+            journal.amend(replace(header, overrides=stated, limits=limits), overrides)
+            if trusted:
+                remember(stored_inputs(journal))
+            ended = journal.last("state", "ended")
+            if ended and ended.data.get("stop_reason") == "budget":
+                enter(journal, State.WAITING)
+
+
 def next_step(run: Run, notices: Sequence[str] = ()) -> Suggestion:
     """Take in what has been recorded, and return the status with the next setting."""
     event = run.decide()
     decision: EventData = event.data if event.kind == "decision" else {}
+    if event.data.get("stop_reason") == "budget":
+        more = "--set stop.max_measurements=N or --set stop.max_hours=H"
+        notices = [*notices, f"To measure more, raise the budget: give `labloop suggest` {more}."]
     return {
         **status(run.journal.folder),
         "setting": decision.get("setting"),

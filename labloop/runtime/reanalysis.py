@@ -1,7 +1,7 @@
 """A new run from an old one's data, under other priors, noise or hypotheses."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,8 @@ from labloop.runtime.runs import create_run, open_run, stored_inputs
 from labloop.runtime.trust import admit
 from labloop.study.document import locate_beside, stored_document
 from labloop.study.earlier import objection
-from labloop.study.load import as_study, rebuilt_study
+from labloop.study.load import KEEPS_ITS_INPUTS, as_study, rebuilt_study
+from labloop.study.repeats import are_copies
 from labloop.study.study import Study, StudyInputs
 from labloop.study.variables import parse_setting
 
@@ -46,6 +47,12 @@ def reanalyse(
         inputs = stored_inputs(old)
         document = stored_document(inputs.text, inputs.path, inputs.overrides)
         measurements, notices = list(_copies(old, states_a_simulation(document))), []
+        is_changed = study is not None or any(o.startswith("measurements") for o in overrides)
+        if is_changed and are_copies(new.earlier, measurements):
+            raise InputError(
+                f"{run}: the new study's [[measurements]] repeat the run's own, which would count "
+                "twice; remove them from the study, since reanalyse copies the run's"
+            )
         # Only for this is the old study built, since its models may be lost or not trusted.
         if document.get("measurements") and not new.earlier:
             with open_run(run, trust=trust) as opened:
@@ -71,16 +78,24 @@ def reanalyse(
         return next_step(opened, notices)
 
 
+@contextmanager
 def _new_study(
     old: Journal, study: Study | Path | str | None, overrides: Sequence[str], trust: bool
-) -> AbstractContextManager[Study]:
+) -> Iterator[Study]:
     if study is not None:
-        return nullcontext(as_study(study, overrides))
+        yield as_study(study, overrides)
+        return
     # The new run will be this account's own, so even code that only measures needs trust now.
-    stored = stored_inputs(old)
+    stored, inputs = stored_inputs(old), stored_inputs(old, overrides)
     admit(stored, old.folder, trust, measuring=True)
-    inputs = stored_inputs(old, overrides)
-    return rebuilt_study(replace(inputs, files={**_new_files(stored, inputs), **stored.files}))
+    files = {**_new_files(stored, inputs), **stored.files}
+    with rebuilt_study(replace(inputs, files=files)) as new:
+        # What an earlier release took is excused, but not what the overrides have brought in.
+        if overrides and any(KEEPS_ITS_INPUTS in each for each in new.objections):
+            with rebuilt_study(stored) as before:
+                if not any(KEEPS_ITS_INPUTS in each for each in before.objections):
+                    raise InputError(new.objections[-1].removesuffix(KEEPS_ITS_INPUTS))
+        yield new
 
 
 def _new_files(stored: StudyInputs, changed: StudyInputs) -> dict[str, bytes]:

@@ -5,13 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from string import ascii_uppercase
 
-from labloop.campaign.telling import at_place, identity, new_in
+from labloop.campaign.telling import at_place, new_in
 from labloop.core.errors import AlreadyTaken, InputError
 from labloop.core.measurement import GROWN, Dataset, Measurement, Setting
 from labloop.core.space import Variables
 from labloop.core.wording import count, is_left_out
 from labloop.models.memory import FROM_TABLE
 from labloop.runtime.runs import Run
+from labloop.study.repeats import find_repeats, tables_of
 from labloop.study.rows import (
     ROW,
     VALUE,
@@ -83,8 +84,9 @@ def _is_spare(path: Path, study: Study, told: Dataset) -> bool:
         written = {table.find(name) for name in (_label_column(study), *variables)}
         if not any(any(table.texts(i)) for i in filled_columns(table) if i not in written):
             return True
-        known = set(map(identity, told))
-        return all(identity(each) in known for _, each in rows_of(table, variables).found)
+        rows = [each for _, each in rows_of(table, variables).found]
+        repeats = find_repeats(rows, tables_of(told))
+        return len(repeats.certain | repeats.alike) == len(rows)
     except InputError:
         return False
 

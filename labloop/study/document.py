@@ -4,12 +4,14 @@ import os
 import re
 import tomllib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from labloop.core.errors import InputError
+from labloop.core.sections import did_you_mean
 from labloop.core.stored import as_stored, strict
+from labloop.core.user_code import strings_in
 
 MAX_STUDY_BYTES = 4_000_000
 MAX_INPUT_BYTES = 500_000_000
@@ -64,9 +66,36 @@ def parse_document(text: str, source: str, overrides: Sequence[str] = ()) -> dic
         ) from None
     except RecursionError:
         raise InputError(f"{source}: its lists or tables nest too deeply; flatten them") from None
+    stated = {name: set(priors) for name, _, priors in _priors(document)}
     for override in overrides:
         _apply(document, override)
+    if strict():
+        _refuse_misspelt_priors(document, stated)
     return document
+
+
+def _priors(document: dict[str, object]) -> Iterator[tuple[str, object, dict[str, object]]]:
+    """Yield the name, the table and the priors of each hypothesis whose mean is a formula."""
+    tables = document.get("hypotheses")
+    for name, table in tables.items() if isinstance(tables, dict) else ():
+        if isinstance(table, dict) and "mean" in table and isinstance(table.get("priors"), dict):
+            yield name, table, table["priors"]
+
+
+def _refuse_misspelt_priors(document: dict[str, object], stated: dict[str, set[str]]) -> None:
+    """Refuse a parameter that `--set` has added, if it has nothing to do with the others."""
+
+    def names_in(value: object) -> set[str]:
+        return set(re.findall(r"\w+", " ".join(strings_in(value))))
+
+    for name, table, priors in _priors(document):
+        for added in priors.keys() - stated.get(name, priors):
+            is_derived = names_in(priors[added]) & priors.keys()
+            if added not in names_in([table, document.get("target")]) and not is_derived:
+                raise InputError(
+                    f"--set hypotheses.{name}.priors.{added}: no formula reads {added}; "
+                    f"{did_you_mean(added, sorted(stated[name]))}"
+                )
 
 
 def stored_document(text: str, source: str, overrides: Sequence[str]) -> dict[str, object]:

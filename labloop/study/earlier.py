@@ -14,8 +14,10 @@ from labloop.core.hypothesis import Analysis
 from labloop.core.measurement import Measurement, Setting
 from labloop.core.sections import Section, did_you_mean, parse_section
 from labloop.core.space import Choices
+from labloop.core.stored import strict
 from labloop.study.hypotheses import OBSERVABLE
 from labloop.study.options import MAX_MEASUREMENTS
+from labloop.study.repeats import are_copies
 from labloop.study.rows import open_rows, rows_of
 from labloop.study.variables import Variables, parse_setting
 from labloop.tables.petab import PetabRow, read_petab, require_plain
@@ -70,7 +72,7 @@ def read_earlier(
     read_outcome: Callable[[Setting, Path], Measurement] | None,
 ) -> tuple[Measurement, ...]:
     """Read [[measurements]]. Their settings need not lie in the ranges that the run may use."""
-    measurements = []
+    measurements: list[Measurement] = []
     for index, table in enumerate(entries if isinstance(entries, list) else [entries]):
         entry = parse_section(_Entry, table, source, f"measurements.{index}")
         place = f"{source}: measurements.{index}"
@@ -84,6 +86,12 @@ def read_earlier(
         else:
             read = _read_petab if entry.format == "petab" else _read_columns
             found = read(entry, locate(entry.file), variables, place)
+        is_saved = entry.file and entry.format == "table" and strict()
+        if is_saved and measurements and are_copies([each for _, each in found], measurements):
+            raise InputError(
+                f"{place}: {entry.file} repeats data of an earlier entry, which would count twice; "
+                "list each measurement once"
+            )
         for where, measurement in found:
             if reason := objection(measurement, analysis):
                 raise InputError(f"{where}: {reason}")

@@ -18,6 +18,7 @@ from labloop.study.earlier import SkippedRowsWarning
 from labloop.study.python.objects import Objects, with_objects
 from labloop.study.study import Study, StudyInputs
 
+KEEPS_ITS_INPUTS = "\nThe run keeps the inputs that it began with; start a new one."
 _WITHHELD = b'raise ImportError("the run is not trusted; open it with --trust, or trust=True")'
 
 
@@ -106,7 +107,7 @@ def rebuilt_study(inputs: StudyInputs, trusted: bool = True) -> Iterator[Study]:
             # What an earlier release took still opens, but nothing more is measured with it.
             with as_stored():
                 study = build()
-            objection = f"{refusal}\nThe run keeps the inputs that it began with; start a new one."
+            objection = f"{refusal}{KEEPS_ITS_INPUTS}"
             study = replace(study, objections=(*study.objections, objection))
         yield study
 

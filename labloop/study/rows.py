@@ -114,7 +114,7 @@ def rows_of(
     return Rows(found, notices)
 
 
-_NAMING = '--column NAME (in a study, columns = ["NAME"])'
+_NAMING = '--column NAME (in Python, column="NAME"; in a study, columns = ["NAME"])'
 
 
 def name_of(table: Table) -> str:
@@ -133,7 +133,7 @@ def place_of(table: Table, row: int, others: Sequence[int]) -> dict[str, object]
 
 def _describe(table: Table, row: int, others: Sequence[int], cell: str) -> str:
     label = [table.rows[row][index][:20] for index in others[:1] if table.rows[row][index]]
-    return f"line {table.lines[row]} ({', '.join([*label, cell[:40]])})"
+    return f"{table.place(row)} ({', '.join([*label, cell[:40]])})"
 
 
 def _refuse_shared_columns(table: Table, names: Sequence[str], fixed: Setting) -> None:
@@ -234,7 +234,9 @@ def outcome_columns(table: Table, other_names: Sequence[str]) -> list[int]:
     possible = [i for i in others if not _is_label(table.names[i], table.texts(i))]
     if len(others) == 1 and not strict():
         return others
-    if len(possible) != 1:
+    # Beside other columns, one that never changes is rather a plate's number than its readings.
+    is_constant = len(table) > 2 and all(len(set(table.texts(i))) == 1 for i in possible)
+    if len(possible) != 1 or (len(others) > 1 and is_constant):
         raise InputError(
             f"{table.source}: cannot tell which column holds the outcome (other columns: "
             f'{", ".join(map(table.label, others)) or "none"}); name it "value", or give {_NAMING}'
@@ -248,5 +250,5 @@ def _is_mistyped(cell: str) -> bool:
 
 
 def _is_label(name: str, cells: Sequence[str]) -> bool:
-    has_words = any(not has_no_reading(cell) and is_word(cell) for cell in cells)
-    return name.lower() == "well" or (has_words and not any(map(is_number, cells)))
+    words = [is_word(cell) for cell in cells if not has_no_reading(cell)]
+    return name.lower() == "well" or (bool(words) and all(words))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from labloop.core.errors import InputError
 from labloop.core.hypothesis import Analysis, Target
@@ -46,6 +46,8 @@ class Question:
     main_sample
         Names the sample under study where there are controls as well; otherwise empty.
     """
+
+    IN_WORDS: ClassVar[str] = "a Study, from load_study or build_study"
 
     analysis: Analysis
     name: str = "study"

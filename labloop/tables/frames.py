@@ -15,8 +15,8 @@ FRAME = "the DataFrame"
 
 
 class _FrameTable(Table):
-    def where(self, row: int) -> str:
-        return f"{self.source}, row {self.lines[row]}"
+    def place(self, row: int) -> str:
+        return f"row {self.lines[row]}"
 
 
 def is_frame(value: object) -> "TypeGuard[DataFrame]":

@@ -66,7 +66,10 @@ class Table:
         return replace(self, rows=[self.rows[i] for i in rows], lines=[self.lines[i] for i in rows])
 
     def where(self, row: int) -> str:
-        return f"{self.source}, line {self.lines[row]}"
+        return f"{self.source}, {self.place(row)}"
+
+    def place(self, row: int) -> str:
+        return f"line {self.lines[row]}"
 
     def label(self, column: int) -> str:
         """Return a column's name or, if it has none, its number counted from 1."""

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
 import labloop
@@ -69,3 +70,8 @@ def test_a_rehearsal_plays_whole_batches_under_every_policy():
     assert [runs[name]["n_batches"] for name in ("adaptive", "random", "grid")] == [1] * 3
     assert all(run["n_measurements"] == 8 * run["n_batches"] for run in runs.values())
     assert runs["ends"]["n_batches"] > 1
+
+
+def test_a_complex_reading_is_refused():
+    with pytest.raises(labloop.InputError, match="must be real"):
+        campaign_of().tell({"x": 1}, np.array([1 + 2j]))

@@ -112,7 +112,7 @@ def test_a_retraction_leaves_the_evidence_of_the_other_data():
         ({"x": 5}, 1, "not one of"),
         ({"y": 1}, 1, "unknown variable"),
         ({"x": 1}, float("nan"), "finite"),
-        ({"x": 1}, "high", "must be numbers"),
+        ({"x": 1}, "high", "must be real numbers"),
         ({"x": 1}, [], "finite number"),
     ],
 )

@@ -115,7 +115,7 @@ SLIPS = {
     "batch must be a whole number": lambda c: c.ask("4"),
     "measurement must be": lambda c: c.tell(1, 0.5),
     "give a setting and its values": lambda c: c.tell({"x": 1}),
-    "sd must be numbers": lambda c: c.tell({"x": 1}, 0.5, sd="small"),
+    "sd must be real numbers": lambda c: c.tell({"x": 1}, 0.5, sd="small"),
     "sd must be one positive": lambda c: c.tell({"x": 1}, 0.5, sd=[1, 2]),
     "did you mean 'sd'": lambda c: c.tell({"x": 1}, 0.5, sds=1),
     "index must be": lambda c: c.retract(None),

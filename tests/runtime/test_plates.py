@@ -92,6 +92,8 @@ def test_a_well_with_no_reading_is_skipped_with_a_notice(tmp_path, cell):
         ("Well,x,value\nA1,1,1.5\nA2,,3\n", "line 3: column x"),
         ("x,value,rate\n1,,1.5\n", "no value that can be used.*--column"),
         ("Well,x\n1,1\n2,3\n", "cannot tell which column"),
+        ("x,Rate,plate\n1,0.07 AU,1\n2,-0.1 AU,1\n", "cannot tell which column"),
+        ("x,Rate,plate\n1,AU,1\n2,AU,1\n3,AU,1\n", "cannot tell which column"),
         ("x,replicate,rate\n1,1,\n2,1,OVRFLW\n", "cannot tell which column"),
     ],
 )
@@ -134,6 +136,22 @@ def test_a_corrected_file_adds_only_what_is_new(told, tmp_path):
     labloop.retract(told, 3)
     result = labloop.tell(told, file=corrected)
     assert values(result) == [4.51, 3.02, 0.47, 2.2, 1.49] and "4 rows" in result["notices"][0]
+
+
+def test_a_parameter_at_the_edge_of_its_prior_is_named(told, tmp_path):
+    assert labloop.retract(told, 3)["at_prior_edge"] == []
+    narrow = "hypotheses.line.priors.b=uniform(-20, 1.5)"
+    said = command("reanalyse", told, "--out", tmp_path / "narrow", "--set", narrow)
+    assert "Verdict: line" in said and "push b of line into the outer 1 %" in said
+
+
+def test_a_spent_budget_is_raised_by_suggest(tmp_path):
+    run, short = tmp_path / "run", ["stop.max_measurements=1"]
+    labloop.suggest(write(tmp_path, text=STUDY), run, seed=1, overrides=short)
+    assert "raise the budget" in labloop.tell(run, {"x": 1}, 1.5)["notices"][0]
+    assert "reanalyse" in command("suggest", run, "--set", "stop.decisive=5", status=2)
+    result = labloop.suggest(run, batch=2, overrides=["stop.max_measurements=3"])
+    assert result["state"] == "waiting" and len(result["settings"]) == 2
 
 
 def test_small_counts_may_recur_on_another_plate(new, tmp_path):

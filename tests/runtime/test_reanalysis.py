@@ -57,6 +57,24 @@ def test_an_override_may_name_a_new_file(run, tmp_path):
     assert labloop.reanalyse(run, tmp_path / "new", overrides=more)["earlier_measurements"] == 2
 
 
+def test_a_misspelt_prior_is_refused(run, tmp_path):
+    with pytest.raises(InputError, match="no formula reads B"):
+        labloop.reanalyse(run, tmp_path / "new", overrides=["hypotheses.line.priors.B=normal(0,9)"])
+    added = ["hypotheses.line.priors.a=0", "hypotheses.line.mean=a + b * x"]
+    assert labloop.load_study(write(tmp_path), [*added, "hypotheses.line.priors.twice=2 * b"])
+
+
+def test_no_measurement_counts_twice_through_a_study(tmp_path):
+    plate = table(tmp_path, "x,value\n0,0.13\n1,1.41\n2,3.12\n3,4.44\n")
+    labloop.suggest(write(tmp_path), tmp_path / "old", seed=1)
+    labloop.tell(tmp_path / "old", file=plate)
+    listed = '[[measurements]]\nfile = "plate.csv"\n'
+    with pytest.raises(InputError, match="repeat the run's own"):
+        labloop.reanalyse(tmp_path / "old", tmp_path / "new", study=write(tmp_path, listed))
+    with pytest.raises(InputError, match="measurements.1: plate.csv repeats"):
+        labloop.load_study(write(tmp_path, listed * 2))
+
+
 def test_a_study_that_cannot_take_the_data_makes_no_run(run, tmp_path):
     with pytest.raises(InputError, match="cannot take measurement 1: dye is missing"):
         other = write(tmp_path, text=TEXT.replace("[design]", "[design]\ndye.choices = [1, 2]"))

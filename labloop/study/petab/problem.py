@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +21,12 @@ from labloop.study.options import MAX_MEASUREMENTS
 MAX_FILE_BYTES = 32 * 2**20
 FORMULAS = ("observableFormula", "noiseFormula")
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+_COLUMNS: Mapping[object, list[str]] = {
+    petab.get_measurement_df: petab.C.MEASUREMENT_DF_COLS,
+    petab.get_observable_df: petab.C.OBSERVABLE_DF_COLS,
+    petab.get_parameter_df: petab.C.PARAMETER_DF_COLS,
+}
 
 
 @dataclass(frozen=True)
@@ -142,6 +149,11 @@ def _rows(path: Path, read: Callable[[Path], pd.DataFrame]) -> list[Row]:
             f"{path}: cannot read it as a table of tab-separated text: {reason}"
         ) from None
     table = table.reset_index(drop=table.index.name is None)
+    # PEtab allows further columns, so a misspelt optional one would be ignored.
+    absent = {name.casefold(): name for name in _COLUMNS.get(read, ()) if name not in table}
+    for column in set(map(str, table)) - set(_COLUMNS.get(read, ())):
+        for near in get_close_matches(column.casefold(), absent, 1, cutoff=0.9):
+            raise InputError(f"{path}: PEtab has no column {column}; did you mean {absent[near]}?")
     return [
         Row(
             f"{path.name}, row {index + 1}",

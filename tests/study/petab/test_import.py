@@ -284,6 +284,12 @@ def test_more_reactions_than_a_study_has_definitions(tmp_path):
     assert result["nominal_nll"] == nats(normal_nll(1, 2.4 * np.exp(-0.2 * TIMES[1:]), 0.1))
 
 
+@pytest.mark.parametrize("column", ["preEquilibrationConditionId", "observableParameter"])
+def test_a_misspelt_optional_column_is_not_ignored(tmp_path, column):
+    with pytest.raises(labloop.InputError, match=f"no column {column}; did you mean"):
+        imported(tmp_path, measurements=[measured(1, **{column: "c"})])
+
+
 def test_a_model_without_species(tmp_path):
     result = imported(tmp_path, Sbml(k=9.0), observables=[observable("y", "k * time")])
     assert result["nominal_nll"] == nats(normal_nll(1, [0.2, 1], 0.1))
