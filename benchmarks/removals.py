@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from unittest.mock import patch
 
-from labloop.campaign.policy import RULES, Policy
+from labloop.campaign.rules.policy import RULES, Policy
 from labloop.campaign.state import Constants
 from labloop.design import horizon_value
 
-CHOOSING, GIVING_UP = "labloop.campaign.choosing.", "labloop.campaign.giving_up."
+CHOOSING, GIVING_UP = "labloop.campaign.rules.choosing.", "labloop.campaign.rules.giving_up."
 EXPOSURE, SEARCH = "labloop.design.exposure.", "labloop.design.search."
 
 
@@ -69,7 +69,7 @@ REMOVALS = {
     "too early to give up": always("timed fret", GIVING_UP + "_is_too_early", False),
     "wait between model checks": policy("timed", fit_check_growth=1.0),
     "wait between examinations": always(
-        "polynomial enzyme timed fret", "labloop.campaign.stopping._examination_due", True
+        "polynomial enzyme timed fret", "labloop.campaign.rules.stopping._examination_due", True
     ),
     "horizon tries the search's group": horizon("polynomial enzyme timed", decision=None),
     "horizon tries its last group": horizon("polynomial enzyme offset", last_group=()),

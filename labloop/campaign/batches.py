@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from labloop import design
-from labloop.campaign import choosing
-from labloop.campaign.policy import Rule
 from labloop.campaign.proposal import CHOSEN, Proposal, chosen_as
 from labloop.campaign.record import Record
+from labloop.campaign.rules import choosing
+from labloop.campaign.rules.policy import Rule
 from labloop.campaign.state import Ruling, State
 from labloop.core.errors import InputError
 from labloop.core.measurement import Measurement

@@ -15,11 +15,11 @@ from numpy.typing import ArrayLike
 from labloop.campaign import snapshot
 from labloop.campaign.batches import as_chosen, propose_batch, require_batch_size
 from labloop.campaign.beliefs import Beliefs, reanalyse, refit, update
-from labloop.campaign.choosing import is_near
-from labloop.campaign.policy import Policy
 from labloop.campaign.proposal import Proposal
 from labloop.campaign.record import Record
 from labloop.campaign.residuals import describe_noise
+from labloop.campaign.rules.choosing import is_near
+from labloop.campaign.rules.policy import Policy
 from labloop.campaign.state import Memory, State, random_stream
 from labloop.campaign.summary import at_prior_edge, describe_beliefs, describe_finding
 from labloop.campaign.telling import new_in, rows_in
@@ -29,7 +29,7 @@ from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting, 
 from labloop.core.results import EventData, RunStatus, Standing, Summary
 from labloop.core.wording import describe_status
 from labloop.inference.smc import Posterior
-from labloop.study.earlier import objection
+from labloop.study.data.earlier import objection
 from labloop.study.plans import Plan, laid_out
 from labloop.study.study import Question
 from labloop.study.variables import parse_setting

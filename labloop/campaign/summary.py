@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from labloop.campaign.rules.stopping import jeffreys_word
 from labloop.campaign.state import State
-from labloop.campaign.stopping import jeffreys_word
 from labloop.campaign.targets import moments
 from labloop.campaign.verdict import MIN_P_VALUE
 from labloop.core.measurement import FloatArray

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from labloop.core.errors import InputError
 from labloop.core.measurement import Dataset, Measurement
 from labloop.core.wording import count
-from labloop.study.repeats import FEW_ROWS, find_repeats, tables_of
-from labloop.study.rows import ROW, Rows, rows_of
+from labloop.study.data.repeats import FEW_ROWS, find_repeats, tables_of
+from labloop.study.data.rows import ROW, Rows, rows_of
 from labloop.study.study import Question
 from labloop.tables.frames import FRAME, table_of
 

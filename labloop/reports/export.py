@@ -11,7 +11,7 @@ import numpy as np
 from labloop.core.wording import printable
 from labloop.reports.presenter import CsvFiles, Rows
 from labloop.reports.results import Results, interval_of, open_results
-from labloop.study.rows import EXPORTED, ROW
+from labloop.study.data.rows import EXPORTED, ROW
 from labloop.study.study import Study
 from labloop.tables.cells import plain_name
 from labloop.tables.writer import write_csv

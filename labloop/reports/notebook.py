@@ -17,7 +17,7 @@ from labloop.reports.plots.progress import evidence_figure
 from labloop.reports.plots.readings import Readings, readings_figure, stated_sd, time_figure
 from labloop.reports.presenter import Rows
 from labloop.reports.results import CampaignResults
-from labloop.study.rows import ROW
+from labloop.study.data.rows import ROW
 
 if TYPE_CHECKING:
     from pandas import DataFrame

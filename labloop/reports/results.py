@@ -21,7 +21,7 @@ from labloop.runtime.journal.reader import Event, plain
 from labloop.runtime.provenance import Provenance
 from labloop.runtime.runs import Run, open_run, versions
 from labloop.runtime.status import status
-from labloop.study.rows import ROW
+from labloop.study.data.rows import ROW
 from labloop.study.study import Study
 
 # Posterior draws behind a fitted curve. Bands and intervals use the whole population.

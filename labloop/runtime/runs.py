@@ -23,11 +23,11 @@ from labloop.runtime.locks import own_journal
 from labloop.runtime.messages.live import find_live
 from labloop.runtime.states import State, current_state, end, ending, enter
 from labloop.runtime.trust import admit, remember
+from labloop.study.data.rows import ROW
 from labloop.study.domain import stored_domain
 from labloop.study.load import as_study, instrument_files, rebuilt_study
 from labloop.study.python.keeping import for_keeping
 from labloop.study.python.objects import Objects
-from labloop.study.rows import ROW
 from labloop.study.study import Study, StudyInputs
 
 # The packages whose release can change a run's numbers or its talk with devices.

@@ -8,7 +8,7 @@ from labloop import design
 from labloop.campaign.campaign import Campaign
 from labloop.core.measurement import Setting
 from labloop.core.results import SettingUtility, Utility
-from labloop.runtime.manual import is_run, refuse_study_options
+from labloop.runtime.by_hand.manual import is_run, refuse_study_options
 from labloop.runtime.runs import open_run
 from labloop.study.criteria import refuse_unsuited
 from labloop.study.load import as_study

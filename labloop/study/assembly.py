@@ -13,8 +13,8 @@ from labloop.core.space import Space
 from labloop.design.settings import candidates, random_setting
 from labloop.instruments.basic import BasicRig
 from labloop.study.criteria import criteria
+from labloop.study.data.earlier import read_earlier
 from labloop.study.domain import domain_of, domains
-from labloop.study.earlier import read_earlier
 from labloop.study.experiment import Draft, Experiment
 from labloop.study.options import InferenceOptions, SearchOptions, StopRules, TargetOptions
 from labloop.study.plans import parse_plans, parse_truths

@@ -13,8 +13,8 @@ from labloop.core.errors import InputError
 from labloop.core.stored import as_stored
 from labloop.core.user_code import Locate, files_named
 from labloop.study.assembly import assemble
+from labloop.study.data.earlier import SkippedRowsWarning
 from labloop.study.document import locate_beside, parse_document, read_text, stored_document
-from labloop.study.earlier import SkippedRowsWarning
 from labloop.study.python.objects import Objects, with_objects
 from labloop.study.study import Study, StudyInputs
 

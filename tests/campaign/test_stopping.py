@@ -5,8 +5,9 @@ import pytest
 
 import labloop
 from labloop import design
-from labloop.campaign import choosing, stopping, verdict
+from labloop.campaign import verdict
 from labloop.campaign.beliefs import Beliefs
+from labloop.campaign.rules import choosing, stopping
 from labloop.core.hypothesis import Diagnosis
 from labloop.instruments.basic import Unobserved
 from tests.campaign.studies import CURVE, INDEPENDENT, LINE, build, drive

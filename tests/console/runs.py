@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from labloop.campaign.stopping import jeffreys_word
+from labloop.campaign.rules.stopping import jeffreys_word
 from labloop.console.scene import Scene
 from labloop.core.measurement import Measurement
 from labloop.runtime.journal.reader import Header

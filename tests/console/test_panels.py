@@ -4,7 +4,7 @@ import random
 import numpy as np
 import pytest
 
-from labloop.campaign.stopping import jeffreys_word
+from labloop.campaign.rules.stopping import jeffreys_word
 from labloop.console import headlines, panels
 from labloop.core.measurement import Measurement
 from labloop.runtime.journal.reader import Event

@@ -7,8 +7,8 @@ import pytest
 import labloop
 from labloop.core.errors import InputError
 from labloop.instruments.basic import Unobserved
-from labloop.study.earlier import SkippedRowsWarning
-from labloop.study.rows import open_rows, rows_of
+from labloop.study.data.earlier import SkippedRowsWarning
+from labloop.study.data.rows import open_rows, rows_of
 from tests.campaign.studies import TEXT, write
 from tests.paths import ROOT
 from tests.runtime.test_manual import command

@@ -9,7 +9,7 @@ import labloop
 from labloop.cli.app import app
 from labloop.core.errors import InputError
 from labloop.inference.smc import Posterior
-from labloop.runtime.second_opinions import _compared
+from labloop.runtime.review.second_opinions import _compared
 from tests.models import jakstat
 
 STUDY = """

@@ -2,7 +2,7 @@ import pytest
 
 from labloop.core.errors import InputError
 from labloop.core.space import Range
-from labloop.study.rows import open_rows, read_values, rows_of
+from labloop.study.data.rows import open_rows, read_values, rows_of
 from labloop.tables.petab import read_petab
 from tests.tables.samples import write
 

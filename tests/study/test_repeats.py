@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from labloop.core.measurement import Measurement
-from labloop.study.repeats import find_repeats
-from labloop.study.rows import ROW
+from labloop.study.data.repeats import find_repeats
+from labloop.study.data.rows import ROW
 
 XS = np.geomspace(0.01, 20, 6).repeat(4)
 

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from labloop.campaign.stopping import jeffreys_word
+from labloop.campaign.rules.stopping import jeffreys_word
 from labloop.core.measurement import FloatArray
 from labloop.tcspc.catalogue import Model
 from labloop.tcspc.facts import EMISSION

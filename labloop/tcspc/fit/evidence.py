@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from labloop.campaign.beliefs import ROUGH_SHARE, Beliefs, n_particles, reanalyse, refit
-from labloop.campaign.stopping import jeffreys_word
+from labloop.campaign.rules.stopping import jeffreys_word
 from labloop.campaign.verdict import MIN_P_VALUE, OUTSIDER_DOUBT_FACTOR, challenge
 from labloop.core.hypothesis import Analysis, Hypothesis
 from labloop.core.measurement import FloatArray

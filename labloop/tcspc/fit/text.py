@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
-from labloop.campaign.stopping import jeffreys_word
+from labloop.campaign.rules.stopping import jeffreys_word
 from labloop.core.wording import JEFFREYS, describe_bayes_factor, describe_error, describe_number
 from labloop.tcspc.figures.times import describe_time, time_unit
 from labloop.tcspc.fit.result import DecayFacts, DecayFit, Estimate, FailedFit, FitResult, ModelFit

@@ -195,7 +195,7 @@ class _FreeFit:
 
     def _best_sizes(self, design: FloatArray, variance: FloatArray) -> FloatArray:
         normal, weighted = _normal_equations(design, variance)
-        return np.linalg.solve(normal, weighted @ self._counts[:, None])[..., 0]
+        return np.linalg.solve(normal, weighted @ self._counts[:, None])[..., 0].astype(float)
 
 
 def _expected(design: FloatArray, sizes: FloatArray) -> FloatArray:

@@ -132,7 +132,7 @@ class Response:
     def curve(self, coordinates: FloatArray, shift_bins: float) -> FloatArray:
         """Return a decay and its scattered photons, as in `rows`, on every raw bin."""
         parts = self._cumulative, self._first_level, self._last_level
-        positions = np.arange(self.n_bins + 1) - shift_bins
+        positions = np.arange(self.n_bins + 1, dtype=float) - shift_bins
         return self._between(positions, *(each @ coordinates[:, None] for each in parts))[:, 0]
 
     def _between(

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from labloop.campaign.beliefs import doubt_about, pooled, refit, with_lost_modes
-from labloop.campaign.choosing import next_check, next_opening
 from labloop.campaign.proposal import Proposal
 from labloop.campaign.residuals import find_outlier, worst_misfits
+from labloop.campaign.rules.choosing import next_check, next_opening
 from labloop.campaign.state import Ruling, State
 from labloop.campaign.verdict import MIN_P_VALUE, check_fit, examine
 from labloop.core.hypothesis import Diagnosis, Scores

@@ -12,8 +12,8 @@ from labloop.core.space import Variables
 from labloop.core.wording import count, is_left_out
 from labloop.models.memory import FROM_TABLE
 from labloop.runtime.runs import Run
-from labloop.study.repeats import find_repeats, tables_of
-from labloop.study.rows import (
+from labloop.study.data.repeats import find_repeats, tables_of
+from labloop.study.data.rows import (
     ROW,
     VALUE,
     Rows,

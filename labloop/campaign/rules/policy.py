@@ -6,8 +6,8 @@ The state machine's `fault`, `sample_changed` and `operator` come before them al
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from labloop.campaign import choosing, giving_up, stopping
 from labloop.campaign.proposal import Proposal
+from labloop.campaign.rules import choosing, giving_up, stopping
 from labloop.campaign.state import Constants, Ruling, State
 from labloop.design import SpaceExhausted
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from labloop import design
 from labloop.campaign.beliefs import N_ERRORS
-from labloop.campaign.choosing import best_setting, measure_a_check
+from labloop.campaign.rules.choosing import best_setting, measure_a_check
+from labloop.campaign.rules.stopping import model_check, stop_undecided
 from labloop.campaign.state import Ruling, State
-from labloop.campaign.stopping import model_check, stop_undecided
 from labloop.core.measurement import EXPOSURE
 from labloop.core.wording import describe_bayes_factor
 from labloop.design.search.groups import LARGEST_GROUP

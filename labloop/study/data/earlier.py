@@ -15,10 +15,10 @@ from labloop.core.measurement import Measurement, Setting
 from labloop.core.sections import Section, did_you_mean, parse_section
 from labloop.core.space import Choices
 from labloop.core.stored import strict
+from labloop.study.data.repeats import are_copies
+from labloop.study.data.rows import open_rows, rows_of
 from labloop.study.hypotheses import OBSERVABLE
 from labloop.study.options import MAX_MEASUREMENTS
-from labloop.study.repeats import are_copies
-from labloop.study.rows import open_rows, rows_of
 from labloop.study.variables import Variables, parse_setting
 from labloop.tables.petab import PetabRow, read_petab, require_plain
 

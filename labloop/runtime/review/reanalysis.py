@@ -12,15 +12,15 @@ from labloop.core.results import Suggestion
 from labloop.core.user_code import files_named, strings_in
 from labloop.core.wording import count
 from labloop.models.memory import FROM_TABLE
+from labloop.runtime.by_hand.manual import next_step
 from labloop.runtime.journal.reader import JOURNAL, Journal
-from labloop.runtime.manual import next_step
 from labloop.runtime.provenance import Provenance, states_a_simulation
 from labloop.runtime.runs import create_run, open_run, stored_inputs
 from labloop.runtime.trust import admit
+from labloop.study.data.earlier import objection
+from labloop.study.data.repeats import are_copies
 from labloop.study.document import locate_beside, stored_document
-from labloop.study.earlier import objection
 from labloop.study.load import KEEPS_ITS_INPUTS, as_study, rebuilt_study
-from labloop.study.repeats import are_copies
 from labloop.study.study import Study, StudyInputs
 from labloop.study.variables import parse_setting
 

@@ -7,7 +7,7 @@ from decimal import ROUND_HALF_UP, Decimal
 from functools import cache
 
 from labloop.core.measurement import Dataset, Measurement
-from labloop.study.rows import ROW
+from labloop.study.data.rows import ROW
 
 # Whole numbers under this are counts, which another plate may well repeat.
 _SMALL_COUNT = 100

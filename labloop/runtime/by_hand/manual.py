@@ -17,12 +17,12 @@ from labloop.core.results import EventData, Suggestion
 from labloop.core.shell import command_line
 from labloop.core.wording import count
 from labloop.runtime.attached import BUDGET
+from labloop.runtime.by_hand.worklists import read_told, require_free, write_worklist
 from labloop.runtime.journal.reader import JOURNAL
 from labloop.runtime.runs import Run, create_run, limits_of, open_run, stored_inputs, stored_study
 from labloop.runtime.states import State, enter
 from labloop.runtime.status import status
 from labloop.runtime.trust import admit, remember
-from labloop.runtime.worklists import read_told, require_free, write_worklist
 from labloop.study.load import as_study
 from labloop.study.study import Study
 from labloop.tables.frames import FRAME, is_frame

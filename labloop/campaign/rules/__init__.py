@@ -1,0 +1,1 @@
+"""The rules by which a campaign decides, and their order."""

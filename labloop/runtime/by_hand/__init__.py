@@ -1,0 +1,1 @@
+"""Runs whose measurements are made by a person, and told."""
