@@ -35,6 +35,9 @@ _SCOUT_STEPS, _SCOUT_GRIP = 6, 10.0
 # A mixture fitted to the draws has this share, for broad shapes that curvature misjudges.
 _FITTED_SHARE = 0.25
 _NEGLIGIBLE_SHARE = 1e-5
+# This share is spread evenly over the kernels, or a far alias with 0.3 % of the posterior would
+# often get no draw. Histograms have no aliases, and their draws are too costly to spare.
+_EVEN_SHARE = 0.1
 # In prior sds. A thinner kernel is lost to rounding.
 _THINNEST = 1e-13
 
@@ -116,7 +119,9 @@ def sample_posterior(
         shares = kernels.shares(landscape.scales)
         kernels, shares = kernels[shares > _NEGLIGIBLE_SHARE], shares[shares > _NEGLIGIBLE_SHARE]
         fitted = fit_mixture(particles, affordable_components(len(particles), d), rng)
-        mixture = kernels.mixture(shares / shares.sum(), landscape.scales)
+        even = _EVEN_SHARE * landscape.has_residuals
+        weights = (1 - even) * shares / shares.sum() + even / len(shares)
+        mixture = kernels.mixture(weights, landscape.scales)
         mixture = mixture.blended(fitted, _FITTED_SHARE)
         sample = _draw(landscape, mixture, _ROUND_DRAWS, rng)
         if not sample.size:

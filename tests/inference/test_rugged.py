@@ -5,6 +5,7 @@ import pytest
 
 import labloop
 from labloop.inference import smc
+from tests.campaign.hard_cases import ramsey
 
 PHASE = "uniform(-3.1416, 3.1416)"
 
@@ -44,3 +45,16 @@ def test_two_tones_are_found_and_called_converged(seed):
     y = np.sin(7.3 * x + 1) + np.sin(41.7 * x - 1)
     posterior, noise_sd = fitted("sin(w * x + p) + sin(v * x + q)", priors, x, y, seed)
     assert posterior.converged and noise_sd < 0.1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_second_look_keeps_an_alias_that_has_three_thousandths_of_the_posterior(seed):
+    times = [4.048, 7.2, 3.119, 3.783, 3.65, 5.601]
+    values = [0.39851, 0.56539, 0.77162, 0.55703, 0.18447, 0.29152]
+    rows = [{"at": {"t": t}, "value": y} for t, y in zip(times, values, strict=True)]
+    study = labloop.build_study(**ramsey(), measurements=rows)
+    (h,), rng = study.analysis.hypotheses, np.random.default_rng(seed)
+    main = h.priors.unconstrain({"f": rng.normal(411.6379, 0.00065, 1000)})
+    lost = smc.Posterior(main, np.full(1000, -np.log(1000)), -10.0, 0.05)
+    f = h.parameters(smc.second_look(lost, h, study.earlier, rng).particles)["f"]
+    assert 1 <= np.sum(abs(f - 441.776) < 0.01) <= 8
