@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import PositiveFloat, PositiveInt
 
-from labloop.core.errors import InputError
-from labloop.core.sections import Section, did_you_mean, parse_section
+from labloop.core.errors import InputError, did_you_mean
+from labloop.core.sections import Section, parse_section
 from labloop.core.user_code import defer_object
 from labloop.instruments.clock import Clock
 from labloop.instruments.devices import (

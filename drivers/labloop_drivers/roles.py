@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import SAMPLE
-from labloop.core.sections import did_you_mean
 from labloop.core.space import Choices
 from labloop.instruments.protocol import RigContext
 from labloop.tcspc.facts import EMISSION

@@ -11,9 +11,8 @@ from numpy.random import SeedSequence, default_rng
 from labloop.campaign.batches import require_batch_size
 from labloop.campaign.campaign import Campaign
 from labloop.campaign.trial import PortableStudy, Trial, play
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.results import PolicyTally, Rehearsal, RehearsedRun
-from labloop.core.sections import did_you_mean
 from labloop.core.workers import Workers
 from labloop.design.settings import candidates
 from labloop.instruments.protocol import Truth

@@ -1,5 +1,8 @@
 """Errors that reach the user as one message and an exit status, never as a traceback."""
 
+from collections.abc import Iterable
+from difflib import get_close_matches
+
 
 class LabloopError(Exception):
     """Base of every error that labloop explains itself."""
@@ -25,3 +28,10 @@ class InstrumentError(LabloopError):
 
 class AlreadyTaken(InputError):
     """The run already has the data of this file."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """Suggest the nearest known word, or else list them all."""
+    known = list(known)
+    nearest = get_close_matches(word.lower(), known, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"

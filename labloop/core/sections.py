@@ -1,19 +1,10 @@
 """Strict sections of a study file, with errors that name the place and say how to fix it."""
 
-from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from labloop.core.errors import InputError
-
-
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """Suggest the nearest known word, or else list them all."""
-    known = list(known)
-    nearest = get_close_matches(word.lower(), known, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
+from labloop.core.errors import InputError, did_you_mean
 
 
 class Section(BaseModel):

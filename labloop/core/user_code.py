@@ -9,8 +9,7 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import InputError, did_you_mean
 
 Locate = Callable[[str], Path]
 

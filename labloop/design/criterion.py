@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import InputError, did_you_mean
 
 # Each utility's estimators, the default first.
 _ESTIMATORS_OF = {

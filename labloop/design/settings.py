@@ -8,9 +8,8 @@ from itertools import product
 import numpy as np
 from numpy.random import Generator
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import EXPOSURE, FloatArray, Setting
-from labloop.core.sections import did_you_mean
 from labloop.core.space import Choices, Constraint, Range, Space, extent, holds_words
 
 Key = frozenset[tuple[str, float | str]]

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.plug_ins import installed
-from labloop.core.sections import did_you_mean
 from labloop.instruments.protocol import Rig, RigBuilder, RigContext
 
 

@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import FloatArray, Setting
-from labloop.core.sections import did_you_mean, parse_section
+from labloop.core.sections import parse_section
 from labloop.instruments.basic import BasicRig, BasicSection
 from labloop.instruments.protocol import Instrument, Rig, RigContext, Truth
 from labloop.models.formula import parse_formula

@@ -18,9 +18,8 @@ from unicodedata import normalize
 import numpy as np
 from scipy import special
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import FloatArray
-from labloop.core.sections import did_you_mean
 from labloop.core.space import Choices, Range, holds_words
 
 MAX_CHARACTERS = 10_000

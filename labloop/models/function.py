@@ -9,9 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import FloatArray
-from labloop.core.sections import did_you_mean
 from labloop.core.user_code import describe
 from labloop.core.workers import Workers
 from labloop.models.equations import Parameters

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import chdtrc
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.hypothesis import (
     Analysis,
     Carried,
@@ -20,7 +20,6 @@ from labloop.core.hypothesis import (
     Predictive,
 )
 from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting
-from labloop.core.sections import did_you_mean
 from labloop.models.equations import Equations
 from labloop.models.memory import MOST_KEPT_VALUES, Filter, NoiseMemory, joined, part_of
 from labloop.models.noise import NORMAL, Counts, Gaussian, Noise, Shiftable

@@ -8,9 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import FloatArray, Setting
-from labloop.core.sections import did_you_mean
 
 Level = float | str
 _NAME = re.compile(r"[A-Za-z_]\w*")

@@ -7,8 +7,7 @@ from jinja2 import Environment
 from matplotlib.figure import Figure
 
 from labloop.campaign.campaign import Campaign
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.wording import describe_probability, describe_target, typeset
 from labloop.reports import style
 from labloop.reports.blocks import TextTable, bayes_factor, between, number, sentence, with_error

@@ -7,8 +7,8 @@ from pkgutil import resolve_name
 
 from numpy.random import default_rng
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean, parse_section
+from labloop.core.errors import InputError, did_you_mean
+from labloop.core.sections import parse_section
 from labloop.core.space import Space
 from labloop.design.settings import candidates, random_setting
 from labloop.instruments.basic import BasicRig

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from numpy.random import default_rng
 
+from labloop.core.errors import did_you_mean
 from labloop.core.hypothesis import Analysis
 from labloop.core.measurement import Dataset, Measurement, Setting
-from labloop.core.sections import did_you_mean
 from labloop.core.space import Space, Variables
 from labloop.core.workers import Workers
 from labloop.instruments.lookup import build_rig

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean, parse_section
+from labloop.core.errors import InputError, did_you_mean
+from labloop.core.sections import parse_section
 from labloop.core.space import Choices, Range, Variables
 from labloop.core.user_code import load_object
 from labloop.core.workers import Workers

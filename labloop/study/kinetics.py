@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import FloatArray
-from labloop.core.sections import Section, did_you_mean
+from labloop.core.sections import Section
 from labloop.core.space import Variables, extent
 from labloop.models.equations import definitions_behind
 from labloop.models.formula import Formula, in_dependency_order, parse_formula, words_of

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat, SkipValidation, model_validator
 
-from labloop.core.sections import Section, did_you_mean
+from labloop.core.errors import did_you_mean
+from labloop.core.sections import Section
 from labloop.core.wording import JEFFREYS
 
 DEFAULT_MEASUREMENTS = 100

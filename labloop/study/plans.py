@@ -6,9 +6,9 @@ from typing import Literal
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import Setting
-from labloop.core.sections import Section, did_you_mean, parse_section
+from labloop.core.sections import Section, parse_section
 from labloop.core.space import Space
 from labloop.design.settings import grid_settings
 from labloop.instruments.protocol import Truth

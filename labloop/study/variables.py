@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from pydantic import Field, PositiveFloat, StrictBool, field_validator, model_validator
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import Setting
-from labloop.core.sections import Section, did_you_mean, parse_section
+from labloop.core.sections import Section, parse_section
 from labloop.core.space import Choices, Constraint, CostModel, Range, Variables, holds_words
 from labloop.models.formula import setting_formula
 

@@ -6,8 +6,7 @@ import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import InputError, did_you_mean
 from labloop.tables.reader import (
     MAX_TEXT_BYTES,
     FilePath,

@@ -3,10 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.hypothesis import Analysis
 from labloop.core.measurement import SAMPLE
-from labloop.core.sections import did_you_mean
 from labloop.core.space import Choices, Space, holds_words
 from labloop.design.settings import grid_settings, levels, n_levels
 from labloop.tcspc.catalogue import Catalogue, Model, Pair

@@ -9,10 +9,9 @@ from math import ceil, log
 
 import numpy as np
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.hypothesis import Analysis, Forecast
 from labloop.core.measurement import Dataset, Setting
-from labloop.core.sections import did_you_mean
 from labloop.core.user_code import describe
 from labloop.models.priors import parse_priors
 from labloop.models.scopes import Level, Scopes, names_in, renamed

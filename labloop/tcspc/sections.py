@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PositiveFloat
 
-from labloop.core.errors import InputError
-from labloop.core.sections import Section, did_you_mean, parse_section
+from labloop.core.errors import InputError, did_you_mean
+from labloop.core.sections import Section, parse_section
 from labloop.models.scopes import named_at, names_in
 from labloop.tcspc.facts import Dye
 from labloop.tcspc.laws.law import Law

@@ -13,9 +13,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from scipy.special import gamma, gammaincc
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import FloatArray
-from labloop.core.sections import did_you_mean
 from labloop.models.formula import Formula
 from labloop.tcspc.facts import POLARISER
 from labloop_simulators.section import Faults

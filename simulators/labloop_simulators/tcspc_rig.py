@@ -8,9 +8,9 @@ from itertools import product
 
 import numpy as np
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import SAMPLE
-from labloop.core.sections import did_you_mean, parse_section
+from labloop.core.sections import parse_section
 from labloop.core.space import Choices
 from labloop.instruments.devices import MONOCHROMATORS, Device
 from labloop.instruments.protocol import RigContext, Truth

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.user_code import load_object
 from labloop.instruments.protocol import RigContext, Truth
 from labloop.models.distributions import DISTRIBUTIONS

@@ -71,7 +71,7 @@ def test_a_stored_photon_run_keeps_its_counts_and_its_evidence(tmp_path):
         refitted = run.campaign.standing()
     # It was simulated with dipoles that turn freely, and is now analysed with frozen ones.
     evidences = [refitted["hypotheses"][name]["log_evidence"] for name in ("gaussian", "shell")]
-    assert evidences == pytest.approx([-1997.7, -1997.8], abs=1.0)
+    assert evidences == pytest.approx([-1996.7, -1996.5], abs=1.0)
     efficiency = refitted["hypotheses"]["gaussian"]["parameters"]["efficiency"]["mean"]
     assert efficiency == pytest.approx(0.363, abs=0.01)
     assert "The run began under labloop 0.1.0" in labloop.report(folder).read_text("utf-8")

@@ -15,8 +15,8 @@ from pydantic import (
     model_validator,
 )
 
-from labloop.core.errors import InputError
-from labloop.core.sections import Section, did_you_mean
+from labloop.core.errors import InputError, did_you_mean
+from labloop.core.sections import Section
 from labloop.instruments.clock import Clock
 from labloop.instruments.devices import DeviceError, TimeAxis
 from labloop_drivers.vendor import recoverable

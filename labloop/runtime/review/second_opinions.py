@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from labloop.campaign.campaign import Campaign
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.hypothesis import Hypothesis
 from labloop.core.measurement import Dataset
 from labloop.core.results import (
@@ -20,7 +20,6 @@ from labloop.core.results import (
     Verification,
     VerifiedEvidence,
 )
-from labloop.core.sections import did_you_mean
 from labloop.core.workers import Workers
 from labloop.inference.profile import Profile, profile_likelihoods
 from labloop.inference.smc import Posterior

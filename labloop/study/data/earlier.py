@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, PositiveFloat, model_validator
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.hypothesis import Analysis
 from labloop.core.measurement import Measurement, Setting
-from labloop.core.sections import Section, did_you_mean, parse_section
+from labloop.core.sections import Section, parse_section
 from labloop.core.space import Choices
 from labloop.core.stored import strict
 from labloop.study.data.repeats import are_copies

@@ -4,8 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import InputError, did_you_mean
 from labloop.models.formula import Formula, in_dependency_order, number, symbol
 from labloop.study.petab.mathematics import CONDITION, TIME, ZERO, chosen, is_among, substituted
 from labloop.study.petab.priors import Parameters

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import median_high
 from typing import NamedTuple
 
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import did_you_mean
 from labloop.models.formula import Formula, number, symbol
 from labloop.study.petab.conditions import Protocol, number_or_name, protocol_of
 from labloop.study.petab.mathematics import TIME, apply, substituted, table_formula

@@ -14,8 +14,7 @@ import petab.v1 as petab
 from jsonschema import ValidationError
 from yaml import YAMLError
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import InputError, did_you_mean
 from labloop.study.options import MAX_MEASUREMENTS
 
 MAX_FILE_BYTES = 32 * 2**20

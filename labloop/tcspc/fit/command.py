@@ -9,8 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import InputError, did_you_mean
 from labloop.tables.writer import write_csv
 from labloop.tcspc.fit.compare import compare_models
 from labloop.tcspc.fit.models import chosen_models

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from labloop.core.errors import InputError
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.hypothesis import Analysis
-from labloop.core.sections import did_you_mean
 from labloop.models.scopes import Scopes
 from labloop.tcspc.catalogue import Catalogue, Model, Pair
 from labloop.tcspc.fit.linking import Linked

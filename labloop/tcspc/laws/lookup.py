@@ -3,8 +3,7 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from labloop.core.errors import InputError
-from labloop.core.sections import did_you_mean
+from labloop.core.errors import InputError, did_you_mean
 from labloop.core.user_code import load_object
 from labloop.tcspc.laws.anisotropy import ROTATION_MODELS, rotation
 from labloop.tcspc.laws.decays import DECAY_LAWS, MAX_LIFETIMES, species

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from labloop.core.errors import did_you_mean
 from labloop.core.measurement import EXPOSURE, SAMPLE, Setting
-from labloop.core.sections import did_you_mean
 from labloop.tcspc.facts import EMISSION, EXCITATION, POLARISER, TEMPERATURE
 
 if TYPE_CHECKING:
