@@ -72,7 +72,6 @@ REMOVALS = {
         "polynomial enzyme timed fret", "labloop.campaign.rules.stopping._examination_due", True
     ),
     "horizon tries the search's group": horizon("polynomial enzyme timed", decision=None),
-    "horizon tries its last group": horizon("polynomial enzyme offset", last_group=()),
     "look-ahead when flat": always("polynomial enzyme", SEARCH + "decision.is_flat", False),
     "look-ahead with exposures": Removal(
         "timed",
@@ -92,7 +91,6 @@ REMOVALS = {
     "steps sized by the missing evidence": Removal(
         "timed", {CHOOSING + "_evidence_needed": lambda state: None}
     ),
-    "at least one nat to go": Removal("timed", {EXPOSURE + "_LEAST_NATS": 0.0}),
     "steps grow with the run": Removal("timed", {EXPOSURE + "_growing_s": lambda *_: 0.0}),
     "steps shrink near the line": Removal("timed", {EXPOSURE + "_approach_s": lambda *_: math.inf}),
     "exposure at most doubles": Removal(

@@ -9,8 +9,6 @@ from labloop.design.settings import with_exposure
 
 # A decisive Bayes factor from even odds, for callers that do not say how much is missing.
 _DECISIVE_NATS = math.log(100)
-# Evidence wanders, so a run that is nearly decisive still aims for this much more.
-_LEAST_NATS = 1.0
 # A step may be a share of the exposure so far, which keeps the number of cycles logarithmic.
 # A small share notices a verdict sooner, and a large one makes few measurements last the budget.
 _STEP_SHARES = (0.1, 0.2)
@@ -23,7 +21,7 @@ def _to_go_s(planner: Planner, compared_s: float, needed: float) -> float:
     if planner.scorer.criterion.targeted:
         # That exposure doubles the precision, which must grow by a factor of exp(2 * needed).
         return compared_s * math.expm1(2 * min(max(needed, 0.05), _DECISIVE_NATS))
-    return compared_s * max(needed, _LEAST_NATS) / COMPARED_NATS
+    return compared_s * needed / COMPARED_NATS
 
 
 def _approach_s(nat_s: float, needed: float, overhead_s: float) -> float:

@@ -57,7 +57,6 @@ def _value_the_horizon(state: State) -> tuple[design.Estimate, State]:
         threshold=math.log(stop.threshold),
         taken=state.record.taken,
         decision=decision,
-        last_group=tuple(memory.horizon_plan),
     )
     low = not horizon.saturated and _share_of_threshold(state, horizon) < 1
     cycle, constants, until = state.record.cycle, state.constants, 0

@@ -14,7 +14,7 @@ from labloop.design.search.groups import LARGEST_GROUP, Group, Planner, Search, 
 from labloop.design.search.lookahead import familiar_group, most_amount
 from labloop.design.search.ranking import pool_of, rank, shortlist_of
 from labloop.design.search.spread import spread_plans
-from labloop.design.settings import SpaceExhausted, allowed, is_listed
+from labloop.design.settings import SpaceExhausted, is_listed
 
 # A spread plan takes the search's place only if it is worth this many times the search's sets.
 _SPREAD_MARGIN = 2.0
@@ -30,14 +30,12 @@ def horizon_value(
     threshold: float,
     taken: Sequence[Setting] = (),
     decision: Decision | None = None,
-    last_group: Group = (),
 ) -> tuple[Estimate, Group]:
     """Return the kl of the best plan for the whole horizon, and its settings.
 
     A plan is a set of up to three settings, or many that are spread over the space. Those are
     returned only if a sweep should take the search's place.
-    The search ends early once some plan is clearly worth more than `threshold` nats, or if the
-    last cycle's set still seems to be.
+    The search ends early once some plan is clearly worth more than `threshold` nats.
     """
     planner = Planner(Scorer(ensemble, Criterion("kl"), rng), search, taken)
     try:
@@ -65,10 +63,6 @@ def horizon_value(
     for group in groups:
         if is_ample(worth(group)):
             return worth(group), group
-    if last_group := tuple(allowed(search.space, last_group, taken))[:largest]:
-        groups.append(last_group)
-        if nats(last_group) > threshold:
-            return worth(last_group), last_group
     spread = Estimate(0.0, 0.0)
     affordable = measurements if planner.timed else int(whole(pool[:64]))
     for valuer, plan in spread_plans(planner, pool, affordable // search.replicates, rng):

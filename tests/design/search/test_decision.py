@@ -215,7 +215,7 @@ def test_steps_shrink_near_the_line_unless_few_measurements_are_left(seed):
         return decision.setting["exposure_s"]
 
     assert 14 <= step_s(0.3, 70) < 60 < step_s(1.5, 70) < 300 < step_s(4.6, 70)
-    assert step_s(0.3, 25) > 300
+    assert step_s(0.3, 25) == pytest.approx(300, rel=0.1), "all that is missing, in one step"
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -318,18 +318,3 @@ def test_a_survey_lists_the_whole_surface_in_order():
 def test_scikit_optimize_is_not_imported_until_it_is_needed():
     code = "import sys, labloop.design; sys.exit('skopt' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
-
-
-def test_the_last_horizon_group_spares_the_search_only_while_it_is_worth_enough():
-    variables = {"x": Choices(tuple(map(float, range(40))))}
-    ensemble = formulas(variables, a=model("0"), b=model("0.6 * exp(-(x - 13) ** 2)"))
-    options = {"seconds": math.inf, "measurements": 20, "threshold": THRESHOLD}
-
-    def tested(*last_x):
-        last_group = tuple({"x": x} for x in last_x)
-        search = Search(Space(variables))
-        return horizon_value(ensemble, search, rng(), last_group=last_group, **options)
-
-    assert tested(13.0, 5.0)[1] == ({"x": 13.0}, {"x": 5.0})
-    estimate, plan = tested(5.0)
-    assert plan == ({"x": 13.0},) and estimate.value == pytest.approx(3.6, rel=0.25)
