@@ -57,7 +57,7 @@ def _contents(lines: Sequence[str], source: str) -> Contents:
 
 def _squared(lines: Sequence[str]) -> list[str]:
     """Restore the empty cells that some exports leave out once their last curves have ended."""
-    if len({line.count("\t") for line in lines if line[:1].isdigit()}) < 2:
+    if len({line.count("\t") for line in lines[::MIN_BINS] if line[:1].isdigit()}) < 2:
         return list(lines)
     n_tabs = {i: line.count("\t") for i, line in enumerate(lines) if line[:1].isdigit()}
     # Fewer rows than a histogram has are a fault, which the parser names.
