@@ -10,7 +10,7 @@ import numpy as np
 import labloop
 from benchmarks.sample_verdicts import SHAPES_ONLY
 from benchmarks.script import is_quick, print_table
-from labloop.inference.smc import infer
+from labloop.inference.smc import infer, reanalyse
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
 from tests.tcspc.quiet_rig import QuietRig, no_echo
@@ -46,9 +46,14 @@ def leads(orientation, truth):
     rig, rng = QuietRig(0, truth, overrides, STUDY), np.random.default_rng(0)
     settings = [at(*nm, EXPOSURE_S, name) for name, each in COLOURS_NM.items() for nm in each]
     data, noise = list(map(rig.measure, settings)), hypotheses[0].noise
+    # A fresh sampler loses its way in the sharpest likelihood, so each starts from the default's.
+    usual = {h: infer(h, data, 300, rng) for h in hypotheses}
     for change in ANALYSES.values():
         changed = replace(noise, terms=change(noise.terms))
-        found = {h.name: infer(replace(h, noise=changed), data, 300, rng) for h in hypotheses}
+        found = {
+            h.name: reanalyse(posterior, h, replace(h, noise=changed), data, rng)
+            for h, posterior in usual.items()
+        }
         own, (rival,) = found.pop(truth.hypothesis), found.values()
         yield f"{own.log_evidence - rival.log_evidence:.1f}"
 
