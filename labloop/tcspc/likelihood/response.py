@@ -61,7 +61,9 @@ class Response:
         picked = curves[:, picks]
         variances = np.abs(picked).mean(axis=0) + 1e-3 / self.n_bins
         weights = np.sqrt(np.diff(picks, append=self.n_bins) / variances)
-        left, sizes, _ = np.linalg.svd(picked * weights, full_matrices=False)
+        # The triangle has the same left vectors, and spares working out the long right ones.
+        triangle = np.asarray(np.linalg.qr((picked * weights).T, mode="r"))
+        left, sizes, _ = np.linalg.svd(triangle.T, full_matrices=False)
         rank = int((sizes > _RANK_TOLERANCE * sizes[0]).sum())
         coordinates = left[:, :rank] * sizes[:rank]
         self._rates_per_bin, self._to_basis = rates * width_ns, (left[:, :rank] / sizes[:rank]).T
@@ -93,11 +95,13 @@ class Response:
         self._delays_bins, self._humps = _echo_delays(self.pulse)
 
     def _take_curves(self, curves: FloatArray) -> None:
-        rows = np.vstack([self._to_basis @ curves, self.pulse.shape])
-        cumulative = np.hstack([np.zeros((len(rows), 1)), np.cumsum(rows, axis=1)])
-        self._totals = cumulative.T
+        # One array is filled and summed in place, since fresh memory costs more than the sums.
+        totals = np.zeros((self.n_bins + 1, len(self._to_basis) + 1))
+        np.matmul(curves.T, self._to_basis.T, out=totals[1:, :-1])
+        totals[1:, -1] = self.pulse.shape
+        self._first_level, self._last_level = totals[[1, -1]]
+        self._totals = np.cumsum(totals, axis=0, out=totals)
         self._cumulative = spline_coefficients(self._totals)
-        self._first_level, self._last_level = rows[:, 0], rows[:, -1]
 
     def remeasured(self, key: Hashable, irf: Sequence[float]) -> "Response":
         """Return the response to another IRF. A decay has the same coordinates in both."""
