@@ -13,7 +13,7 @@ from benchmarks.script import is_quick, print_table
 from labloop.inference.smc import infer, reanalyse
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
-from tests.tcspc.quiet_rig import QuietRig, no_echo
+from tests.tcspc.quiet_rig import QuietRig, no_noise_gain
 from tests.tcspc.test_study import at
 
 STUDY = CONFIG / "fret.toml"
@@ -61,7 +61,7 @@ def leads(orientation, truth):
 def main():
     truths = [Truth(name, {"mean_nm": 5.0, "sd_nm": 1.2}) for name in ("gaussian", "shell")]
     cases = [(each, truth) for each in ("static", "dynamic") for truth in truths]
-    with no_echo():
+    with no_noise_gain():
         rows = (
             [each, t.hypothesis, *leads(each, t)] for each, t in cases[: 1 if is_quick() else 4]
         )

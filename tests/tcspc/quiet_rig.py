@@ -20,9 +20,9 @@ _UNLIMITED = [
 ]
 
 
-def no_echo():
-    """Counts without noise leave no echo of it for the analysis to take off."""
-    return patch.object(LinearModel, "echo", lambda self, block, _: np.zeros(block.shape[1]))
+def no_noise_gain():
+    """Counts without noise leave no gain from it for the analysis to take off."""
+    return patch.object(LinearModel, "noise_gain", lambda self, block, _: np.zeros(block.shape[1]))
 
 
 class QuietRig:
@@ -62,7 +62,7 @@ def log_factor(seed, truth, dyes, error_nm, settings, n_particles=400):
     stated = [f"fret.spectra_error_nm={error_nm}", *(f"analysis.{key}=0" for key in _PURE)]
     analysis = labloop.load_study(STUDY, stated).analysis
     rig, rng = QuietRig(seed, truth, dyes), np.random.default_rng(seed)
-    with no_echo():
+    with no_noise_gain():
         data = [rig.measure(setting) for setting in (*analysis.opening, *settings)]
         evidence = {h.name: infer(h, data, n_particles, rng) for h in analysis.hypotheses}
     own, (rival,) = evidence.pop(truth.hypothesis), evidence.values()

@@ -24,7 +24,7 @@ _PATIENCE = 30
 class Part:
     """One record's residuals, of shape (n, m), as a function of some columns of the points.
 
-    `shared` holds, by key, columns (m, c) for terms of prior N(0, 1), and `echoes` the pull on
+    `shared` holds, by key, columns (m, c) for terms of prior N(0, 1), and `noise_gains` the pull on
     each that is only noise. The parts of one `group` have a term in common if its key is the same.
     """
 
@@ -32,7 +32,7 @@ class Part:
     residuals: Callable[[FloatArray], FloatArray]
     group: Hashable = None
     shared: Mapping[Hashable, FloatArray] = field(default_factory=dict)
-    echoes: Mapping[Hashable, FloatArray] = field(default_factory=dict)
+    noise_gains: Mapping[Hashable, FloatArray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +56,19 @@ class _Group:
         self.offset, self.log_determinant = np.zeros(0), 0.0
         if not widths:
             return
-        blocks, echo = [], np.zeros(sum(widths.values()))
+        blocks, noise_gain = [], np.zeros(sum(widths.values()))
         for part in parts:
             m = len(next(iter(part.shared.values())))
             blocks.append(
                 np.hstack([part.shared.get(k, np.zeros((m, c))) for k, c in widths.items()])
             )
-            echo += np.hstack([part.echoes.get(k, np.zeros(c)) for k, c in widths.items()])
+            noise_gain += np.hstack(
+                [part.noise_gains.get(k, np.zeros(c)) for k, c in widths.items()]
+            )
         stacked = np.vstack(blocks)
-        factor = np.linalg.cholesky(np.eye(len(echo)) + stacked.T @ stacked)
-        root = solve_triangular(factor, np.eye(len(echo)), lower=True)
-        self.projections, self.offset = [block @ root.T for block in blocks], root @ echo
+        factor = np.linalg.cholesky(np.eye(len(noise_gain)) + stacked.T @ stacked)
+        root = solve_triangular(factor, np.eye(len(noise_gain)), lower=True)
+        self.projections, self.offset = [block @ root.T for block in blocks], root @ noise_gain
         self.log_determinant = 2 * float(np.log(np.diag(factor)).sum())
 
 

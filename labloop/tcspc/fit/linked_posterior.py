@@ -79,7 +79,7 @@ class LinkedLikelihood:
         if is_tied:
             shared |= linked.brightness_term(n_rows, error)
         group = None if linked.is_polarised else record.response
-        return Part(linked.columns[k], residuals, group, shared, whitened.echoes)
+        return Part(linked.columns[k], residuals, group, shared, whitened.noise_gains)
 
     def log_likelihood(self, points: FloatArray) -> FloatArray:
         if len(self.linked.decays) > 1:

@@ -38,7 +38,7 @@ class Whitened:
     basis: FloatArray
     residual: FloatArray
     shared: dict[Hashable, FloatArray]
-    echoes: dict[Hashable, FloatArray]
+    noise_gains: dict[Hashable, FloatArray]
     log_normaliser: float
     to_counts: FloatArray  # a whitened residual -> the counts that the own terms leave unexplained
 
@@ -74,7 +74,11 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
         inverse @ model.basis,
         inverse @ (net - model.signal),
         {key: inverse @ block for key, block in shared.items()},
-        {key: model.echo(block, precision) for key, block in discrepancy.items() if key in shared},
+        {
+            key: model.noise_gain(block, precision)
+            for key, block in discrepancy.items()
+            if key in shared
+        },
         -float(np.log(np.diag(factor) * np.sqrt(2 * np.pi)).sum()),
         model.histogram.variance[:, None] * inverse.T,
     )
@@ -115,8 +119,8 @@ class Joint:
             shared = self.known_columns(part)
             precision += shared.T @ shared
             pull += part.residual @ shared
-            for key, echo in part.echoes.items():
-                pull[self._columns[key]] -= echo
+            for key, noise_gain in part.noise_gains.items():
+                pull[self._columns[key]] -= noise_gain
             couplings.append(shared.T @ part.basis)
         factor = np.linalg.cholesky(precision)
         # Shared terms are root' u, with u ~ N(pull - couplings · departures, 1) given the data.

@@ -58,7 +58,7 @@ class LinearModel:
         coloured, own = np.hsplit(self.own, [self.n_coloured])
         return replace(self, own=own, n_coloured=0, shared={**self.shared, key: coloured})
 
-    def echo(self, block: FloatArray, precision: FloatArray) -> FloatArray:
+    def noise_gain(self, block: FloatArray, precision: FloatArray) -> FloatArray:
         """Return the log likelihood that a unit of each discrepancy column gains from noise.
 
         The columns scale with the anchor, which follows the noise. The gain is small, but it has

@@ -22,7 +22,7 @@ def linearised(counts):
 
 
 @pytest.mark.parametrize("own_errors", [0.0, 0.015])
-def test_the_echo_is_the_mean_gain_from_noise(own_errors):
+def test_the_prediction_is_the_mean_gain_from_noise(own_errors):
     expected = 3 + 5e5 * sum(plain.exponential(rate, 50.0, 1024) for rate in (1, 0.25))
     quiet, rng = linearised(expected), np.random.default_rng(0)
     quiet = replace(quiet, own=np.hstack([quiet.own, own_errors * quiet.smooth]))
@@ -32,5 +32,6 @@ def test_the_echo_is_the_mean_gain_from_noise(own_errors):
         noisy = linearised(rng.poisson(expected).astype(float))
         noise = noisy.histogram.counts - quiet.histogram.counts
         gains.append(np.linalg.solve(covariance, noise) @ (noisy.smooth - quiet.smooth))
-    gain, echo = np.mean(gains, axis=0), whiten(quiet, {"smooth": quiet.smooth}).echoes["smooth"]
-    assert echo @ gain / (gain @ gain) == pytest.approx(1, abs=0.15)
+    gain = np.mean(gains, axis=0)
+    predicted = whiten(quiet, {"smooth": quiet.smooth}).noise_gains["smooth"]
+    assert predicted @ gain / (gain @ gain) == pytest.approx(1, abs=0.15)
