@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from labloop.core.measurement_status import Status as Status
 
 FloatArray = NDArray[np.float64]
 Setting = Mapping[str, float | str]
@@ -22,22 +23,6 @@ GROWN = "grown"
 def channel_of(setting: Setting) -> frozenset:
     """Identify a setting apart from its exposure."""
     return frozenset(item for item in setting.items() if item[0] != EXPOSURE)
-
-
-class Status(StrEnum):
-    """What became of a measurement. Inference uses only those that are sound."""
-
-    SOUND = "sound"
-    SUSPECT = "suspect"
-    INTERRUPTED = "interrupted"
-    RETRACTED = "retracted"
-    # The instrument measured itself, for the sake of the measurements that follow.
-    CALIBRATION = "calibration"
-
-    @property
-    def void(self) -> bool:
-        """Whether it never happened, as far as decisions and the budget go."""
-        return self in (Status.INTERRUPTED, Status.RETRACTED, Status.CALIBRATION)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from labloop.core.measurement_status import Status
 from labloop.core.results import Decision, EventData, RunStatus, Standing, TargetSummary
 from labloop.core.shell import command_line
 
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
 JEFFREYS = {"substantial": 3.2, "strong": 10.0, "very strong": 32.0, "decisive": 100.0}
 # Stands in for the scale's word, and marks each error bar, where a sampler failed its checks.
 UNCONVERGED = "unconverged"
-# The status, and so the stated reason, of a measurement by which an instrument measured itself.
-CALIBRATION = "calibration"
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -119,7 +118,7 @@ def describe_values(measurement: "Measurement") -> str:
 
 def is_left_out(suspect: str | None) -> bool:
     """A calibration is not fitted, but later measurements rest on it."""
-    return bool(suspect) and suspect != CALIBRATION
+    return bool(suspect) and suspect != Status.CALIBRATION
 
 
 def describe_resume(folder: Path | str) -> str:

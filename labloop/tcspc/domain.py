@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from labloop.core.wording import CALIBRATION, describe_number, describe_setting
+from labloop.core.measurement_status import Status
+from labloop.core.wording import describe_number, describe_setting
 from labloop.study.domain import Domain
 
 if TYPE_CHECKING:
@@ -25,9 +26,13 @@ def _describe(histogram: "Measurement") -> str:
         words = f"{file}, as {describe_setting(histogram.setting)}: {words}"
     if requests := histogram.details.get("requests"):
         words += f" (you would have been asked to {'; then to '.join(requests)})"
-    if histogram.suspect == CALIBRATION and not file:
+    if histogram.suspect == Status.CALIBRATION and not file:
         words = f"on {histogram.setting['sample']}, {words}"
-    return f"first the instrument response, {words}" if histogram.suspect == CALIBRATION else words
+    return (
+        f"first the instrument response, {words}"
+        if histogram.suspect == Status.CALIBRATION
+        else words
+    )
 
 
 DOMAIN = Domain(

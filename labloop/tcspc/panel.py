@@ -7,7 +7,8 @@ from rich.text import Text
 from labloop.console.charts import chart
 from labloop.console.panels import LEVEL_COLOURS, NEUTRAL, DataPanel, fitted
 from labloop.console.scene import Scene
-from labloop.core.wording import CALIBRATION, is_left_out
+from labloop.core.measurement_status import Status
+from labloop.core.wording import is_left_out
 from labloop.runtime.states import State
 
 
@@ -34,7 +35,7 @@ def decay(scene: Scene, width: int, height: int) -> list[Text]:
     }
     left_out = is_left_out(histogram.suspect)
     colour = LEVEL_COLOURS["warning"] if left_out else NEUTRAL
-    if histogram.suspect == CALIBRATION:
+    if histogram.suspect == Status.CALIBRATION:
         caption += ", the IRF"
     columns = [(math.log10(max(mean, 1.0)) / decades, colour) for mean in means]
     total = counts.sum()
