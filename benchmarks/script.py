@@ -3,6 +3,7 @@
 import argparse
 import hashlib
 import json
+import os
 import subprocess
 import sys
 from functools import cache
@@ -12,6 +13,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # What a figure can depend on. A change to the manual leaves every result current.
 CODE_FOLDERS = ("labloop", "drivers", "simulators", "config", "benchmarks", "tests")
+# The exit status of a benchmark that cannot run here, as in Automake.
+SKIPPED = 77
 
 
 def common_options(quick="small samples"):
@@ -26,6 +29,8 @@ def common_options(quick="small samples"):
 
 
 def options_parser(quick="small samples"):
+    # On Windows, output to a file has a code page that lacks Greek letters.
+    sys.stdout.reconfigure(errors="replace")
     return argparse.ArgumentParser(
         description=sys.modules["__main__"].__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -36,6 +41,13 @@ def options_parser(quick="small samples"):
 
 def is_quick():
     return options_parser().parse_args().quick
+
+
+def skip_without(path):
+    """End the benchmark as skipped if a file or folder of public data is absent."""
+    if not path.exists():
+        print(f"Skipped: this needs {path}, which is not part of the repository.")
+        sys.exit(SKIPPED)
 
 
 def print_table(header, rows):
@@ -68,8 +80,9 @@ def save_result(path, **result):
     """Write a result with the code that made it. A kill leaves either all of it or none."""
     path.parent.mkdir(parents=True, exist_ok=True)
     text = json.dumps(present_code() | result, default=lambda array: array.tolist())
-    path.with_suffix(".part").write_text(text, encoding="utf-8")
-    path.with_suffix(".part").replace(path)
+    part = path.with_suffix(f".{os.getpid()}.part")
+    part.write_text(text, encoding="utf-8")
+    part.replace(path)
 
 
 def read_result(path):
