@@ -2,6 +2,28 @@
 
 Runs are paired with a baseline by seed and truth. A run is replayed only if the rule changed
 something in its baseline. Each result is appended to --results, so the script can be resumed.
+
+Measured during the development of 0.4.0, with 300 particles and the default seeds. Each figure is
+the time without the rule over the time with it: the geometric mean of the pairs, with its 90 %
+interval. Above 1, the rule pays. No removal added a wrong verdict.
+
+    Rule                                  Study   Instrument time      Computer time
+    exposure at most doubles              target  1.64 (1.24 to 2.17)  0.89 (0.75 to 1.06)
+    short checks                          timed   1.10 (1.00 to 1.20)  1.02 (0.87 to 1.19)
+    horizon tries the search's group      timed   1                    1.48 (1.34 to 1.63)
+    steps shrink near the line            timed   0.95 (0.72 to 1.26)  0.67 (0.55 to 0.81)
+    steps sized by the missing evidence   timed   1.14 (0.80 to 1.62)
+    steps grow with the run               timed   1.06 (0.99 to 1.14)
+    margin for larger groups              timed   0.97 (0.87 to 1.09)
+    time reserved for checks              timed   0.89 (0.74 to 1.06)
+    look-ahead with exposures             timed   0.80 (0.58 to 1.10)
+    keep to the horizon's settings        offset  1.00 (0.91 to 1.09)  1.13 (0.99 to 1.30)
+
+These samples show only large effects, and nothing about rare wrong verdicts. Most rules show no
+gain here. They are kept for a case that fails without them, which is a test in tests/design/search
+or tests/campaign. For example, without the look-ahead a run stays on a weak channel and takes 7
+times as long. Keeping to the horizon's settings pays in long runs: two runs under drift made 21 and
+38 estimates per measurement with it, and 74 and 88 without. `step_size` shows why steps shrink.
 """
 
 import json

@@ -4,6 +4,10 @@ A step that is expected to bring k nats brings a normal amount, with a variance 
 counted in nats as well, so a step costs k plus an overhead. With D nats missing, the time still
 needed is V(D) = min over k of (k + overhead + E[V(D - gain)]), and zero once D <= 0. Policy
 iteration solves that on a grid, and a power law is fitted to the best k.
+
+For overheads c of 0.003 to 0.03 nats, the fitted power is 1.55 to 1.34. The rule k = sqrt(c) D^1.4
+then comes within about 1 % of the least time, and saves 4 to 5 % over sqrt(2cT) alone. At c = 0.3
+its steps are too long far from a verdict, so the search takes it only as an upper bound.
 """
 
 import numpy as np

@@ -7,7 +7,7 @@ import numpy as np
 from labloop.core.measurement import FloatArray
 
 _FOOT = 0.1
-# docs/figures/files.md gives the ratios of fall to rise that measured curves have.
+# docs/figures.md gives the ratios of fall to rise that measured curves have.
 _MAX_FALL_OVER_RISE = 3.0
 
 
