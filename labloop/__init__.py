@@ -1,4 +1,4 @@
-"""An agent that runs a lab instrument and chooses each measurement itself.
+"""Run a lab instrument, and choose each measurement to decide between hypotheses.
 
 Every command has a function of the same name here. `__init__.pyi` lists them. Each is imported
 when first used, so that `import labloop` costs nothing.

@@ -1,4 +1,4 @@
-"""Running and steering, joined to the log file, alerts and report that go with a run."""
+"""Starting and controlling a run, together with its log file, alerts and report."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -35,14 +35,36 @@ def run(
     on_event: OnEvent = None,
     report: bool = True,
 ) -> RunStatus:
-    """Run the closed loop to its end, and return the run's `status`.
+    """Run a study: choose, measure and analyse until it stops.
 
-    `study` is a file, or comes from `build_study` or `load_study`. An `instrument` takes the place
-    of the study's own: an object with `measure` and `make_safe`, or a function.
+    Parameters
+    ----------
+    study
+        A study file, or a study from `build_study` or `load_study`.
+    out
+        A new or empty folder for the run. The default is ``runs/STUDY-DATE-TIME``.
+    instrument
+        Used instead of the study's own instrument. Give a function, or an object with the methods
+        ``measure`` and ``make_safe``.
+    seed
+        The seed of the random numbers. The default is a random seed.
+    overrides
+        Changes to the study file, each as ``"KEY=VALUE"``, such as ``"stop.max_hours=2"``.
+    on_event
+        A function that is called with each event of the journal, from another thread.
+    report
+        Whether to write the HTML report at the end.
 
-    `on_event` is called from another thread with each event as it is journalled. A fault raises
-    its error and Ctrl+C raises KeyboardInterrupt, each once the rig is safe and the run is fit to
-    be resumed, and each with the run's status as its `status`.
+    Returns
+    -------
+    RunStatus
+        The same as `status`, with the path of the ``report``.
+
+    Raises
+    ------
+    InputError, InstrumentError, KeyboardInterrupt
+        For invalid input, an instrument fault and Ctrl+C. The instrument is made safe first.
+        If the run had started, the exception has its ``status``, and `resume` can continue it.
     """
     folder, ending = start(study, out, seed, overrides, _hooks(on_event), instrument)
     return _conclude(folder, ending, report, trust=False)
@@ -59,11 +81,26 @@ def resume(
     on_event: OnEvent = None,
     report: bool = True,
 ) -> RunStatus:
-    """Tell a live run to carry on, and return at once; or else carry it on here, as `run` does.
+    """Continue a paused, interrupted or crashed run.
 
-    A run of a live `instrument` needs it again, or the `study` that holds it.
-    A device whose identity differs from the journal's is refused, unless `accept_devices`.
-    So is code in a run that this account did not make on this PC, unless you `trust` it.
+    If the run is paused in another process, it continues there and this returns at once.
+    Otherwise it continues here, and this returns or raises as `run` does.
+
+    Parameters
+    ----------
+    folder
+        The folder of the run.
+    study, instrument
+        Python objects that the run began with but could not store. Give the instrument again, or
+        the study that contains it.
+    overrides
+        Changes to the budget or the instrument, such as ``"stop.max_measurements=200"``.
+    accept_devices
+        Continue even if a device reports another identity than before.
+    trust
+        Allow the Python code in a run from another user or computer to be executed.
+    on_event, report
+        As for `run`.
     """
     if find_live(folder) is None:
         hooks = _hooks(on_event)
@@ -71,17 +108,24 @@ def resume(
         return _conclude(Path(folder), ending, report, trust)
     if overrides or accept_devices:
         option = "--set" if overrides else "--accept-devices"
-        raise InputError(f"{folder}: is live; stop it first, then resume it with {option}")
-    return _steer(folder, "resume")
+        raise InputError(f"{folder}: is running; stop it first, then resume it with {option}")
+    return _control(folder, "resume")
 
 
 def pause(folder: Path | str) -> RunStatus:
-    """Have a live run pause after its current measurement, with the shutter closed."""
-    return _steer(folder, "pause")
+    """Pause the run in `folder` after its current measurement, and return its `status` at once.
+
+    The shutter stays closed until `resume` is called.
+    """
+    return _control(folder, "pause")
 
 
 def stop(folder: Path | str) -> RunStatus:
-    """End a live run, and wait until the rig is safe. An exposure under way keeps its counts."""
+    """End the run in `folder`, wait until the instrument is safe, and return the run's `status`.
+
+    If an exposure is cut short, its counts are saved but excluded from the analysis.
+    Raises `InstrumentError` if the safe state cannot be confirmed.
+    """
     stopping = find_live(folder)
     acknowledgement = send_command(folder, "stop")
     while stopping and find_live(folder) == stopping:
@@ -91,7 +135,7 @@ def stop(folder: Path | str) -> RunStatus:
     return {**result, "acknowledgement": acknowledgement}
 
 
-def _steer(folder: Path | str, command: str) -> RunStatus:
+def _control(folder: Path | str, command: str) -> RunStatus:
     acknowledgement = send_command(folder, command)
     return {**status(folder), "acknowledgement": acknowledgement}
 
@@ -129,7 +173,7 @@ def _conclude(folder: Path, ending: EventData, report: bool, trust: bool) -> Run
     failure: BaseException = KeyboardInterrupt()
     if ending["state"] == "fault":
         kinds = {kind.exit_status: kind for kind in (InputError, InstrumentError)}
-        advice = f"The run is saved. Once that is mended: {_how_to_resume(folder)}"
+        advice = f"The run is saved. After you fix this, continue with: {_how_to_resume(folder)}"
         message = f"{ending['explanation'].rstrip('.')}. {advice}"
         failure = kinds.get(ending["exit_status"], LabloopError)(message)
         if trace := ending.get("trace"):

@@ -15,6 +15,7 @@ import typer
 
 import labloop
 from labloop.cli.common import note, only_results_on_stdout
+from labloop.cli.help import Command
 from labloop.core.errors import InputError, LabloopError
 from labloop.runtime.journal.reader import JournalError
 
@@ -46,10 +47,26 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Run a lab instrument, choosing each measurement to tell hypotheses apart."""
+    """Run a lab instrument, and choose each measurement to decide between hypotheses.
+
+    \b
+    To try it with a simulated instrument:
+      labloop init polynomial demo
+      labloop run demo/polynomial.toml
+
+    For the options of a command, use labloop COMMAND --help.
+
+    \b
+    Exit status:
+      0    finished, with or without a verdict
+      1    an error in labloop itself (set LABLOOP_DEBUG=1 for details)
+      2    invalid input
+      3    an instrument fault, an instrument in use, or a full disk
+      130  interrupted, for example by Ctrl+C
+    """
 
 
 def _explained(command: Callable[..., None]) -> Callable[..., None]:
@@ -82,7 +99,7 @@ def _as_labloop_error(error: Exception) -> LabloopError:
     if isinstance(error, OSError) and error.filename:
         return InputError(f"{error.filename}: {error.strerror}")
     return LabloopError(
-        f"unexpected {type(error).__name__}: {error}. Set LABLOOP_DEBUG=1 to see where it arose."
+        f"unexpected {type(error).__name__}: {error}. Set LABLOOP_DEBUG=1 to see where it happened."
     )
 
 
@@ -91,7 +108,7 @@ for _module, _names in COMMANDS.items():
         _command = getattr(import_module(f"labloop.cli.{_module}"), _name)
         # `tell --value 1.5 -2` holds a negative number, not an option.
         _settings = {"ignore_unknown_options": _name == "tell"}
-        app.command(_name, context_settings=_settings)(_explained(_command))
+        app.command(_name, cls=Command, context_settings=_settings)(_explained(_command))
 
 
 def main() -> None:

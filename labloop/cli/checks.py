@@ -3,42 +3,55 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import labloop
-from labloop.cli.common import Json, Seed, Trust, note, show
+from labloop.cli.common import Json, Trust, ZeroSeed, argument, note, option, show
 from labloop.core.results import Evidence, ParameterProfile, Profiles, Verification
 
 RunOrStudy = Annotated[
-    Path, typer.Argument(metavar="RUN", help="A run's folder, or a study with earlier data.")
+    Path, argument("RUN|STUDY", "The folder of a run, or a study file that lists [[measurements]].")
 ]
 
 _METHODS = {"pymc": "PyMC's SMC", "thermodynamic": "thermodynamic integration"}
-_ANSWERS = {True: "agrees", False: "DISAGREES", None: "too scattered to tell"}
+_ANSWERS = {True: "agrees", False: "DISAGREES", None: "too imprecise to tell"}
 _CONCLUSIONS = {
-    True: "The evidences agree.",
-    False: "The evidences do NOT agree. A sampler that misses a mode reports too little, so trust "
-    "the higher figure, and repeat the lower with more particles.",
-    None: "The check is inconclusive, since its own repeats scatter; raise --particles.",
+    True: "The methods agree on the evidence.",
+    False: "The methods do NOT agree on the evidence. A sampler that misses a mode gives too low a "
+    "value, so trust the higher value. Repeat the lower one with more particles.",
+    None: "The check is inconclusive, because its repeats differ too much. Increase --particles.",
 }
 
 
 def verify(
     run: RunOrStudy,
     method: Annotated[
-        list[str] | None, typer.Option(help="pymc or thermodynamic. Default: both.")
+        list[str] | None,
+        option(
+            "NAME",
+            "pymc (the SMC sampler of PyMC) or thermodynamic (thermodynamic integration). "
+            "Default: both, or only thermodynamic if PyMC is not installed.",
+        ),
     ] = None,
-    particles: Annotated[int | None, typer.Option(help="Default: as in the study.")] = None,
-    seed: Seed = None,
+    particles: Annotated[
+        int | None,
+        option("N", "The number of particles, from 100 to 200000. Default: as in the study."),
+    ] = None,
+    seed: ZeroSeed = 0,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Recompute a run's evidence by other methods, and say whether they agree."""
+    """Check the evidence of a run with other methods.
+
+    Each method computes the evidence of each hypothesis three times, starting from the prior.
+    It agrees with the run if the ln evidence differs by at most 1, or by at most three standard
+    errors. This checks the sampler. It cannot show that the model or the priors are right.
+
+    The run is not changed. The exit status is 0 even if the methods disagree.
+    """
     result = labloop.verify(
-        run, methods=method or (), particles=particles, seed=seed or 0, progress=note, trust=trust
+        run, methods=method or (), particles=particles, seed=seed, progress=note, trust=trust
     )
     if not method and "pymc" not in result["methods"]:
-        note('PyMC is not installed, so its check was left out; run pip install "labloop[pymc]".')
+        note('PyMC is not installed, so it was not used. To add it: pip install "labloop[pymc]"')
     show(result, as_json, _describe_verification(result))
 
 
@@ -49,7 +62,7 @@ def _describe_verification(result: Verification) -> str:
 
     lines = []
     for name, found in result["hypotheses"].items():
-        lines += [f"Log evidence of {name}", row("this run", found)]
+        lines += [f"ln evidence of {name}", row("this run", found)]
         for method in result["methods"]:
             lines.append(
                 f"{row(_METHODS[method], found[method])}  {_ANSWERS[found[method]['agree']]}"
@@ -59,13 +72,20 @@ def _describe_verification(result: Verification) -> str:
 
 def profile(
     run: RunOrStudy,
-    hypothesis: Annotated[str | None, typer.Option(help="Default: the most probable.")] = None,
-    seed: Seed = None,
+    hypothesis: Annotated[
+        str | None, option("NAME", "The hypothesis to examine. Default: the most probable one.")
+    ] = None,
+    seed: ZeroSeed = 0,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Say which parameters the data identify, from profile likelihoods."""
-    result = labloop.profile(run, hypothesis=hypothesis, seed=seed or 0, trust=trust)
+    """Show which parameters the data determine.
+
+    Each parameter is fixed at a series of values, and the others are fitted by maximum likelihood.
+    This gives a profile likelihood and its 95 % interval. A parameter is identified if the
+    interval has two ends and one best value. The priors only set the range that is searched.
+    """
+    result = labloop.profile(run, hypothesis=hypothesis, seed=seed, trust=trust)
     show(result, as_json, _describe_profiles(result))
 
 
@@ -83,8 +103,9 @@ def _describe_profiles(result: Profiles) -> str:
     if not result["not_identified"]:
         return "\n".join([*lines, "The data identify every parameter."])
     lines.append(
-        f"The data do not identify {', '.join(result['not_identified'])}. There the priors decide: "
-        "justify them, or measure something that depends on each parameter in its own way."
+        f"The data do not identify {', '.join(result['not_identified'])}. For these, the result "
+        "depends on the priors. Justify the priors, or add a measurement that depends on each "
+        "parameter in a different way."
     )
     return "\n".join(lines)
 

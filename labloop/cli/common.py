@@ -6,29 +6,60 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
 from labloop.core.wording import printable
 from labloop.runtime.journal.reader import plain
 
-StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file (TOML).")]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The run's folder.")]
+
+def option(metavar: str | None, text: str, *flags: str, **settings: Any) -> Any:
+    """Declare an option. Its `text` gives the default, since `--help` adds nothing to it."""
+    return typer.Option(*flags, metavar=metavar, help=text, **settings)
+
+
+def flag(name: str, text: str, **settings: Any) -> Any:
+    return option(None, text, name, **settings)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text)
+
+
+def seed_option(default: str) -> Any:
+    text = f"Seed of the random numbers. The same seed gives the same result. Default: {default}."
+    return option("N", text, "--seed", min=0)
+
+
+StudyFile = Annotated[Path, argument("STUDY", "The study file (TOML).")]
+RunFolder = Annotated[Path, argument("RUN", "The folder of the run.")]
 Out = Annotated[
     Path | None,
-    typer.Option("--out", metavar="RUN", help="A new folder for the run. Default: under runs/."),
+    option("RUN", "A new or empty folder for the run. Default: runs/STUDY-DATE-TIME.", "--out"),
 ]
 Json = Annotated[
-    bool, typer.Option("--json", help="Print one JSON object, and all else on standard error.")
+    bool,
+    flag("--json", "Print the result as one JSON object. All other text goes to standard error."),
 ]
-Seed = Annotated[int | None, typer.Option("--seed", min=0, help="Fix the random numbers.")]
+Seed = Annotated[int | None, seed_option("a random seed")]
+ZeroSeed = Annotated[int, seed_option("0")]
 Trust = Annotated[
-    bool, typer.Option("--trust", help="Run the code in a run that you did not make on this PC.")
+    bool,
+    flag(
+        "--trust",
+        "Allow the Python code that is stored in the run to be executed. This is needed once "
+        "for a run with code from another user or computer.",
+    ),
 ]
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change one value of the study."),
+    option(
+        "KEY=VALUE",
+        "Change one value of the study, for example --set stop.max_hours=2. The study file is "
+        "not changed. Repeat the option for more values.",
+        "--set",
+    ),
 ]
 
 

@@ -6,16 +6,25 @@ from typing import Annotated
 import typer
 
 import labloop
-from labloop.cli.common import Json, Out, Overrides, RunFolder, Seed, Trust, note, show
+from labloop.cli.common import (
+    Json,
+    Out,
+    Overrides,
+    RunFolder,
+    Trust,
+    argument,
+    flag,
+    note,
+    option,
+    seed_option,
+    show,
+)
 from labloop.core.errors import InputError
 from labloop.core.results import Suggestion, Utility
 from labloop.core.shell import command_line
 from labloop.core.wording import count, describe_bayes_factor, describe_setting, describe_status
 
-StudyOrRun = Annotated[
-    Path, typer.Argument(metavar="STUDY|RUN", help="A study file, or a run's folder.")
-]
-At = Annotated[list[str] | None, typer.Option("--at", metavar="NAME=VALUE...", help="The setting.")]
+StudyOrRun = Annotated[Path, argument("STUDY|RUN", "A study file, or the folder of a run.")]
 # An option takes one word, so the further words of `--at a=1 b=2` arrive as arguments.
 More = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
 
@@ -29,17 +38,41 @@ _CHANCES = (
 def suggest(
     source: StudyOrRun,
     out: Out = None,
-    batch: Annotated[int, typer.Option(help="Choose this many measurements together.")] = 1,
+    batch: Annotated[
+        int,
+        option(
+            "N",
+            "Choose N measurements together, such as the wells of a plate. At most 384. Default: "
+            "1.",
+        ),
+    ] = 1,
     csv: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Write them to this worklist, in random order."),
+        option(
+            "FILE",
+            "Write the settings to this worklist, in random order. Fill in the readings, then "
+            "enter them with labloop tell --file.",
+        ),
     ] = None,
-    seed: Seed = None,
-    overrides: Overrides = None,
+    seed: Annotated[int | None, seed_option("a random seed. A run keeps its first seed")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        option(
+            "KEY=VALUE",
+            "Change one value of the study, for example --set stop.max_measurements=400. For an "
+            "existing run, only stop.max_measurements and stop.max_hours can be changed. "
+            "Repeat the option for more values.",
+            "--set",
+        ),
+    ] = None,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Say what to measure next, by hand."""
+    """Suggest what to measure next, when you measure by hand.
+
+    With a study file, this starts a new run. With the folder of a run, it continues that run.
+    Make the measurement, then enter it with labloop tell.
+    """
     result = labloop.suggest(
         source, out, batch=batch, csv=csv, seed=seed, overrides=overrides or (), trust=trust
     )
@@ -49,31 +82,72 @@ def suggest(
 def tell(
     run: RunFolder,
     more: More = None,
-    at: At = None,
+    at: Annotated[
+        list[str] | None,
+        option(
+            "NAME=VALUE...",
+            "The setting that you measured, with a value for each design variable. With a table, "
+            "give only the variables that have no column.",
+        ),
+    ] = None,
     value: Annotated[
-        list[str] | None, typer.Option("--value", metavar="Y...", help="What was measured.")
+        list[str] | None,
+        option(
+            "Y...",
+            "The reading. Give several numbers for replicates, or for a reading with several "
+            "values.",
+        ),
     ] = None,
     file: Annotated[
         Path | None,
-        typer.Option(help="A saved decay, a column of values or a whole table (CSV or .xlsx)."),
+        option(
+            "FILE",
+            "Read the data from a file instead: a saved decay, a column of values, or a table with "
+            "a column for each design variable and one for the readings (CSV or a workbook).",
+            "--file",
+        ),
     ] = None,
     column: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="The file's column of values. Default: value."),
+        option(
+            "NAME",
+            "The column that has the readings. Repeat the option for a reading with several "
+            "values. Default: the column named value, or else the only other column of numbers.",
+        ),
     ] = None,
-    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="The workbook's sheet.")] = None,
-    sd: Annotated[float | None, typer.Option(help="This measurement's own error.")] = None,
+    sheet: Annotated[
+        str | None,
+        option("NAME", "The sheet of the workbook, if more than one has the right columns."),
+    ] = None,
+    sd: Annotated[
+        float | None,
+        option(
+            "NUMBER",
+            "The standard deviation of this reading. Default: the noise that the study gives.",
+        ),
+    ] = None,
     again: Annotated[
-        bool, typer.Option("--again", help="Take a file even if it looks like one told before.")
+        bool, flag("--again", "Accept a file even if it looks like one that was entered before.")
     ] = False,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Record a measurement made by hand."""
+    """Enter a measurement that you made by hand.
+
+    This prints the new evidence, and then the next setting or the reason to stop. You may enter any
+    setting that the study allows, not only the suggested one. Enter single readings in the order
+    in which you measured them. If any part of the input is invalid, nothing is recorded.
+
+    \b
+    Examples:
+      labloop tell RUN --at t=5 dye=red --value 0.41
+      labloop tell RUN --file plate.csv
+      labloop tell RUN --file decay.txt
+    """
     more = more or []
     further = [word for word in more if "=" not in word]
     if further and len(value or ()) != 1:
-        raise InputError(f"cannot place {further[0]!r}; list the values after one --value")
+        raise InputError(f"unexpected {further[0]!r}; list all the values after one --value")
     values = [_number(word) for word in [*(value or ()), *further]]
     setting = _setting([*(at or ()), *(word for word in more if "=" in word)])
     result = labloop.tell(
@@ -93,16 +167,22 @@ def tell(
 def retract(
     run: RunFolder,
     number: Annotated[
-        int | None, typer.Argument(help="The measurement's number. Default: the latest.")
+        int | None, argument("[NUMBER]", "The number of the measurement. Default: the latest one.")
     ] = None,
-    reason: Annotated[str, typer.Option(help="Why, for the record.")] = "",
+    reason: Annotated[
+        str, option("TEXT", "Why you exclude it. This is saved in the journal.")
+    ] = "",
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Leave a mistyped measurement out of inference. It stays in the journal."""
+    """Exclude a wrong measurement from the analysis.
+
+    The measurement stays in the journal, marked as retracted. The hypotheses are fitted again
+    without it. To correct a mistyped value, retract it and then enter the right one.
+    """
     result = labloop.retract(run, number, reason, trust=trust)
     entry = result["measurements"][result["retracted"] - 1]
-    line = f"Measurement {result['retracted']} ({describe_setting(entry['setting'])}) is left out."
+    line = f"Measurement {result['retracted']} ({describe_setting(entry['setting'])}) is excluded."
     _show_step(result, as_json, f"{line}\n")
 
 
@@ -110,14 +190,24 @@ def reanalyse(
     run: RunFolder,
     out: Out = None,
     study: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The new study. Default: the run's own.")
+        Path | None,
+        option(
+            "FILE",
+            "Another study file, with the same design variables. Default: the study of the old "
+            "run.",
+        ),
     ] = None,
     overrides: Overrides = None,
-    seed: Seed = None,
+    seed: Annotated[int | None, seed_option("the seed of the old run")] = None,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Make a new run from the same data, under other priors, noise or hypotheses."""
+    """Analyse the data of a run again, with a changed study.
+
+    This makes a new run from the same measurements, for example with other priors, noise or
+    hypotheses. The old run is not changed. Priors that you choose after seeing the data can favour
+    any hypothesis, so report every analysis that you tried.
+    """
     result = labloop.reanalyse(
         run, out, study=study, overrides=overrides or (), seed=seed, trust=trust
     )
@@ -127,17 +217,43 @@ def reanalyse(
 def utility(
     source: StudyOrRun,
     more: More = None,
-    at: At = None,
-    name: Annotated[
-        str | None, typer.Option("--utility", help="Default: the one that the study ranks by.")
+    at: Annotated[
+        list[str] | None,
+        option(
+            "NAME=VALUE...",
+            "The setting. Design variables that you leave out are scanned, and the best settings "
+            "are listed.",
+        ),
     ] = None,
-    estimator: Annotated[str | None, typer.Option(help="Default: the utility's own.")] = None,
-    seed: Seed = None,
+    name: Annotated[
+        str | None,
+        option(
+            "NAME",
+            "To compare hypotheses: kl (the expected ln Bayes factor), hellinger2, "
+            "mutual_information or zero_one. To estimate parameters: variance_reduction or "
+            "parameter_information. Default: the one that the study uses.",
+            "--utility",
+        ),
+    ] = None,
+    estimator: Annotated[
+        str | None,
+        option(
+            "NAME",
+            "To compare hypotheses: variational or monte_carlo. To estimate parameters: "
+            "monte_carlo, linearised or fisher. Default: the usual one for the utility.",
+        ),
+    ] = None,
+    seed: Annotated[int | None, seed_option("0. A run uses its own seed")] = None,
     overrides: Overrides = None,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Show the utility of one setting or, without --at, of every setting."""
+    """Show how informative a measurement is expected to be.
+
+    For a complete setting, this gives the utility with its standard error. It also gives the
+    chance that the measurement brings substantial, strong or decisive evidence: a Bayes factor of
+    3.2, 10 or 100. Nothing is measured, and a run is not changed.
+    """
     result = labloop.utility(
         source,
         _setting([*(at or ()), *(more or ())]),
@@ -198,14 +314,14 @@ def _describe_step(result: Suggestion) -> str:
         ]
     lines.append(f"Why: {result['reason']}.")
     if len(result["settings"]) > 1:
-        lines.append(f"Together: {_amount(result, result['utility_error'])}.")
+        lines.append(f"For the whole batch: {_amount(result, result['utility_error'])}.")
     tell_run: list[str | Path] = ["labloop", "tell", Path(result["run"])]
     if worklist:
         lines.append(f"Fill it in, then: {command_line([*tell_run, '--file', Path(worklist)])}")
         return "\n".join(lines)
     for pair in result.get("best_pairs", ()) if len(result["settings"]) == 2 else ():
         both = " with ".join(map(describe_setting, pair["settings"]))
-        lines.append(f"  pair worth {pair['utility']:.3g}: {both}")
+        lines.append(f"  pair with utility {pair['utility']:.3g}: {both}")
     # Every digit is needed, or the setting told would not be the one suggested.
     words = [
         f"{name}={value if isinstance(value, str) else repr(value).removesuffix('.0')}"
@@ -220,7 +336,7 @@ def _describe_utility(result: Utility) -> str:
     lines = [f"At {describe_setting(result['setting'])}: {_amount(result, result['error'])}"]
     lines += [f"  {pair}: {value:.3g}" for pair, value in result["pairs"].items()]
     if result["bayes_factors"]:
-        lines.append("Chance of evidence from this measurement, against the strongest rival:")
+        lines.append("Chance of evidence from this measurement, against the next best hypothesis:")
     for truth, odds in result["bayes_factors"].items():
         chances = _CHANCES.format_map(odds)
         factor = describe_bayes_factor(odds["median_log_factor"])

@@ -3,41 +3,58 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import labloop
-from labloop.cli.common import Json, Overrides, Seed, StudyFile, note, show
+from labloop.cli.common import Json, Overrides, StudyFile, ZeroSeed, note, option, show
 from labloop.core.results import Rehearsal
 from labloop.core.wording import describe_duration
 
 
 def rehearse(
     study: StudyFile,
-    runs: Annotated[int, typer.Option(help="Simulated runs for each policy.")] = 20,
+    runs: Annotated[
+        int, option("N", "The number of simulated runs for each policy. Default: 20.")
+    ] = 20,
     policies: Annotated[
         str,
-        typer.Option(
-            metavar="A,B,...",
-            help="adaptive, random, grid, or one of the study's plans. Default: all of them.",
-            show_default=False,
+        option(
+            "A,B,...",
+            "The ways of choosing settings to compare: adaptive (as in a real run), random, grid, "
+            "or the name of a plan in the study. Default: all of them.",
         ),
     ] = "",
     truths: Annotated[
-        str | None, typer.Option(help="stated, listed or priors. Default: what the study offers.")
+        str | None,
+        option(
+            "SOURCE",
+            "Where the true model and values come from: listed (the [[truths]] of the study, in "
+            "turn), stated (those under [instrument]) or priors (drawn again for each run). "
+            "Default: the first of these that the study has.",
+        ),
     ] = None,
-    batch: Annotated[int, typer.Option(help="Measure this many together, as on a plate.")] = 1,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Processes. Default: all cores.")] = None,
+    batch: Annotated[
+        int,
+        option("N", "Choose and measure N settings together, as on a plate. Default: 1."),
+    ] = 1,
+    jobs: Annotated[
+        int | None, option("N", "The number of processes. Default: one per core.", min=1)
+    ] = None,
     dask: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Use this Dask scheduler's workers.")
+        str | None,
+        option("ADDRESS", "Use the workers of this Dask scheduler, instead of this computer."),
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save a plot that compares the policies.")
+        Path | None,
+        option("FILE", "Save a plot that compares the policies (.png, .svg or .pdf)."),
     ] = None,
-    seed: Seed = None,
+    seed: ZeroSeed = 0,
     overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
-    """Simulate many runs: how often each policy is right, and how long it takes."""
+    """Simulate many runs, to test a study before you measure.
+
+    The result shows how often each policy reaches the right verdict, and how much instrument time
+    it needs. All policies get the same simulated samples. No real device is used.
+    """
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -56,7 +73,7 @@ def rehearse(
             [policy.strip() for policy in policies.split(",") if policy.strip()],
             truths=truths,
             batch=batch,
-            seed=seed or 0,
+            seed=seed,
             overrides=overrides or (),
             jobs=jobs,
             dask=dask,
@@ -82,5 +99,5 @@ def _describe(result: Rehearsal) -> str:
             + f"{describe_duration(policy['median_instrument_seconds']):>11}  {reasons}"
         )
     budget = describe_duration(result["budget_seconds"])
-    lines.append(f"A wrong or undecided run counts as the whole budget, {budget}.")
+    lines.append(f"In the median time, a wrong or undecided run counts as the budget, {budget}.")
     return "\n".join(lines)

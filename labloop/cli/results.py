@@ -3,22 +3,24 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import labloop
-from labloop.cli.common import Json, RunFolder, Trust, show
+from labloop.cli.common import Json, RunFolder, Trust, option, show
 
 
 def report(
     folder: RunFolder,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Where report.html and figures/ go. Default: RUN."),
+        option("DIR", "The folder for report.html and figures/. Default: RUN."),
     ] = None,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Write one offline HTML report of a run, finished or not, and its figures as SVG."""
+    """Write the report of a run as one HTML file.
+
+    The report opens without an internet connection. Its figures are also saved as SVG files.
+    The run does not have to be finished.
+    """
     path = labloop.report(folder, out, trust=trust)
     show({"report": path}, as_json, f"Wrote {path}")
 
@@ -26,11 +28,15 @@ def report(
 def export(
     folder: RunFolder,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where the files go. Default: RUN/export.")
+        Path | None, option("DIR", "The folder for the files. Default: RUN/export.")
     ] = None,
     trust: Trust = False,
     as_json: Json = False,
 ) -> None:
-    """Write data, fits, residuals and parameters as CSV, and posteriors as netCDF."""
+    """Write the data and results of a run for other programs.
+
+    Measurements, fitted curves, residuals and parameters are written as CSV files.
+    The posterior of each hypothesis is written as a netCDF file, which ArviZ can read.
+    """
     paths = labloop.export(folder, out, trust=trust)
     show({"files": paths}, as_json, f"Wrote {len(paths)} files to {paths[0].parent}")

@@ -10,7 +10,20 @@ from typing import Annotated
 import typer
 
 import labloop
-from labloop.cli.common import Json, Out, Overrides, RunFolder, Seed, StudyFile, Trust, note, show
+from labloop.cli.common import (
+    Json,
+    Out,
+    Overrides,
+    RunFolder,
+    Seed,
+    StudyFile,
+    Trust,
+    argument,
+    flag,
+    note,
+    option,
+    show,
+)
 from labloop.console.logfile import is_routine
 from labloop.core.errors import LabloopError
 from labloop.core.results import RunStatus
@@ -24,29 +37,47 @@ from labloop.core.wording import (
 )
 from labloop.runtime.journal.reader import Event
 
-Report = Annotated[bool, typer.Option(help="Write the HTML report when the run ends.")]
-Plain = Annotated[bool, typer.Option("--plain", help="Print lines, even in a terminal.")]
-AcceptDevices = Annotated[
-    bool, typer.Option("--accept-devices", help="Go on with devices whose identity has changed.")
+Report = Annotated[
+    bool,
+    flag("--report/--no-report", "Write the HTML report when the run ends. Default: write it."),
 ]
 
 
 def init(
-    example: Annotated[str, typer.Argument(help="fret, rigs/picoquant, ..., or PROBLEM.yaml")],
-    directory: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put it.")] = Path(),
+    example: Annotated[
+        str,
+        argument("EXAMPLE", "The name of an example, or the YAML file of a PEtab problem."),
+    ],
+    directory: Annotated[
+        Path, argument("[DIR]", "The folder for the new files. Default: the current folder.")
+    ] = Path(),
     as_json: Json = False,
 ) -> None:
-    """Copy an example study to edit, or make one from a PEtab problem."""
+    """Start a study from an example or a PEtab problem.
+
+    This writes a study file that you can edit, and the data files that it needs.
+    A file that you have edited is never overwritten.
+
+    \b
+    Examples with ordinary readings:
+      polynomial, enzyme, inhibition, jakstat, ramsey
+    Examples with fluorescence decays:
+      lifetimes, fret, fret_distance, alexa, anisotropy, spectra, temperature,
+      titration
+    Instrument settings, to paste into your own study:
+      rigs/becker_hickl, rigs/keysight_thermostat, rigs/picoharp_elliptec,
+      rigs/picoquant, rigs/scpi_histogrammer, rigs/time_controller
+    """
     result = labloop.init(example, directory)
     copies = result if isinstance(result, list) else result["files"]
     lines = [f"Wrote {copy}" for copy in copies]
     step = command_line(["labloop", "check", copies[0]])
     if not isinstance(result, list):
         nll = result["nominal_nll"]
-        value = "none; one is missing, or the model fails there" if nll is None else f"{nll:.3f}"
+        value = "unknown (a value is missing, or the model fails)" if nll is None else f"{nll:.3f}"
         lines.append(f"Negative log-likelihood at the nominal values: {value}")
     elif example.lower().startswith("rigs/"):
-        step = "put these tables in place of your study's [instrument] tables"
+        step = "replace the [instrument] tables of your study with these"
     shown = {"study": copies[0], "files": copies} if isinstance(result, list) else result
     show(shown, as_json, "\n".join([*lines, f"Next: {step}"]))
 
@@ -54,9 +85,10 @@ def init(
 def check(
     study: StudyFile, seed: Seed = None, overrides: Overrides = None, as_json: Json = False
 ) -> None:
-    """Validate a study, reach its devices, and show its first step.
+    """Check a study and its devices, without measuring.
 
-    The shutter stays closed, and nothing is measured or saved.
+    This validates the study file, connects to each device, and shows the first setting that a run
+    would measure. The shutter stays closed. Nothing is saved.
     """
     result = labloop.check(study, seed=seed, overrides=overrides or ())
     limits, first = result["limits"], result["first"]
@@ -86,9 +118,12 @@ def run(
     report: Report = True,
     as_json: Json = False,
 ) -> None:
-    """Run the closed loop: decide, acquire, update.
+    """Run a study: choose, measure and analyse until it stops.
 
-    An existing run is never overwritten. Ctrl+C closes the shutter and leaves the run resumable.
+    The run stops when it has a verdict, reaches its target, uses up its budget, or cannot learn
+    more. Each measurement is saved as soon as it is made. An existing run is never overwritten.
+
+    Ctrl+C makes the instrument safe and ends the run. Continue it with labloop resume.
     """
     start = partial(labloop.run, study, out, seed=seed, overrides=overrides or ())
     _follow(lambda: start(on_event=_log, report=report), as_json)
@@ -96,52 +131,90 @@ def run(
 
 def resume(
     folder: RunFolder,
-    overrides: Overrides = None,
-    accept_devices: AcceptDevices = False,
+    overrides: Annotated[
+        list[str] | None,
+        option(
+            "KEY=VALUE",
+            "Change the budget (stop.max_measurements, stop.max_hours) or a setting of the "
+            "instrument, such as an address or a guard. The run must not be running. "
+            "Repeat the option for more values.",
+            "--set",
+        ),
+    ] = None,
+    accept_devices: Annotated[
+        bool,
+        flag(
+            "--accept-devices",
+            "Continue even if a device reports another identity than before, for example after "
+            "a replacement or a firmware update.",
+        ),
+    ] = False,
     trust: Trust = False,
     report: Report = True,
     as_json: Json = False,
 ) -> None:
-    """Carry on a paused, interrupted or crashed run.
+    """Continue a paused, interrupted or crashed run.
 
-    With --set, a run that is not live can be given a larger budget or a device's new address.
+    If the run is paused in another terminal, it continues there and this command returns at once.
+    Otherwise it continues here. A run that used up its budget continues if --set raises the budget.
     """
     start = partial(labloop.resume, folder, overrides=overrides or (), trust=trust)
     _follow(lambda: start(accept_devices=accept_devices, on_event=_log, report=report), as_json)
 
 
 def status(folder: RunFolder, as_json: Json = False) -> None:
-    """Show where a run stands, whether it is live or not."""
+    """Show the state, evidence and verdict of a run.
+
+    This works while the run is running, and after it has ended.
+    """
     _show_run(labloop.status(folder), as_json)
 
 
-def watch(folder: RunFolder, plain: Plain = False, as_json: Json = False) -> None:
-    """Watch a run live, and pause, resume or stop it.
+def watch(
+    folder: RunFolder,
+    plain: Annotated[
+        bool, flag("--plain", "Print the log line by line, instead of the full-screen view.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Follow a run on the screen, and pause, resume or stop it.
 
-    Leaving does not affect the run. With no terminal, this prints the log until the run ends.
+    Closing the view does not affect the run. Without a terminal, this prints the log until the
+    run ends.
     """
     result = labloop.watch(folder, plain=plain or as_json)
     show(result, as_json, describe_status(result))
 
 
 def pause(folder: RunFolder, as_json: Json = False) -> None:
-    """Pause a run after this measurement, shutter closed."""
+    """Pause a run after the current measurement.
+
+    The shutter stays closed while the run is paused. Continue it with labloop resume.
+    """
     _show_run(labloop.pause(folder), as_json)
 
 
 def stop(folder: RunFolder, as_json: Json = False) -> None:
-    """End a run now, keeping the counts so far."""
+    """End a run now.
+
+    The command returns when the instrument is in a safe state. If an exposure is cut short, its
+    counts are saved, but they are excluded from the analysis.
+    """
     _show_run(labloop.stop(folder), as_json)
 
 
 def simulate(
     study: StudyFile, seed: Seed = None, overrides: Overrides = None, as_json: Json = False
 ) -> None:
-    """Serve the simulated rig for your own scripts, until Ctrl+C."""
+    """Start the simulated devices of a study, for your scripts.
+
+    This prints the address of each device. The devices accept connections from this computer
+    only, until you press Ctrl+C. A dry run does not need this command.
+    """
     with labloop.simulate(study, seed=seed, overrides=overrides or ()) as addresses:
         lines = (f"{role}: {address}" for role, address in addresses.items())
         show({"addresses": addresses}, as_json, "\n".join(lines))
-        note("Serving; press Ctrl+C to stop.")
+        note("The simulated devices are running. Press Ctrl+C to stop them.")
         while True:
             time.sleep(3600)
 

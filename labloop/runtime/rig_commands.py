@@ -19,7 +19,24 @@ from labloop.study.study import Study
 def check(
     study: Study | Path | str, *, seed: int | None = None, overrides: Sequence[str] = ()
 ) -> StudyCheck:
-    """Validate a study, reach each device with the shutter closed, and choose a first setting."""
+    """Validate a study, connect to each device, and choose the first setting.
+
+    The shutter stays closed. Nothing is measured or saved.
+
+    Parameters
+    ----------
+    study
+        A study file, or a study from `build_study` or `load_study`.
+    seed
+        The seed of the random numbers. The default is a random seed.
+    overrides
+        Changes to the study file, each as ``"KEY=VALUE"``, such as ``"stop.max_hours=2"``.
+
+    Returns
+    -------
+    StudyCheck
+        The identities of the ``devices``, any ``cautions``, and the ``first`` decision.
+    """
     try:
         return _check(as_study(study, overrides), choose_seed(seed))
     finally:
@@ -59,11 +76,15 @@ def _check(loaded: Study, seed: int) -> StudyCheck:
 def simulate(
     study: Path | str, *, seed: int | None = None, overrides: Sequence[str] = ()
 ) -> Iterator[dict[str, str]]:
-    """Serve a study's simulated devices on loopback, and yield their addresses by role."""
+    """Start the simulated devices of a study, for the length of a ``with`` block.
+
+    The block gets the address of each device, by its role. The devices accept connections from
+    this computer only. The arguments are as for `check`.
+    """
     with load_study(study, overrides).rig.serve(choose_seed(seed)) as addresses:
         if not addresses:
             raise InputError(
-                f"{study}: instrument: has no simulated devices to serve; "
+                f"{study}: instrument: has no simulated devices; "
                 'use kind = "tcspc" with an [instrument.simulation] table'
             )
         yield addresses

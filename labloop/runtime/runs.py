@@ -239,7 +239,7 @@ class Run:
     def retract(self, number: int, reason: str = "") -> None:
         """Leave a measurement out of inference, and refit."""
         if suspect := self.journal.measurement(number).suspect:
-            raise InputError(f"measurement {number} is already left out ({suspect})")
+            raise InputError(f"measurement {number} is already excluded ({suspect})")
         start = time.perf_counter()
         if number <= self._updated():
             self.campaign.retract(number - 1)
@@ -291,10 +291,20 @@ class Run:
 def open_run(
     folder: Path | str, write: bool = False, *, trust: bool = False, study: Study | None = None
 ) -> Iterator[Run]:
-    """Open a run from its journal alone. Reading is possible at any time, even while it runs.
+    """Open a run for the length of a ``with`` block. It can be read even while it is running.
 
-    Code in a run that this account did not make on this PC is refused, unless you `trust` it.
-    A run whose models could not be stored takes them from the `study` that it began with.
+    The block's object has the run's ``study``, ``measurements``, ``campaign`` and ``journal``.
+
+    Parameters
+    ----------
+    folder
+        The folder of the run.
+    write
+        Open it for adding measurements too. The run must not be running.
+    trust
+        Allow the Python code in a run from another user or computer to be executed.
+    study
+        The study that the run began with. Needed only if its Python models could not be stored.
     """
     with ExitStack() as stack:
         journal = stack.enter_context(Journal(folder))

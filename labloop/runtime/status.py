@@ -12,7 +12,10 @@ from labloop.runtime.states import AT_REST, State
 
 
 def status(folder: Path | str) -> RunStatus:
-    """Return a run's state, verdict, evidence and measurements, ready for JSON."""
+    """Return the state, verdict, evidence and measurements of the run in `folder`.
+
+    The result is the dictionary that ``labloop status --json`` prints. The run may be running.
+    """
     # Asked before the journal is read, so that a run which ends in between is not called crashed.
     live = find_live(folder) is not None
     with Journal(folder) as journal:

@@ -1,4 +1,4 @@
-"""What a planned measurement would tell, or every measurement that a study allows."""
+"""The utility of one planned measurement, or of every setting that a study allows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,10 +31,33 @@ def utility(
     overrides: Sequence[str] = (),
     trust: bool = False,
 ) -> Utility:
-    """Value one setting under the current beliefs, with the Bayes factors that it may bring.
+    """Estimate how informative a measurement will be. Nothing is measured or changed.
 
-    If `at` leaves variables open, the result is the `surface` over those, best first. `source` is
-    a study, a run's folder or a campaign.
+    Parameters
+    ----------
+    source
+        A study, its file, the folder of a run, or a `Campaign`.
+    at
+        The setting, such as ``{"x": 2}``. Design variables that you leave out are scanned.
+    utility
+        To compare hypotheses: "kl", "hellinger2", "mutual_information" or "zero_one". To estimate
+        parameters: "variance_reduction" or "parameter_information". The default is the study's.
+    estimator
+        To compare hypotheses: "variational" or "monte_carlo". To estimate parameters:
+        "monte_carlo", "linearised" or "fisher". The default is the usual one for the utility.
+    seed
+        The seed of the random numbers, for a study. The default is 0.
+    overrides
+        Changes to the study file, each as ``"KEY=VALUE"``, such as ``"stop.max_hours=2"``.
+    trust
+        Allow the Python code in a run from another user or computer to be executed.
+
+    Returns
+    -------
+    Utility
+        The ``utility`` and its standard ``error``. If ``saturated``, it is only a lower bound.
+        For a complete setting, ``bayes_factors`` has the chance of each strength of evidence.
+        For a scan, ``surface`` lists the settings, best first.
     """
     if isinstance(source, Campaign):
         return _value(source, at or {}, utility, estimator)

@@ -94,7 +94,7 @@ def _refuse_unknown_tables(
     for key in document:
         if key == "alerts":
             raise InputError(
-                f"{source}: alerts: a run keeps a copy of its study, so alert addresses belong in "
+                f"{source}: alerts: a run keeps a copy of its study, so put alert addresses in "
                 "the environment variable LABLOOP_ALERTS; remove this table"
             )
         if key not in known:

@@ -83,7 +83,9 @@ class _Builder:
         if self.section.pymc is None:
             hypothesis = self._from_formulas(name, workers)
         elif others := self.section.model_fields_set - {"pymc"}:
-            raise InputError(f"{self.place}: the PyMC model says it all; remove {min(others)}")
+            raise InputError(
+                f"{self.place}: a PyMC model has its own priors and noise; remove {min(others)}"
+            )
         else:
             place = f"{self.place}.pymc"
             if find_spec("pymc") is None:
@@ -120,7 +122,7 @@ class _Builder:
             mean = self._per_value(self._each(section.mean, "mean", known), "mean")
             n_values = len(mean)
         elif section.rates:
-            raise InputError(f"{place}: rates go with a formula as mean; remove rates or function")
+            raise InputError(f"{place}: rates need a formula as mean; remove rates or function")
         else:
             draws = priors.constrain(priors.sample(_TRIAL_DRAWS, np.random.default_rng(0)))
             columns, _ = columns_of(self._trial_settings(), list(self.variables))
@@ -214,7 +216,9 @@ class _Builder:
         calls = self._each(self.section.noise, "noise", known)
         families = {call.operation for call in calls.values()}
         if len(families) > 1:
-            raise InputError(f"{place}: use one family, not {' and '.join(sorted(families))}")
+            raise InputError(
+                f"{place}: use one kind of noise, not {' and '.join(sorted(families))}"
+            )
         if 0 in calls and len(calls) not in (1, n_values):
             raise InputError(f"{place}: give one noise, or one for each of the {n_values} values")
         noise = NOISES[families.pop()]

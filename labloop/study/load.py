@@ -23,7 +23,15 @@ _WITHHELD = b'raise ImportError("the run is not trusted; open it with --trust, o
 
 
 def load_study(path: str | Path, overrides: Sequence[str] = ()) -> Study:
-    """Read and validate a study file. Each override is "SECTION.KEY=VALUE", as for `--set`."""
+    """Read and validate a study file. No device is used.
+
+    Parameters
+    ----------
+    path
+        The study file (TOML).
+    overrides
+        Changes to the study file, each as ``"KEY=VALUE"``, such as ``"stop.max_hours=2"``.
+    """
     path = Path(path)
     return parse_study(read_text(path), str(path), overrides, partial(locate_beside, path))
 

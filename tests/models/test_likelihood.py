@@ -162,7 +162,7 @@ def test_simulation_names_a_missing_or_misspelt_parameter():
         ({"mean": "x", "noise": "normal(0)"}, "not positive"),
         ({"mean": "log(-x)"}, "no trial draw"),
         ({"mean": "x", "priors": {"x": 1}}, "both a design variable and a parameter"),
-        ({"mean": ["x", "x"], "noise": ["normal(1)", "poisson"]}, "one family"),
+        ({"mean": ["x", "x"], "noise": ["normal(1)", "poisson"]}, "one kind of noise"),
         ({"mean": ["x"] * 3, "noise": ["normal(1)"] * 2}, "each of the 3"),
         ({"mean": {"p": "x"}}, "add to .design."),
         ({"mean": "p", "define": {"p": "q", "q": "p"}}, "depend on each other"),

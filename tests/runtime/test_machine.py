@@ -244,7 +244,7 @@ def test_a_retraction_reopens_a_finished_run_and_keeps_the_values(folder):
     with open_run(folder, write=True) as run:
         run.retract(2, "mistyped")
         assert run.decide().data["number"] == 4
-        with pytest.raises(InputError, match="already left out"):
+        with pytest.raises(InputError, match="already excluded"):
             run.retract(2)
     after = status(folder)
     assert (after["state"], after["stop_reason"]) == ("waiting", None)

@@ -44,7 +44,7 @@ def test_a_mistyped_value_is_retracted_and_stays_on_record(run):
     assert (after["state"], after["stop_reason"], after["retracted"]) == ("waiting", None, 2)
     assert after["measurements"][1]["value"] == 150 and after["measurements"][1]["suspect"]
     assert after["hypotheses"]["line"]["log_evidence"] == pytest.approx(before, abs=0.2)
-    assert "already left out" in command("retract", run, 2, status=2)
+    assert "already excluded" in command("retract", run, 2, status=2)
 
 
 def test_several_variables_and_values_follow_one_option_or_repeat_it(tmp_path):
@@ -67,7 +67,7 @@ def test_several_variables_and_values_follow_one_option_or_repeat_it(tmp_path):
         ("--at x=1 --value nan", "finite"),
         ("--at x=1 --value 1 --sd -1", "positive"),
         ("--at x=1 x=2 --value 1", "each variable once"),
-        ("--at x=1 --valeu 1", "cannot place"),
+        ("--at x=1 --valeu 1", "unexpected"),
         ("--at x=1", "--value Y"),
         ("--value 1", "x is missing"),
         ("--at x=1 --file none.csv", "none.csv"),

@@ -68,7 +68,7 @@ def test_a_filled_worklist_earns_a_verdict_and_is_not_overwritten(new, tmp_path)
     assert [{"x": float(row["x"])} for row in listed] == result["settings"]
     lines = [f"{row['well']},{row['x']},{1.5 * float(row['x']) + 0.01}\n" for row in listed]
     path.write_text("well,x,value\n" + "".join(lines), encoding="utf-8")
-    assert "Tell them first" in command("suggest", new, "--csv", path, status=2)
+    assert "Enter them first" in command("suggest", new, "--csv", path, status=2)
     assert labloop.tell(new, file=path)["verdict"] == "line"
     assert "has stopped" in command("suggest", new, "--csv", path)
     labloop.export(new)

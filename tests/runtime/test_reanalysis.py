@@ -76,7 +76,7 @@ def test_no_measurement_counts_twice_through_a_study(tmp_path):
 
 
 def test_a_study_that_cannot_take_the_data_makes_no_run(run, tmp_path):
-    with pytest.raises(InputError, match="cannot take measurement 1: dye is missing"):
+    with pytest.raises(InputError, match="cannot use measurement 1: dye is missing"):
         other = write(tmp_path, text=TEXT.replace("[design]", "[design]\ndye.choices = [1, 2]"))
         labloop.reanalyse(run, tmp_path / "new", study=other)
     assert not (tmp_path / "new").exists()

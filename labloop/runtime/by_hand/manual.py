@@ -56,18 +56,41 @@ def suggest(
     trust: bool = False,
     study: Study | None = None,
 ) -> Suggestion:
-    """Say what to measure next. A study starts a new run in `out`; a run's folder carries on.
+    """Suggest what to measure next, when you measure by hand.
 
-    Returns the run's status with `setting` (None once it has stopped), `reason` and `settings`,
-    which holds the whole batch. With `csv`, they are in random order, and written to that file.
+    Parameters
+    ----------
+    source
+        A study or its file, to start a new run. Or the folder of a run, to continue it.
+    out
+        A new or empty folder for a new run. The default is ``runs/STUDY-DATE-TIME``.
+    batch
+        The number of measurements to choose together, at most 384.
+    csv
+        Write the settings to this worklist, in random order.
+    seed
+        The seed of the random numbers, for a new run. The default is a random seed.
+    overrides
+        Changes to the study file, each as ``"KEY=VALUE"``, such as ``"stop.max_hours=2"``.
+        An existing run accepts only ``stop.max_measurements`` and ``stop.max_hours``.
+    trust
+        Allow the Python code in a run from another user or computer to be executed.
+    study
+        The study that the run began with. Needed only if its Python models could not be stored.
+
+    Returns
+    -------
+    Suggestion
+        The run's `status`, with the next ``setting`` and the ``reason`` for it. ``settings`` lists
+        the whole batch. If the run has stopped, ``setting`` is None.
     """
     require_batch_size(batch)
     if isinstance(source, Study) or not is_run(source):
         if out is not None and (Path(out) / JOURNAL).exists():
             command = command_line(["labloop", "suggest", Path(out)])
             raise InputError(
-                f"{out}: already holds a run, which is never overwritten; "
-                f"carry it on with `{command}`, or give another --out"
+                f"{out}: already contains a run, which is never overwritten; "
+                f"continue it with `{command}`, or give another --out"
             )
         new = as_study(source, overrides)
         if csv is not None:
@@ -99,7 +122,7 @@ def _change_budget(
     for override in overrides:
         if override.partition("=")[0].strip() not in keys:
             raise InputError(
-                f"--set {override}: a run that has begun takes only {' and '.join(keys)}; "
+                f"--set {override}: an existing run accepts only {' and '.join(keys)}; "
                 "for other changes, make a new run from its data with `labloop reanalyse`"
             )
     with open_run(folder, write=True, trust=trust, study=study) as run:
@@ -121,7 +144,10 @@ def next_step(run: Run, notices: Sequence[str] = ()) -> Suggestion:
     decision: EventData = event.data if event.kind == "decision" else {}
     if event.data.get("stop_reason") == "budget":
         more = "--set stop.max_measurements=N or --set stop.max_hours=H"
-        notices = [*notices, f"To measure more, raise the budget: give `labloop suggest` {more}."]
+        notices = [
+            *notices,
+            f"To measure more, raise the budget: use `labloop suggest` with {more}.",
+        ]
     return {
         **status(run.journal.folder),
         "setting": decision.get("setting"),
@@ -167,10 +193,10 @@ def _add_batch(run: Run, suggestion: Suggestion, size: int, shuffled: bool) -> N
 def _limit(run: Run, batch: BatchProposal) -> str:
     state, replicates = run.campaign.state(), run.study.replicates
     if state.measurements_left < len(batch.members) + replicates:
-        return "no more fit stop.max_measurements"
+        return "more would exceed stop.max_measurements"
     limits = ["stop.max_hours"] * (run.study.stop.max_hours is not None)
     limits += ["design.once"] * run.study.space.once + ["design.replicates"] * (replicates > 1)
-    return f"no more fit {' and '.join(limits) or 'the study'}"
+    return f"it is limited by {' and '.join(limits) or 'the study'}"
 
 
 def _pairs(run: Run, batch: BatchProposal) -> design.PairMap | None:
@@ -201,15 +227,42 @@ def tell(
     trust: bool = False,
     study: Study | None = None,
 ) -> Suggestion:
-    """Record what was measured, and return the run's status with the next suggestion.
+    """Enter a measurement that you made by hand.
 
-    Give `values`, or a `file`: a saved decay, a column of values or a table of settings and
-    outcomes, as text or a workbook. Nothing is recorded unless all of it is sound. A file that was
-    told before is refused, unless it is told `again`. In place of all these, `at` may be a
-    DataFrame of settings and outcomes.
+    Give one of `values`, `file` or a DataFrame. If any part is invalid, nothing is recorded.
+
+    Parameters
+    ----------
+    run
+        The folder of the run.
+    at
+        The setting, such as ``{"x": 2}``. Or a DataFrame with a column for each design variable and
+        one for the readings.
+    values
+        The reading. Give several numbers for replicates, or for a reading with several values.
+    file
+        A saved decay, a column of values, or a table of settings and readings (CSV or a workbook).
+    column
+        The column or columns that have the readings. The default is the one named "value", or else
+        the only other column of numbers.
+    sheet
+        The sheet of the workbook, if more than one has the right columns.
+    sd
+        The standard deviation of this reading. The default is the noise that the study gives.
+    again
+        Accept a file even if it looks like one that was entered before.
+    trust
+        Allow the Python code in a run from another user or computer to be executed.
+    study
+        The study that the run began with. Needed only if its Python models could not be stored.
+
+    Returns
+    -------
+    Suggestion
+        The run's status with the next setting, as from `suggest`. ``notices`` lists skipped rows.
     """
     if (values is not None) + (file is not None) + is_frame(at) != 1:
-        raise InputError("give the outcome as --value Y... or as --file F, but not both")
+        raise InputError("give the reading as --value Y... or as --file F, but not both")
     columns = [column] if isinstance(column, str) else list(column)
     if values is not None and (columns or sheet):
         raise InputError("--column and --sheet say where in a file the values are; add --file F")
@@ -223,7 +276,9 @@ def tell(
                 opened, Path(file), at or {}, columns, sheet, sd, again
             )
         elif opened.study.experiment.read_outcome:
-            raise InputError("tell this study a file that the instrument saved, with --file")
+            raise InputError(
+                "this study needs a file that the instrument saved; give it with --file"
+            )
         else:
             details = {} if sd is None else {"sd": sd}
             measurements, notices = (
@@ -251,7 +306,26 @@ def retract(
     trust: bool = False,
     study: Study | None = None,
 ) -> Suggestion:
-    """Leave out the measurement of this number, or else the latest. Its values stay on record."""
+    """Exclude a measurement from the analysis. It stays in the journal, marked as retracted.
+
+    Parameters
+    ----------
+    run
+        The folder of the run.
+    number
+        The number of the measurement, counting from 1. The default is the latest one.
+    reason
+        Why you exclude it. This is saved in the journal.
+    trust
+        Allow the Python code in a run from another user or computer to be executed.
+    study
+        The study that the run began with. Needed only if its Python models could not be stored.
+
+    Returns
+    -------
+    Suggestion
+        The run's new status with the next setting, as from `suggest`.
+    """
     with open_run(run, write=True, trust=trust, study=study) as opened:
         if number is None:
             sound = [n for n, each in enumerate(opened.measurements, 1) if not each.suspect]

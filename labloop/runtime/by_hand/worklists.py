@@ -72,8 +72,8 @@ def require_free(path: Path, study: Study, told: Dataset) -> None:
         )
     if path.exists() and not _is_spare(path, study, told):
         raise InputError(
-            f"--csv {path}: this file exists, and may hold results that the run does not have. "
-            "Tell them first with `labloop tell RUN --file`, or give another name."
+            f"--csv {path}: this file exists, and may contain results that the run does not have. "
+            "Enter them first with `labloop tell RUN --file`, or give another name."
         )
 
 
@@ -121,11 +121,11 @@ def read_told(
 
 def _notices(saved: Measurement, name: str) -> Iterator[str]:
     if is_left_out(saved.suspect):
-        yield f"{name} is left out: {saved.suspect}."
+        yield f"{name} is excluded: {saved.suspect}."
     if GROWN in saved.details:
         yield (
-            f"{name} has grown in every bin, so only its added counts are taken. If it is a new "
-            "count, retract this measurement and tell the file with --again."
+            f"{name} has grown in every bin since it was last entered, so only the added counts "
+            "are used. If it is a new measurement, retract it and enter the file with --again."
         )
 
 
@@ -166,5 +166,5 @@ def _listed_files(run: Run, table: Table, folder: Path) -> tuple[list[Measuremen
         measurements[content] = replace(saved, details=details)
     if not (new := list(measurements.values())):
         raise InputError(f"{table.source}: column {FILE} names no file that is new to the run.")
-    skipped = f"skipped {count(n_rows - len(new), 'row')} with no file, or one told already"
+    skipped = f"skipped {count(n_rows - len(new), 'row')} with no file, or a file entered before"
     return new, [f"{name_of(table)}: {skipped}."] * (len(new) < n_rows)

@@ -34,14 +34,33 @@ def reanalyse(
     seed: int | None = None,
     trust: bool = False,
 ) -> Suggestion:
-    """Make a new run in `out` from the same data and retractions. The old run stays as it is.
+    """Make a new run from the measurements of an old one, with a changed study.
 
-    The new run has this `study`, or else the old run's own, with the `overrides`. Returns its
-    status, with its verdict or else the next suggestion.
+    Retracted measurements stay retracted. The old run is not changed.
+
+    Parameters
+    ----------
+    run
+        The folder of the old run.
+    out
+        A new or empty folder for the new run. The default is ``runs/STUDY-DATE-TIME``.
+    study
+        Another study, with the same design variables. The default is the study of the old run.
+    overrides
+        Changes to the study file, each as ``"KEY=VALUE"``, such as ``"stop.max_hours=2"``.
+    seed
+        The seed of the random numbers. The default is the seed of the old run.
+    trust
+        Allow the Python code in a run from another user or computer to be executed.
+
+    Returns
+    -------
+    Suggestion
+        The status of the new run, with its verdict or the next setting, as from `suggest`.
     """
     if out is not None and (Path(out) / JOURNAL).exists():
         raise InputError(
-            f"{out}: already holds a run, which is never overwritten; give a new --out"
+            f"{out}: already contains a run, which is never overwritten; give a new --out"
         )
     with Journal(run) as old, _new_study(old, study, overrides, trust) as new:
         inputs = stored_inputs(old)
@@ -51,7 +70,7 @@ def reanalyse(
         if is_changed and are_copies(new.earlier, measurements):
             raise InputError(
                 f"{run}: the new study's [[measurements]] repeat the run's own, which would count "
-                "twice; remove them from the study, since reanalyse copies the run's"
+                "twice. Remove them from the study, because reanalyse copies those of the run"
             )
         # Only for this is the old study built, since its models may be lost or not trusted.
         if document.get("measurements") and not new.earlier:
@@ -59,13 +78,13 @@ def reanalyse(
                 earlier = opened.study.earlier
             measurements += [replace(m, details={**m.details, FROM_TABLE: True}) for m in earlier]
             notices.append(
-                f"The study lacks the run's {count(len(earlier), 'earlier measurement')}. "
-                "The new run has them after its own."
+                f"The new study omits the run's {count(len(earlier), 'earlier measurement')}. "
+                "They are added after the other measurements."
             )
         elif study is not None and new.earlier:
             notices.append(
                 f"The new run has this study's {count(len(new.earlier), 'earlier measurement')}, "
-                "in place of any that the old study had."
+                "instead of any that the old study had."
             )
         measurements = [_for(new, each, run) for each in measurements]
         folder = create_run(new, out, old.header.seed if seed is None else seed)
@@ -126,7 +145,7 @@ def _copies(journal: Journal, simulated: bool) -> Iterator[Measurement]:
 def _for(study: Study, measurement: Measurement, run: Path | str) -> Measurement:
     """Return a measurement as this study takes it. Its setting may lie outside the new ranges."""
     name = f"measurement {measurement.number}" if measurement.number else "an earlier measurement"
-    place = f"{run}: the new study cannot take {name}"
+    place = f"{run}: the new study cannot use {name}"
     if measurement.suspect:  # It is not fitted, and a calibration's setting is not the design's.
         return measurement
     setting = parse_setting(measurement.setting, study.space.variables, place)

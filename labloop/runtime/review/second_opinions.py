@@ -69,10 +69,33 @@ def verify(
     trust: bool = False,
     study: Study | None = None,
 ) -> Verification:
-    """Recompute each hypothesis's evidence from its prior, and say whether it agrees.
+    """Check the evidence of each hypothesis with other methods, starting from its prior.
 
-    `agree` is None where a method's own repeats scatter too much to tell. With no `methods`,
-    thermodynamic integration is used, and PyMC's SMC too if it is installed.
+    This checks the sampler. It cannot show that the model or the priors are right.
+
+    Parameters
+    ----------
+    run
+        The folder of a run, a `Campaign`, or a study that lists earlier measurements.
+    methods
+        "pymc", "thermodynamic" or both. The default is both, if PyMC is installed.
+    particles
+        The number of particles, from 100 to 200,000. The default is the study's.
+    seed
+        The seed of the random numbers.
+    progress
+        A function that is called with a line of text for each hypothesis and method.
+    trust
+        Allow the Python code in a run from another user or computer to be executed.
+    study
+        The study that the run began with. Needed only if its Python models could not be stored.
+
+    Returns
+    -------
+    Verification
+        The ``log_evidence`` of each hypothesis by each method. ``agree`` is True if every method is
+        within 1 of the run's value, or within three standard errors. It is None if a method's
+        three repeats differ too much to tell.
     """
     has_pymc = find_spec("pymc") is not None
     for method in methods:
@@ -81,7 +104,7 @@ def verify(
     if "pymc" in methods and not has_pymc:
         raise InputError('PyMC is not installed; run pip install "labloop[pymc]"')
     if particles is not None and not 100 <= particles <= MAX_PARTICLES:
-        raise InputError(f"give 100 to {MAX_PARTICLES} particles (found {particles})")
+        raise InputError(f"--particles: give 100 to {MAX_PARTICLES} particles (found {particles})")
     chosen = [
         each
         for each in METHODS
@@ -151,7 +174,28 @@ def profile(
     trust: bool = False,
     study: Study | None = None,
 ) -> Profiles:
-    """Profile each parameter of one hypothesis, by default the most probable."""
+    """Find which parameters the data determine, from their profile likelihoods.
+
+    Parameters
+    ----------
+    run
+        The folder of a run, a `Campaign`, or a study that lists earlier measurements.
+    hypothesis
+        The name of the hypothesis. The default is the most probable one.
+    seed
+        The seed of the random numbers.
+    trust
+        Allow the Python code in a run from another user or computer to be executed.
+    study
+        The study that the run began with. Needed only if its Python models could not be stored.
+
+    Returns
+    -------
+    Profiles
+        Each parameter's ``best`` value, its 95 % interval from ``low`` to ``high``, and the profile
+        itself. An end that the data do not bound is None. ``not_identified`` lists such parameters,
+        and those with no single best value.
+    """
     question, campaign = _campaign(run, seed, trust, study)
     name = hypothesis or question.names[campaign.beliefs.leader]
     if name not in question.names:
@@ -162,7 +206,8 @@ def profile(
     posterior, data = campaign.posteriors[name], campaign.data
     if posterior.log_evidence == -math.inf or not model.priors.names:
         raise InputError(
-            f"{_named(run)}: {name} has no free parameters that could produce the data"
+            f"{_named(run)}: {name} has no free parameters, or cannot produce the data; "
+            "choose another with --hypothesis"
         )
 
     rng = np.random.default_rng(seed)
