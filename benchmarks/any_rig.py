@@ -1,12 +1,15 @@
-"""Whole runs with ordinary faults: a filter rig, slow emitters, and a response that moves.
+"""Verdicts on other instruments: filters, slow pulse rates, and an IRF that moves.
 
-Each is played on the in-process twin. A run covers if its 95 % interval holds the true value.
+Each run is simulated with the ordinary faults. The Alexa cases are config/alexa.toml, with a mean
+distance of 5.4 nm. The others are config/lifetimes.toml, with lifetimes of 4 ns, or 1.2 and 4 ns,
+scaled with the pulse period. The IRF moves by 0.15 ns after 125 s. A run is covered if its 95 %
+interval holds the mean distance, or the longest lifetime.
 """
 
 from statistics import median
 
 import labloop
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, trials
 from labloop.core.measurement import Status
 from labloop.instruments.basic import Unobserved
 from labloop.study.examples import examples
@@ -43,47 +46,44 @@ CASES = {
     "100 Hz, two": _slow("two", 100),
     "100 kHz, one": _slow("one", 1e5),
     "100 kHz, two": _slow("two", 1e5),
-    "The response moves, one": _moving("one"),
-    "The response moves, two": _moving("two"),
+    "The IRF moves, one": _moving("one"),
+    "The IRF moves, two": _moving("two"),
 }
+QUICK_CASES = "Alexa, two states", "100 kHz, two", "The IRF moves, two"
 
 
-def _play(study, seed):
+def play(name, seed):
+    example, overrides, (parameter, true_value) = CASES[name]
+    study = labloop.load_study(examples()[example], overrides)
     campaign, instrument = labloop.Campaign(study, seed), study.rig.twin(seed)
     while (proposal := campaign.ask()).setting:
         campaign.tell(instrument.acquire(proposal.setting, Unobserved()))
-    return campaign
-
-
-def _row(name, n_runs):
-    example, overrides, (parameter, true_value) = CASES[name]
-    study = labloop.load_study(examples()[example], overrides)
-    truth = study.rig.truth.hypothesis
-    campaigns = [_play(study, seed) for seed in range(n_runs)]
-    verdicts = [each.ask().verdict for each in campaigns]
-    standings = [each.standing() for each in campaigns]
-    found = [each["hypotheses"][truth]["parameters"][parameter] for each in standings]
-    statuses = [m.status for each in campaigns for m in each.measurements]
+    truth, standing = study.rig.truth.hypothesis, campaign.standing()
+    found = standing["hypotheses"][truth]["parameters"][parameter]
+    statuses = [each.status for each in campaign.measurements]
     return (
-        name,
-        n_runs,
-        verdicts.count(truth),
-        sum(verdict not in (None, truth) for verdict in verdicts),
-        sum(each["low"] <= true_value <= each["high"] for each in found),
+        proposal.verdict == truth,
+        proposal.verdict not in (None, truth),
+        found["low"] <= true_value <= found["high"],
         statuses.count(Status.CALIBRATION),
         statuses.count(Status.SUSPECT),
-        f"{median(each['instrument_seconds'] for each in standings) / 60:.0f}",
+        standing["instrument_seconds"],
     )
 
 
+def row(name, n_runs):
+    *counts, seconds = zip(*trials(play, [(name, seed) for seed in range(n_runs)]), strict=True)
+    return name, n_runs, *map(sum, counts), f"{median(seconds) / 60:.0f}"
+
+
 def main():
-    parser = options_parser("one run of each")
-    parser.add_argument("--runs", type=int, default=5)
+    parser = options_parser("one run on each kind of instrument")
+    parser.add_argument("--runs", type=int, default=6)
     parser.add_argument("--case", choices=list(CASES), action="append")
     options = parser.parse_args()
     header = ["Case", "Runs", "Right", "Wrong", "Covered", "IRFs", "Suspect", "Median minutes"]
-    n_runs = 1 if options.quick else options.runs
-    print_table(header, (_row(name, n_runs) for name in options.case or CASES))
+    names, n_runs = (QUICK_CASES, 1) if options.quick else (CASES, options.runs)
+    print_table(header, (row(name, n_runs) for name in options.case or names))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Time and memory of a cycle at the usual size, and at ten times the size in each direction."""
+"""CPU time and memory of a cycle, as a study grows tenfold in each direction.
+
+The usual study has 2 power laws over one continuous variable, 1,000 particles and 300 measurements.
+Times are the medians of 7 further cycles. The quick form only doubles each size.
+"""
 
 import time
 import tracemalloc
@@ -7,7 +11,7 @@ from statistics import median
 import numpy as np
 
 import labloop
-from benchmarks.script import is_quick, print_table
+from benchmarks.script import is_quick, print_table, trial
 
 USUAL = {"hypotheses": 2, "particles": 1000, "measurements": 300}
 _CYCLES = 7
@@ -62,14 +66,13 @@ def measure(hypotheses, particles, measurements):
 
 def main():
     factor = 2 if is_quick() else 10
-    usual = measure(**USUAL)
-    rows = [("usual: 2, 1000, 300", *(f"{figure:.3g}" for figure in usual), "")]
-    # Pairs of hypotheses grow as the square; a cycle need not grow with the past at all.
-    for name, allowed in (("hypotheses", factor**2), ("particles", factor), ("measurements", 1)):
-        figures = measure(**{**USUAL, name: factor * USUAL[name]})
+    usual = trial(measure, *USUAL.values())
+    rows = [("usual: 2, 1000, 300", *(f"{figure:.3g}" for figure in usual))]
+    for name, size in USUAL.items():
+        figures = trial(measure, *(USUAL | {name: factor * size}).values())
         cells = [f"{new:.3g} (x{new / old:.1f})" for new, old in zip(figures, usual, strict=True)]
-        rows.append((f"{factor * USUAL[name]} {name}", *cells, f"a cycle about x{allowed} at most"))
-    header = "Size", "All updates (s)", "Decide (s)", "Update (s)", "Peak of a cycle (MB)", "Target"
+        rows.append((f"{factor * size} {name}", *cells))
+    header = "Size", "All updates (s)", "Decide (s)", "Update (s)", "Peak of a cycle (MB)"
     print_table(header, rows)
 
 

@@ -1,4 +1,4 @@
-"""What five consoles, one of them frozen, cost a run; and how soon `status` and `--help` answer.
+"""The wall time of a run with five consoles, one of them frozen, and of the same run with none.
 
 The run is the worst case: its instrument takes no time, so it is all computation and it sends
 dozens of events a second. The consoles draw the full 120 x 40 screen, into files.
@@ -82,18 +82,12 @@ def timed_run(begun: Path, folder: Path, n_measurements: int, n_consoles: int) -
     return times
 
 
-def answer_seconds(*arguments: str) -> float:
-    start = time.perf_counter()
-    subprocess.run([*LABLOOP, *arguments], check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
 def spread(values: list[float]) -> str:
     return f"{statistics.median(values):.2f} s ({min(values):.2f} to {max(values):.2f})"
 
 
 def main() -> None:
-    n_pairs, n_measurements = (1, 60) if is_quick() else (5, 100)
+    n_pairs, n_measurements = (1, 30) if is_quick() else (5, 100)
     os.environ.pop("LABLOOP_ALERTS", None)
     with TemporaryDirectory() as scratch:
         # pip compiles what it installs, so no timed process should have to.
@@ -108,19 +102,15 @@ def main() -> None:
             for n_consoles in sorted(times, reverse=bool(pair % 2)):
                 folder = Path(scratch, f"run-{pair}-{n_consoles}")
                 times[n_consoles].append(timed_run(begun, folder, n_measurements, n_consoles))
-        status_s = [answer_seconds("status", str(folder)) for _ in range(7)]
-        help_s = [answer_seconds("--help") for _ in range(7)]
     alone, watched = ([wall_s for wall_s, _ in runs] for runs in times.values())
     slowdown = statistics.median(watched) / statistics.median(alone) - 1
     rows = [
-        (f"{n_measurements} measurements, no console", spread(alone), ""),
-        ("With five consoles, one frozen", spread(watched), ""),
-        ("Slowdown", f"{slowdown:+.1%}", "at most 5%"),
-        ("CPU time of the consoles", spread([cpu_s for _, cpu_s in times[N_CONSOLES]]), ""),
-        ("`status` of that run", spread(status_s), "at most 0.5 s"),
-        ("`--help`", spread(help_s), "at most 0.5 s"),
+        (f"{n_measurements} measurements, no console", spread(alone)),
+        ("With five consoles, one frozen", spread(watched)),
+        ("Slowdown", f"{slowdown:+.1%}"),
+        ("CPU time of the consoles", spread([cpu_s for _, cpu_s in times[N_CONSOLES]])),
     ]
-    print_table(("Figure", "Median (range)", "Target"), rows)
+    print_table(("Figure", "Median (range)"), rows)
 
 
 if __name__ == "__main__":

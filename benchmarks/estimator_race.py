@@ -1,6 +1,8 @@
-"""Error against time for three estimators of kl, on the polynomial and on photon histograms.
+"""Error and CPU time of three estimators of kl: labloop's, its published form, and nested.
 
-python -m benchmarks.estimator_race [--quick] [--case polynomial|fret]
+The error is relative, over 4 seeds. The cases are the four settings of the polynomial example,
+against quadrature, and the histograms of `histogram_utility` that bring 0.3 to 5 nats. On
+histograms, every estimator gets labloop's projected summary. The published form uses rho = 0.1 / N.
 """
 
 import time
@@ -9,6 +11,7 @@ from itertools import permutations
 import numpy as np
 from scipy.special import logsumexp
 
+from benchmarks.histogram_utility import Reference
 from benchmarks.published_estimator import published_utility
 from benchmarks.script import options_parser, print_table
 from labloop.design import Criterion
@@ -40,7 +43,7 @@ def nested(ensemble, settings, rng):
 SIZES = {variational: (250, 1000, 4000), published: (125, 250, 500), nested: (250, 1000, 4000)}
 
 
-def race(make_ensemble, cases, n_seeds):
+def race(make_ensemble, cases, quick):
     """Print each estimator's error and CPU time at several numbers of particles.
 
     `make_ensemble(n_particles, rng)` gives beliefs at even odds, and `cases` lists
@@ -48,9 +51,9 @@ def race(make_ensemble, cases, n_seeds):
     """
     rows = []
     for estimator, sizes in SIZES.items():
-        for size in sizes:
+        for size in sizes[:1] if quick else sizes:
             errors, seconds = [], []
-            for rng in map(np.random.default_rng, range(n_seeds)):
+            for rng in map(np.random.default_rng, range(1 if quick else 4)):
                 for settings, exact in cases:
                     ensemble = make_ensemble(size, rng)
                     start = time.process_time()
@@ -63,22 +66,19 @@ def race(make_ensemble, cases, n_seeds):
 
 
 def main():
-    parser = options_parser()
+    parser = options_parser("one seed, and the fewest particles")
     parser.add_argument("--case", choices=["polynomial", "fret"])
     options = parser.parse_args()
-    n_seeds = 1 if options.quick else 4
     if options.case != "fret":
         print("Polynomial, all 12 pairs, at each of the four settings\n")
         analysis = example("polynomial").analysis
         cases = [([{"xi": xi}], exact["kl"]) for xi, exact in POLYNOMIAL.items()]
-        race(lambda size, rng: prior_ensemble(analysis, size, rng), cases, n_seeds)
+        race(lambda size, rng: prior_ensemble(analysis, size, rng), cases, options.quick)
     if options.case != "polynomial":
-        from benchmarks.histogram_utility import Reference
-
         print("FRET, 4096 bins; every estimator gets the projected summary\n")
         reference = Reference(options.quick)
         cases = [([setting], kl) for setting, kl, _, _ in reference.cases if 0.3 <= kl <= 5]
-        race(reference.ensemble, cases, n_seeds)
+        race(reference.ensemble, cases, options.quick)
 
 
 if __name__ == "__main__":

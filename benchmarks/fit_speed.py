@@ -1,4 +1,9 @@
-"""The CPU time of `fit`: beside LifeFit where that is installed, and as a global fit grows."""
+"""The CPU time of `fit`: beside LifeFit, and as a global fit grows.
+
+Both programs read a public decay of Atto550 and fit one, two and three exponentials. They take 15
+turns in one process, and the medians are given. The global fits link the lifetimes of 5 and of 50
+simulated decays, and are timed once.
+"""
 
 import time
 from functools import partial
@@ -56,6 +61,8 @@ def main():
         seconds = cpu_seconds(jobs, 1 if quick else 15)
         rows = [(k, f"{1e3 * s:.0f}", f"{s / seconds['LifeFit']:.2f}") for k, s in seconds.items()]
         print_table(["Atto550, three models", "CPU, ms", "Over LifeFit's"], rows)
+    else:
+        print(f"The comparison is skipped: it needs the package lifefit and {ATTO.decay}.\n")
     sizes, rows = (2, 4) if quick else (5, 50), []
     for has_own_irfs in (False,) if quick else (False, True):
         few, many = cpu_seconds({n: global_fit(n, has_own_irfs) for n in sizes}, 1).values()

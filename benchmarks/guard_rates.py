@@ -1,24 +1,26 @@
-"""How often the guards trip on a healthy rig, and how soon they notice bleaching."""
+"""False alarms of the guards on a healthy instrument, and how soon they notice bleaching.
+
+For false alarms, each seed takes 200 simulated exposures of 0.1 to 500 s, with the ordinary faults
+and five kinds of sample. For bleaching, the sample fades by 1/e in 20,000 s and no setting is
+repeated. The loss is read when the run stops as `sample_changed`, with a tolerance of 5 %.
+"""
 
 import numpy as np
 
-from benchmarks.script import is_quick, print_table
+from benchmarks.script import is_quick, print_table, trials
 from labloop.instruments.protocol import SampleChanged
 from tests.drivers.rigs import Log, at, make_rig, wander
 
 _N_SETTINGS = 200
 
 
-def false_trips(brightness, n_seeds):
+def false_alarms(brightness, seed):
+    """Return their number, and the highest count rate as a fraction of the pulse rate."""
     rig = make_rig({"brightness": brightness, "ordinary_faults": True}, bins=4096)
-    trips, peak_hz = [], 0.0
-    for seed in range(n_seeds):
-        instrument, log = rig.twin(seed), Log()
-        for setting in wander(rig, _N_SETTINGS, np.random.default_rng(seed)):
-            instrument.acquire(setting, log)
-        trips += log.incidents
-        peak_hz = max(peak_hz, instrument._stage.safety.peak_rate_hz)
-    return len(trips), peak_hz / 20e6
+    instrument, log = rig.twin(seed), Log()
+    for setting in wander(rig, _N_SETTINGS, np.random.default_rng(seed)):
+        instrument.acquire(setting, log)
+    return len(log.incidents), instrument._stage.safety.peak_rate_hz / 20e6
 
 
 def loss_when_stopped(brightness, seed):
@@ -36,17 +38,18 @@ def loss_when_stopped(brightness, seed):
     return np.nan
 
 
+def row(brightness, n_seeds):
+    cases = [(brightness, seed) for seed in range(n_seeds)]
+    alarms, peaks = zip(*trials(false_alarms, cases), strict=True)
+    loss = np.median(trials(loss_when_stopped, cases[:3]))
+    return brightness, n_seeds * _N_SETTINGS, sum(alarms), f"{max(peaks):.3%}", f"{loss:.1%}"
+
+
 def main():
-    n_seeds = 2 if is_quick() else 25
-    rows = []
-    for brightness in (0.002, 0.05, 1, 30):
-        trips, peak = false_trips(brightness, n_seeds)
-        loss = np.median([loss_when_stopped(brightness, seed) for seed in range(3)])
-        rows.append([brightness, n_seeds * _N_SETTINGS, trips, f"{peak:.3%}", f"{loss:.1%}"])
-    header = ["Brightness", "Acquisitions", "False trips (target 0)"]
-    print_table(
-        [*header, "Peak rate (target 1 % of pulses)", "Bleached when stopped, median"], rows
-    )
+    brightnesses, n_seeds = ((1,), 1) if is_quick() else ((0.002, 0.05, 1, 30), 25)
+    header = ["Brightness", "Exposures", "False alarms", "Peak rate over the pulse rate"]
+    rows = (row(brightness, n_seeds) for brightness in brightnesses)
+    print_table([*header, "Bleached when stopped, median"], rows)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,21 @@
-"""Whole runs on noise with memory, a narrow resonance, and Ramsey fringes with aliases.
+"""Runs with correlated or drifting noise, a narrow resonance, and Ramsey fringes with aliases.
 
-With --keep FILE each run is saved as it ends, and a later call carries on from there.
+The decay is a exp(-t/T), with a noise sd of 0.05. Either the other hypothesis adds a constant, or T
+is a target to 2.5 % within 300 measurements. Correlated noise has a correlation of 0.9, and
+drifting noise steps by 0.1 sd per reading. A target is wrong if it is over 3 sd off. The resonance
+is a dip 4 MHz wide, somewhere in 1 GHz. Ramsey's seeds from 2000 were used in tuning, so its
+published figure has --first-seed 3000.
 """
 
-import json
 import time
 import uuid
 from collections import Counter
-from pathlib import Path
 from statistics import median
 
 import numpy as np
 
 import labloop
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, trials
 from labloop.campaign.trial import PortableStudy, Trial, play
 from labloop.instruments.protocol import Truth
 from tests.campaign.hard_cases import decay, ramsey, resonance
@@ -49,23 +51,22 @@ def cases():
     yield "ramsey", ramsey(), lambda rng: Truth("fringes", {"f": rng.uniform(0, 500)}), 100
 
 
+CASES = {name: rest for name, *rest in cases()}
+QUICK_CASES = "constant, correlated", "target, drifting", "resonance", "ramsey"
+
+
+def run_once(name, seed):
+    tables, draw_truth, _ = CASES[name]
+    study = PortableStudy(uuid.uuid4(), labloop.build_study(**tables))
+    start, truth = time.process_time(), draw_truth(np.random.default_rng(seed))
+    run = play(Trial(study, "adaptive", seed, truth, batch=1))
+    return run | {"cpu_s": time.process_time() - start}
+
+
 def rows(options):
-    kept = options.keep.read_text().splitlines() if options.keep and options.keep.exists() else []
-    done = {(run["case"], run["seed"]): run for run in map(json.loads, kept)}
-    for name, tables, draw_truth, n_runs in cases():
-        if options.cases and name not in options.cases:
-            continue
-        study, runs = PortableStudy(uuid.uuid4(), labloop.build_study(**tables)), []
-        n_runs = options.runs or (2 if options.quick else n_runs)
-        for seed in range(options.first_seed, options.first_seed + n_runs):
-            if (run := done.get((name, seed))) is None:
-                start, truth = time.process_time(), draw_truth(np.random.default_rng(seed))
-                run = play(Trial(study, "adaptive", seed, truth, batch=1))
-                run |= {"case": name, "cpu_s": time.process_time() - start}
-                if options.keep:
-                    with options.keep.open("a") as file:
-                        print(json.dumps(run), file=file)
-            runs.append(run)
+    for name in options.case or (QUICK_CASES if options.quick else CASES):
+        n_runs = options.runs or (1 if options.quick else CASES[name][-1])
+        runs = trials(run_once, [(name, options.first_seed + k) for k in range(n_runs)])
         outcomes = Counter(run["outcome"] for run in runs)
         reasons = Counter(run["stop_reason"] for run in runs if run["outcome"] == "undecided")
         yield [
@@ -78,11 +79,10 @@ def rows(options):
 
 
 def main():
-    parser = options_parser()
-    parser.add_argument("cases", nargs="*", help="by default, all")
+    parser = options_parser("one run of four cases")
+    parser.add_argument("--case", choices=list(CASES), action="append")
     parser.add_argument("--runs", type=int)
     parser.add_argument("--first-seed", type=int, default=2000)
-    parser.add_argument("--keep", type=Path, metavar="FILE")
     header = ["Case", "Runs", "Right", "Wrong", "Undecided", "Median length", "Mean", "CPU s a run"]
     print_table(header, rows(parser.parse_args()))
 

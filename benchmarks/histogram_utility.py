@@ -1,6 +1,8 @@
-"""The kl of a planned 4096-bin histogram, beside nested Monte Carlo on the raw bins.
+"""The kl of a planned histogram of 4,096 bins, beside nested Monte Carlo on the raw bins.
 
-python -m benchmarks.histogram_utility [--quick]
+The study is a Gaussian against a shell on an ideal instrument, after 3 s in each channel. The
+reference has 20,000 particles and 800 simulated histograms per hypothesis. The estimates have
+1,000 particles, and 10 seeds.
 """
 
 import numpy as np
@@ -43,7 +45,7 @@ class Reference:
 
     def __init__(self, quick=False):
         rng = np.random.default_rng(0)
-        n_particles, self._n_outcomes = (4000, 200) if quick else (20_800, 800)
+        n_particles, self._n_outcomes = (2000, 100) if quick else (20_800, 800)
         self.hypotheses = gaussian, _ = fret_case.hypotheses()
         truth = gaussian.priors.unconstrain(TRUTH).reshape(1, -1)
         self.data = [
@@ -97,11 +99,11 @@ class Reference:
 
 
 def main():
-    reference = Reference(is_quick())
-    rows = []
+    quick = is_quick()
+    reference, rows = Reference(quick), []
     for setting, kl, error, size in reference.cases:
         ranked, reported = [], []
-        for rng in map(np.random.default_rng, range(10)):
+        for rng in map(np.random.default_rng, range(2 if quick else 10)):
             ensemble = reference.ensemble(1000, rng)
             ranked.append(Scorer(ensemble, Criterion("kl"), rng)([setting]).value)
             reported.append(evaluate(ensemble, [setting], Criterion("kl"), rng).value)
@@ -113,10 +115,9 @@ def main():
                 f"{kl:.2f} ± {error:.2f} ({size:.0f})",
                 *(f"{np.mean(each):.2f} ± {np.std(each):.2f}" for each in (ranked, reported)),
                 f"{worst:.0%}",
-                "25%" if 0.3 <= kl <= 5 else "none",
             )
         )
-    header = "Histogram", "Nested (ESS)", "Ranking", "Reported", "Worst of 10 seeds", "Target"
+    header = "Histogram", "Nested (ESS)", "Ranking", "Reported", "Worst seed"
     print_table(header, rows)
 
 

@@ -1,4 +1,10 @@
-"""One suggested plate of 24 wells against a 6 x 4 factorial, on truths drawn from the priors."""
+"""One plate of 24 wells that labloop suggests, beside a 6 x 4 factorial layout.
+
+The study is config/inhibition.toml. The true values are drawn from the priors, a third from each
+hypothesis, and both plates meet the same values and noise. A new plate is suggested for every 24
+enzymes. Decisive means a Bayes factor of 100 over both other hypotheses. The first table is from
+labloop's own analysis of 240 enzymes. The second is for 6,000, by quadrature without labloop.
+"""
 
 import time
 from collections import Counter

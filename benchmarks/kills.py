@@ -1,6 +1,10 @@
-"""Kill runs without warning, at random instants and at each journal boundary, and resume them.
+"""Kill runs without warning, at random instants and at each journal commit, and resume them.
 
-Every run has one seed, so each must end with the histograms and evidence of an undisturbed one.
+After each kill, SQLite checks the journal's integrity, and every saved measurement must still be
+there, byte for byte. Every run has one seed, so each must end with exactly the histograms and
+evidence of an undisturbed one. A random kill takes the worker, the watchdog, the supervisor or all
+of them. A boundary kill takes all, just before and just after each commit of a short run.
+A kill is not a power cut, since the operating system still writes out what it has been given.
 """
 
 import os
@@ -18,7 +22,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 import labloop
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, trial
 from labloop.runtime.journal.reader import JOURNAL, Journal
 from labloop.study.examples import examples
 
@@ -32,6 +36,7 @@ CHEAP_FRET = (
     "design.emission_nm={ choices = [475, 530] }",
 )
 PATIENCE_S = 600
+KILLS_PER_TRIAL = 20
 
 # Imported by every process as it starts. The first time that each kind of commit is made for
 # each measurement, it kills them all just before it; the second time, just after.
@@ -91,7 +96,7 @@ class Tally:
     interrupted: int = 0
 
 
-class Trial:
+class KilledRun:
     """One run, which is started again after every kill."""
 
     def __init__(self, folder: Path, study: list[str], tally: Tally) -> None:
@@ -160,61 +165,62 @@ class Trial:
 
 def undisturbed_run(folder: Path, study: list[str]) -> tuple[tuple, float]:
     """Return the outcome, and the seconds that starting took."""
-    trial, launched = Trial(folder, study, Tally()), time.time()
-    if trial.launch().wait(PATIENCE_S) != 0:
+    run, launched = KilledRun(folder, study, Tally()), time.time()
+    if run.launch().wait(PATIENCE_S) != 0:
         raise RuntimeError("the undisturbed run failed")
     with Journal(folder) as journal:
-        return trial.outcome(), journal.last("started").time - launched
+        return run.outcome(), journal.last("started").time - launched
 
 
 def kill_at_random(scratch: Path, study: list[str], n_kills: int, seed: int) -> Tally:
     rng, tally = random.Random(seed), Tally()
     undisturbed, start_s = undisturbed_run(scratch / "undisturbed", study)
     while tally.kills.total() < n_kills:
-        trial, supervisor = Trial(scratch / f"random{tally.runs}", study, tally), None
-        while tally.kills.total() < n_kills and trial.state() != "finished":
-            since, _ = trial.last_start()
+        run, supervisor = KilledRun(scratch / f"random{tally.runs}", study, tally), None
+        while tally.kills.total() < n_kills and run.state() != "finished":
+            since, _ = run.last_start()
             if supervisor is None or supervisor.poll() is not None:
-                supervisor = trial.launch()
+                supervisor = run.launch()
             if rng.random() < 0.1:
                 time.sleep(rng.uniform(0, start_s))
             else:
                 # Counted in events, or nearly all kills would fall in the slow first update.
-                trial.wait_for_events(supervisor, since, rng.randrange(14))
+                run.wait_for_events(supervisor, since, rng.randrange(14))
                 time.sleep(rng.uniform(0, 0.1))
             with suppress(psutil.NoSuchProcess):
                 watchdogs, family = supervisor.children(), supervisor.children(recursive=True)
                 workers = [process for process in family if process not in watchdogs]
                 victims = rng.choice([workers, watchdogs, [supervisor], [supervisor, *family]])
-                state = trial.state()
+                state = run.state()
                 if victims and supervisor.poll() is None:
                     for victim in victims:
                         victim.kill()
                     tally.kills[state] += 1
                     if supervisor in victims:
                         supervisor.wait()
-            trial.audit()
+            run.audit()
         if supervisor:
             supervisor.wait(PATIENCE_S)
-        trial.finish(undisturbed)
+        run.finish(undisturbed)
     return tally
 
 
 def kill_at_boundaries(scratch: Path, study: list[str], n_kills: int | None) -> Tally:
     tally = Tally()
     undisturbed, _ = undisturbed_run(scratch / "unbounded", study)
-    trial = Trial(scratch / "boundaries", study, tally)
+    run = KilledRun(scratch / "boundaries", study, tally)
     (scratch / "sitecustomize.py").write_text(TRIPWIRE, encoding="utf-8")
     tripped = scratch / "tripped.txt"
     tripped.touch()
-    while trial.state() != "finished" and tally.kills.total() != n_kills:
-        trial.launch(PYTHONPATH=str(scratch)).wait(PATIENCE_S)
+    search_path = os.pathsep.join(filter(None, [str(scratch), os.environ.get("PYTHONPATH")]))
+    while run.state() != "finished" and tally.kills.total() != n_kills:
+        run.launch(PYTHONPATH=search_path).wait(PATIENCE_S)
         boundaries = tripped.read_text(encoding="utf-8").splitlines()
         if len(boundaries) == tally.kills.total():
-            raise RuntimeError(f"the run ended as {trial.state()}, though nothing killed it")
+            raise RuntimeError(f"the run ended as {run.state()}, though nothing killed it")
         tally.kills[boundaries[-1].split()[0]] += 1
-        trial.audit()
-    trial.finish(undisturbed)
+        run.audit()
+    run.finish(undisturbed)
     return tally
 
 
@@ -225,44 +231,44 @@ def cheap_study(example: str, seed: int, n_measurements: int, exposure_s: float)
     return [str(examples()[example]), f"--seed={seed}", *(f"--set={each}" for each in overrides)]
 
 
+def row(kind: str, example: str, seed: int, n_kills: int | None, out: str | None) -> list:
+    with TemporaryDirectory() as name:
+        scratch = Path(out or name, f"{kind}{seed}").absolute()
+        scratch.mkdir(parents=True)
+        if kind == "random":
+            tally = kill_at_random(scratch, cheap_study(example, seed, 8, 60), n_kills, seed)
+        else:
+            tally = kill_at_boundaries(scratch, cheap_study(example, seed, 1, 2), n_kills)
+    where = ", ".join(f"{count} {state}" for state, count in tally.kills.most_common())
+    harm = tally.lost, tally.damaged, tally.different
+    return [kind, f"{tally.kills.total()} ({where})", tally.runs, tally.interrupted, *harm]
+
+
 def main() -> None:
-    parser = options_parser("3 kills of each kind")
+    parser = options_parser("2 kills of each kind, on the polynomial example")
     parser.add_argument("--only", choices=["random", "boundaries"])
     parser.add_argument("--kills", type=int, default=100, help="how many at random")
     parser.add_argument(
         "--example",
         choices=["fret", "polynomial"],
-        default="fret",
-        help="fret goes through the real drivers; polynomial starts three times as fast",
+        help="fret, the default, goes through the real drivers; polynomial starts sooner",
     )
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--out", type=Path, help="keep the runs in this new folder")
+    parser.add_argument("--out", help="keep the runs in this new folder")
     options = parser.parse_args()
-    tallies = {}
-    with TemporaryDirectory() as name:
-        scratch = (options.out or Path(name)).absolute()
-        if options.only != "boundaries":
-            study = cheap_study(options.example, options.seed, 4 if options.quick else 8, 60)
-            n_kills = 3 if options.quick else options.kills
-            tallies["Random instants"] = kill_at_random(scratch, study, n_kills, options.seed)
-        if options.only != "random":
-            study = cheap_study(options.example, options.seed, 1, 2)
-            limit = 3 if options.quick else None
-            tallies["Journal boundaries"] = kill_at_boundaries(scratch, study, limit)
-    rows = []
-    for kind, tally in tallies.items():
-        where = ", ".join(f"{count} {state}" for state, count in tally.kills.most_common())
-        harm = tally.lost, tally.damaged, tally.different
-        rows.append(
-            [kind, f"{tally.kills.total()} ({where})", tally.runs, tally.interrupted, *harm]
-        )
-    print_table(
-        [
-            *("Kills at", "Kills", "Runs", "Interrupted exposures", "Histograms lost or changed"),
-            *("Failed integrity checks", "Runs unlike an undisturbed one"),
-        ],
-        [*rows, ["Target", "100 at random, and all boundaries", "", "", 0, 0, 0]],
+    example = options.example or ("polynomial" if options.quick else "fret")
+    n_random, n_boundaries = (2, 2) if options.quick else (options.kills, None)
+    parts = [
+        ("random", seed, min(KILLS_PER_TRIAL, n_random - done))
+        for seed, done in enumerate(range(0, n_random, KILLS_PER_TRIAL), options.seed)
+    ]
+    rows = (
+        trial(row, kind, example, seed, n_kills, options.out)
+        for kind, seed, n_kills in [*parts, ("boundaries", options.seed, n_boundaries)]
+        if options.only in (None, kind)
     )
+    header = ["Kind", "Kills", "Runs", "Interrupted exposures", "Histograms lost or changed"]
+    print_table([*header, "Failed integrity checks", "Runs unlike an undisturbed one"], rows)
 
 
 if __name__ == "__main__":

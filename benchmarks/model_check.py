@@ -1,8 +1,15 @@
-"""How often a run ends `no_model_fits` when every hypothesis is wrong, and when one is right."""
+"""How often a run ends as `no_model_fits`: when every hypothesis is wrong, and when one is right.
+
+The hypotheses are the four polynomials of config/polynomial.toml, with 20 measurements at most.
+"""
+
+from statistics import median
 
 import labloop
 from benchmarks.exact_polynomial import POWERS
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, trials
+
+TRUTHS = {"10 sin(xi)": {"mean": "10 * sin(xi)", "sd": 0.5}, "listed, from the priors": {}}
 
 
 def polynomials(instrument):
@@ -23,23 +30,24 @@ def polynomials(instrument):
     )
 
 
+def play(truth, seed):
+    result = labloop.rehearse(polynomials(TRUTHS[truth]), 1, ["adaptive"], seed=seed, jobs=1)
+    return result["policies"]["adaptive"]["runs"][0]
+
+
+def row(truth, n_runs):
+    runs = trials(play, [(truth, seed) for seed in range(n_runs)])
+    counts = [sum(run["outcome"] == each for run in runs) for each in ("right", "wrong")]
+    stopped = sum(run["stop_reason"] == "no_model_fits" for run in runs)
+    return truth, n_runs, *counts, median(run["n_measurements"] for run in runs), stopped
+
+
 def main():
-    parser = options_parser()
-    parser.add_argument("--jobs", type=int)
+    parser = options_parser("two runs of each")
     parser.add_argument("--runs", type=int, default=100)
     options = parser.parse_args()
-    runs, rows = 6 if options.quick else options.runs, []
-    for truth, instrument, target in (
-        ("10 sin(xi)", {"mean": "10 * sin(xi)", "sd": 0.5}, "at least 90%"),
-        ("listed, from the priors", {}, "at most 2%"),
-    ):
-        result = labloop.rehearse(polynomials(instrument), runs, ["adaptive"], jobs=options.jobs)
-        policy = result["policies"]["adaptive"]
-        share = policy["stop_reasons"].get("no_model_fits", 0) / runs
-        counts = policy["right"], policy["wrong"], policy["median_measurements"]
-        rows.append((truth, runs, *counts, f"{share:.0%}", target))
-    header = "Truth", "Runs", "Right", "Wrong", "Median measurements", "no_model_fits", "Target"
-    print_table(header, rows)
+    header = "True model", "Runs", "Right", "Wrong", "Median measurements", "no_model_fits"
+    print_table(header, (row(truth, 2 if options.quick else options.runs) for truth in TRUTHS))
 
 
 if __name__ == "__main__":

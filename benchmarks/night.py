@@ -1,6 +1,8 @@
-"""A simulated 12-hour night of the FRET example, with 1 % of instrument exchanges failing.
+"""A simulated 12-hour run of the FRET example, with 1 % of instrument exchanges failing.
 
-The stopping rules are put out of reach, so that only the budget ends it.
+Exposures take 120 s. The stopping rules are put out of reach, so that only the budget ends the run.
+Memory and open descriptors are summed over all its processes. This is one run, so an interrupted
+benchmark starts again.
 """
 
 import time
@@ -41,12 +43,12 @@ def by_fifths(series: tuple[float, ...]) -> str:
 
 
 def main() -> None:
-    parser = options_parser("half an hour instead")
+    parser = options_parser("a quarter of an hour")
     parser.add_argument("--hours", type=float, default=12.0)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out", type=Path, help="keep the run here")
     options = parser.parse_args()
-    hours, footprints = 0.5 if options.quick else options.hours, []
+    hours, footprints = 0.25 if options.quick else options.hours, []
 
     def sample(event: Event) -> None:
         if event.kind == "update" and (now := footprint()):
@@ -70,22 +72,18 @@ def main() -> None:
     cycle_s = early_and_late([m["decide_seconds"] + m["update_seconds"] for m in sound])
     memory_mb, descriptors = zip(*footprints, strict=True)
     rows = [
-        ("Ending", result["stop_reason"], "budget"),
-        ("Instrument hours", f"{result['instrument_seconds'] / 3600:.2f}", f"{hours:g}"),
-        (
-            "Acquisitions (sound)",
-            f"{len(measurements)} ({len(sound)})",
-            f"{25 * hours:.0f} or more",
-        ),
-        ("Recoveries", incidents.count("recovery"), ""),
-        ("Restarts of the worker", incidents.count("restart"), ""),
-        ("Memory in MB, by fifths of the night", by_fifths(memory_mb), "flat"),
-        ("Descriptors, by fifths", by_fifths(descriptors), "flat"),
-        ("Cycle, early and late", "{:.2f} s, {:.2f} s".format(*cycle_s), ""),
-        ("Late cycle over early", f"{cycle_s[1] / cycle_s[0]:.2f}", "at most 2"),
-        ("Wall time", f"{minutes:.1f} min", ""),
+        ("Ending", result["stop_reason"]),
+        ("Instrument hours", f"{result['instrument_seconds'] / 3600:.2f}"),
+        ("Measurements (valid)", f"{len(measurements)} ({len(sound)})"),
+        ("Recoveries", incidents.count("recovery")),
+        ("Restarts of the worker", incidents.count("restart")),
+        ("Memory in MB, by fifths of the run", by_fifths(memory_mb)),
+        ("Descriptors, by fifths", by_fifths(descriptors)),
+        ("Cycle, early and late", "{:.2f} s, {:.2f} s".format(*cycle_s)),
+        ("Late cycle over early", f"{cycle_s[1] / cycle_s[0]:.2f}"),
+        ("Wall time", f"{minutes:.1f} min"),
     ]
-    print_table(["Figure", "Measured", "Target"], rows)
+    print_table(["Figure", "Measured"], rows)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,12 @@
 """NIST's reference regressions: convergence, certified values, evidences and CPU time.
 
-With --peer, nautilus or dynesty (installed separately) is timed on the same likelihood. Each result
-is appended to the --results file, and a run that is started again skips what that file holds.
+Sixteen sets are fitted with log-uniform priors, a free noise sd and 1,000 particles. The sampler
+was tuned on these sets, with seeds below 40. The reference evidence is that of the certified mode,
+by importance sampling. It is good to 0.1, or to a few where it says "about". Gauss3 has a mirror
+mode, which adds ln 2, and Lanczos3 has several.
+
+With --peer, nautilus or dynesty (installed separately) is timed on the same likelihood, with its
+default live points. dynesty calls the likelihood for one point at a time.
 """
 
 import json
@@ -9,17 +14,17 @@ import math
 import re
 import time
 import tomllib
-from pathlib import Path
 
 import numpy as np
 from scipy.special import logit
 from threadpoolctl import threadpool_limits
 
 import labloop
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, skip_without, trials
 from labloop.inference.smc import infer
+from tests.paths import SHARED
 
-CASES = Path(__file__).parents[2] / "shared" / "cases"
+CASES = SHARED / "cases"
 QUICK_SETS = ("Misra1a", "MGH10")
 # Terms that can be exchanged, each led by the parameter on which they are sorted.
 EXCHANGEABLE = {
@@ -146,37 +151,26 @@ def thermistor(seed):
 def main():
     parser = options_parser("two sets and one seed")
     parser.add_argument("sets", nargs="*", help="by default, all")
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(4))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(40, 44))
     parser.add_argument("--priors", choices=PRIORS, default="stated")
     parser.add_argument("--peer", choices=("nautilus", "dynesty"))
     parser.add_argument("--cap-s", type=float, default=60, help="the peer's CPU time on one set")
-    parser.add_argument("--results", type=Path, help="a file of JSON lines, to resume from")
     options = parser.parse_args()
     if options.peer and options.priors != "stated":
         parser.error("a peer takes only the stated priors")
-    if not CASES.exists():
-        print(f"Skipped: the sets and their answers are not at {CASES}.\n")
-        return
+    skip_without(CASES)
     answers = json.loads((CASES / "nist" / "answers.json").read_text(encoding="utf-8"))
     names = options.sets or (QUICK_SETS if options.quick else answers)
     seeds = options.seeds[: 1 if options.quick else None]
-    resumed = options.results and options.results.exists()
-    lines = options.results.read_text(encoding="utf-8").splitlines() if resumed else []
-    done = {tuple(key): result for key, result in map(json.loads, lines)}
 
-    def run(name, seed):
-        key = (options.peer or "labloop", name, options.priors, seed)
-        if key not in done:
-            done[key] = measure(*key, answers[name], options.cap_s)
-            if options.results:
-                with options.results.open("a", encoding="utf-8") as file:
-                    print(json.dumps([key, done[key]]), file=file)
-        return done[key]
+    def runs(name):
+        case = options.peer or "labloop", name, options.priors
+        return trials(measure, [(*case, seed, answers[name], options.cap_s) for seed in seeds])
 
     header = ["Set", "Converged", "Noise sd over certified", "Worst parameter, sds off"]
     header += ["ln evidence with the stated priors", "Found", "CPU s"]
     with threadpool_limits(1):
-        print_table(header, (row(n, [run(n, s) for s in seeds], answers[n]) for n in names))
+        print_table(header, (row(name, runs(name), answers[name]) for name in names))
         if not (options.sets or options.peer):
             print_table(("Seed", "thermistor (right)", "logquadratic"), map(thermistor, seeds))
 

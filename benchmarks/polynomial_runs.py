@@ -1,4 +1,10 @@
-"""Rehearsed polynomial runs with truths from the priors, beside the loop with exact numerics."""
+"""Runs of the polynomial example, beside the same rules with exact evidence and utility.
+
+The true values are drawn from the priors. Each run has 20 measurements at most, and takes the noise
+to be independent. The exact loop, in exact_polynomial.py, meets the same true values and noise.
+Few runs reach a verdict: half of the true models are special cases of another hypothesis, and in
+the others the intercept is usually as small as the noise.
+"""
 
 from collections import Counter
 
@@ -6,7 +12,7 @@ import numpy as np
 
 import labloop
 from benchmarks import exact_polynomial
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, trials
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
 
@@ -14,39 +20,25 @@ from tests.paths import CONFIG
 BOX_AND_HILL = ["analysis.noise_memory=none", "stop.max_measurements=20"]
 
 
-def main():
-    parser = options_parser()
-    parser.add_argument("--jobs", type=int)
-    parser.add_argument("--runs", type=int, default=500)
-    options = parser.parse_args()
+def play(seed):
+    """Return the outcome and the reason for stopping: labloop's, and the exact loop's."""
     study = labloop.load_study(CONFIG / "polynomial.toml", BOX_AND_HILL)
-    runs = 30 if options.quick else options.runs
-    result = labloop.rehearse(study, runs, ["adaptive"], truths="priors", jobs=options.jobs)
-    ours = result["policies"]["adaptive"]
+    result = labloop.rehearse(study, 1, ["adaptive"], truths="priors", seed=seed, jobs=1)
+    (run,) = result["policies"]["adaptive"]["runs"]
+    instrument = study.rig.twin(run["seed"], Truth(run["truth"], run["parameters"]))
+    verdict, reason, _ = exact_polynomial.run(study, instrument, np.random.default_rng(seed))
+    outcome = {None: "undecided", run["truth"]: "right"}.get(verdict, "wrong")
+    return (run["outcome"], run["stop_reason"]), (outcome, reason)
 
-    exact, reasons = Counter(), Counter()
-    for run in ours["runs"]:
-        instrument = study.rig.twin(run["seed"], Truth(run["truth"], run["parameters"]))
-        rng = np.random.default_rng(run["seed"])
-        verdict, reason, _ = exact_polynomial.run(study, instrument, rng)
-        exact["right" if verdict == run["truth"] else "wrong" if verdict else "undecided"] += 1
-        reasons[reason] += 1
 
-    rows = [(key, ours[key], exact[key]) for key in ("right", "wrong", "undecided")]
-    rows += [
-        (f"stopped {r}", ours["stop_reasons"].get(r, 0), reasons[r])
-        for r in sorted({*reasons, *ours["stop_reasons"]})
-    ]
-    print_table((f"{runs} runs", "labloop", "Exact loop"), rows)
-    rows = [
-        ("Wrong verdicts", f"{ours['wrong'] / runs:.1%}", "at most 1.5%"),
-        (
-            "Right, against the exact loop",
-            f"{ours['right'] / max(exact['right'], 1):.0%}",
-            "at least 90%",
-        ),
-    ]
-    print_table(("Figure", "Measured", "Target"), rows)
+def main():
+    parser = options_parser("four runs")
+    parser.add_argument("--runs", type=int, default=200)
+    options = parser.parse_args()
+    runs = trials(play, [(seed,) for seed in range(4 if options.quick else options.runs)])
+    ours, exact = (Counter(map(tuple, each)) for each in zip(*runs, strict=True))
+    rows = [(*ending, ours[ending], exact[ending]) for ending in sorted(ours | exact)]
+    print_table((f"Outcome, of {len(runs)} runs", "Stopped as", "labloop", "Exact loop"), rows)
 
 
 if __name__ == "__main__":

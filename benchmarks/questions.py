@@ -1,18 +1,19 @@
-"""The four series questions, rehearsed with ordinary faults: adaptive, and beside an even scan.
+"""Verdicts and instrument time for titrations, spectra, anisotropy and temperature.
 
-Finished runs are kept in --results, so an interrupted benchmark goes on where it stopped.
+Each example is simulated 30 times with 300 particles. Each run draws its own true values, from the
+ranges in this file, and all the ordinary faults. The even scan is the example's `scan` plan. It has
+the same controls, and stops as soon as it has the answer. It is spared the tests before a verdict,
+which could only delay it. A target is right if it is within 3 sd of the true value.
 """
 
-import json
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 import labloop
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, trials
 from labloop.instruments.basic import Unobserved
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
@@ -69,12 +70,12 @@ def temperature(index, rng):
     return Truth("arrhenius", values), values
 
 
-QUESTIONS = (anisotropy, titration, temperature, spectra)
+QUESTIONS = {each.__name__: each for each in (anisotropy, titration, temperature, spectra)}
 
 
 def play(question, policy, seed):
-    truth, scored = question(seed, np.random.default_rng([9, seed]))
-    study = labloop.load_study(CONFIG / f"{question.__name__}.toml", OVERRIDES)
+    truth, scored = QUESTIONS[question](seed, np.random.default_rng([9, seed]))
+    study = labloop.load_study(CONFIG / f"{question}.toml", OVERRIDES)
     if policy == "scan":  # Outsiders and challenges cost most of the CPU, and could only delay it.
         study = replace(study, analysis=replace(study.analysis, outsiders=(), challenges={}))
     campaign = labloop.Campaign(study, seed, study.plans.get(policy))
@@ -103,17 +104,6 @@ def play(question, policy, seed):
     }
 
 
-def played(question, policy, seed, folder):
-    path = folder / f"{question.__name__}-{policy}-{seed}.json"
-    if not path.exists():
-        # A run that its opening settles is the same under every policy.
-        first = played(question, "adaptive", seed, folder) if policy != "adaptive" else None
-        is_same = first and set(first["kinds"]) == {"opening"}
-        record = first if is_same else play(question, policy, seed)
-        path.write_text(json.dumps(record), encoding="utf-8")
-    return json.loads(path.read_text(encoding="utf-8"))
-
-
 def row(question, policy, runs):
     outcomes, covered, scored = Counter(run["outcome"] for run in runs), Counter(), Counter()
     for run in runs:
@@ -121,7 +111,7 @@ def row(question, policy, runs):
         scored.update(run["covered"].keys())
     seconds = [run["seconds"] if run["outcome"] == "right" else np.inf for run in runs]
     return (
-        question.__name__,
+        question,
         policy,
         outcomes["right"],
         outcomes["wrong"],
@@ -133,20 +123,17 @@ def row(question, policy, runs):
 
 
 def main():
-    parser = options_parser("two runs of each")
-    parser.add_argument("questions", nargs="*", help=", ".join(q.__name__ for q in QUESTIONS))
+    parser = options_parser("one run of each, without the scan")
+    parser.add_argument("questions", nargs="*", help=", ".join(QUESTIONS))
     parser.add_argument("--runs", type=int, default=30)
-    parser.add_argument("--seed", type=int, default=100, help="of the first run")
-    parser.add_argument("--policies", default=",".join(POLICIES))
-    parser.add_argument("--results", type=Path, default=Path("build/questions"))
+    parser.add_argument("--seed", type=int, default=500, help="of the first run")
+    parser.add_argument("--policy", choices=POLICIES, action="append")
     options = parser.parse_args()
-    options.results.mkdir(parents=True, exist_ok=True)
-    seeds = range(options.seed, options.seed + (2 if options.quick else options.runs))
+    seeds = range(options.seed, options.seed + (1 if options.quick else options.runs))
     rows = (
-        row(question, policy, [played(question, policy, seed, options.results) for seed in seeds])
-        for policy in options.policies.split(",")
-        for question in QUESTIONS
-        if not options.questions or question.__name__ in options.questions
+        row(question, policy, trials(play, [(question, policy, seed) for seed in seeds]))
+        for policy in options.policy or POLICIES[: 1 if options.quick else None]
+        for question in options.questions or QUESTIONS
     )
     header = ["Question", "Policy", "Right", "Wrong", "Otherwise", "Median s", "Opening s"]
     print_table([*header, "Inside the 95 % interval"], rows)

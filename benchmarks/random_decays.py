@@ -1,4 +1,9 @@
-"""`fit` on random instruments and samples, from a generator that shares nothing with it."""
+"""`fit` on 120 random instruments and samples, from a generator that shares no code with it.
+
+The generator varies the bins, the IRF's width and tail, a reflection, shift, scatter, background,
+dead ends, and 3e4 to 1e7 photons. Half of the cases give no repetition rate, and a quarter no IRF.
+Other seeds of a similar generator were used in tuning; these seeds were not.
+"""
 
 import math
 from collections import Counter
@@ -6,7 +11,7 @@ from collections import Counter
 import numpy as np
 
 import labloop
-from benchmarks.script import is_quick, print_table
+from benchmarks.script import is_quick, print_table, trials
 
 FIRST_SEED, FINE = 1000, 8
 
@@ -71,12 +76,16 @@ def outcome(found, options, lifetimes_ns):
     }
 
 
+def fit_once(seed):
+    found, options, lifetimes_ns = case(seed)
+    return "With an IRF" if "irf" in options else "Without", outcome(found, options, lifetimes_ns)
+
+
 def main():
     totals = {"With an IRF": Counter(), "Without": Counter()}
-    for seed in range(FIRST_SEED, FIRST_SEED + (2 if is_quick() else 120)):
-        found, options, lifetimes_ns = case(seed)
-        kind = "With an IRF" if "irf" in options else "Without"
-        totals[kind].update(outcome(found, options, lifetimes_ns))
+    seeds = range(FIRST_SEED, FIRST_SEED + (2 if is_quick() else 120))
+    for kind, counts in trials(fit_once, [(seed,) for seed in seeds]):
+        totals[kind].update(counts)
     names = dict.fromkeys([*(name for each in totals.values() for name in each), "Refused"])
     print_table(["", *totals], [(k, *(int(each[k]) for each in totals.values())) for k in names])
 

@@ -1,7 +1,7 @@
 """Remove each rule of the search and of stopping in turn, on fixed rehearsal seeds.
 
 Runs are paired with a baseline by seed and truth. A run is replayed only if the rule changed
-something in its baseline. Each result is appended to --results, so the script can be resumed.
+something in its baseline.
 
 Measured during the development of 0.4.0, with 300 particles and the default seeds. Each figure is
 the time without the rule over the time with it: the geometric mean of the pairs, with its 90 %
@@ -26,7 +26,6 @@ times as long. Keeping to the horizon's settings pays in long runs: two runs und
 38 estimates per measurement with it, and 74 and 88 without. `step_size` shows why steps shrink.
 """
 
-import json
 import math
 import time
 from collections import Counter
@@ -34,7 +33,6 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
-from tempfile import mkdtemp
 from unittest.mock import patch
 
 import numpy as np
@@ -45,7 +43,7 @@ import labloop
 from benchmarks.polynomial_runs import BOX_AND_HILL
 from benchmarks.removals import REMOVALS
 from benchmarks.sample_verdicts import drawn_truths
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, trial
 from labloop.instruments.basic import Unobserved
 from labloop.instruments.protocol import Truth
 from tests.campaign.hard_cases import decay
@@ -173,22 +171,10 @@ def without(rule, name, seed):
         return play(name, seed, truth)
 
 
-class Results:
-    """Runs by rule, study and seed, kept in a file of JSON lines. The baseline's rule is ""."""
-
-    def __init__(self, path):
-        self.path = path
-        lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-        self.runs = {tuple(key): run for key, run in map(json.loads, lines)}
-
-    def run(self, rule, name, seed):
-        if rule and rule not in (base := self.run("", name, seed))["fired"]:
-            return base
-        if (key := (rule, name, seed)) not in self.runs:
-            self.runs[key] = without(*key) if rule else baseline(name, seed)
-            with self.path.open("a", encoding="utf-8") as file:
-                print(json.dumps([key, self.runs[key]]), file=file)
-        return self.runs[key]
+def pair(rule, name, seed):
+    """Return the runs with and without a rule."""
+    base = trial(baseline, name, seed)
+    return base, trial(without, rule, name, seed) if rule in base["fired"] else base
 
 
 def ratio(pairs, key):
@@ -212,35 +198,29 @@ def comparison(pairs):
     )
 
 
-def rows(results, rules, seeds):
+def rows(rules, seeds):
     for name, n_seeds in seeds.items():
         for rule in rules:
             if name in REMOVALS[rule].studies.split():
-                runs = [
-                    (results.run("", name, k), results.run(rule, name, k)) for k in range(n_seeds)
-                ]
+                runs = [pair(rule, name, seed) for seed in range(n_seeds)]
                 changed = sum(base["instrument"] != run["instrument"] for base, run in runs)
                 yield rule, name, f"{changed} of {n_seeds}", *comparison(runs)
 
 
 def main():
-    parser = options_parser("two seeds, and no photon study")
+    parser = options_parser("two seeds of one study")
     parser.add_argument("rules", nargs="*", default=list(REMOVALS), help="by default, all")
-    parser.add_argument("--results", type=Path, help="a file that keeps the runs, for one commit")
     parser.add_argument("--seeds", nargs="+", metavar="STUDY=N", help=f"by default, {SEEDS}")
     options = parser.parse_args()
-    seeds = {name: 2 for name in SEEDS if name != "fret"} if options.quick else SEEDS
+    seeds = {"timed": 2} if options.quick else SEEDS
     if options.seeds:
         seeds = {name: int(n) for name, n in (each.split("=") for each in options.seeds)}
-    results = Results(options.results or Path(mkdtemp(), "runs.jsonl"))
     header = ["Without", "Study", "Runs changed", "Right/wrong/undecided", "The same, without"]
     with threadpool_limits(1):
         for name in seeds:
             # Imports and compilation must not count against the first baseline.
             labloop.Campaign(study_named(name)).ask()
-        print_table(
-            [*header, "Instrument time", "Computer time"], rows(results, options.rules, seeds)
-        )
+        print_table([*header, "Instrument time", "Computer time"], rows(options.rules, seeds))
 
 
 if __name__ == "__main__":

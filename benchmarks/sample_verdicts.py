@@ -1,17 +1,17 @@
-"""How often rehearsed photon runs are right, with the ordinary faults of rig and sample.
+"""How often simulated photon runs are right, with the ordinary faults of instrument and sample.
 
-Finished runs are kept in --results, so an interrupted benchmark goes on where it stopped.
+The studies are config/lifetimes.toml and config/fret.toml. Each run draws its own faults, and its
+own true values from the ranges in this file. A parameter is covered if its 95 % interval holds the
+true value. The seeds from 400 on were not used in tuning.
 """
 
-import json
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 import labloop
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, trials
 from labloop.instruments.basic import Unobserved
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
@@ -58,10 +58,13 @@ def a_tenth_at_half(index):
     return "lifetimes", [], Truth("two", values)
 
 
-CASES = {one_lifetime: 60, a_tenth_at_half: 20, two_states: 10, shapes: 100}
+RUNS = {one_lifetime: 60, a_tenth_at_half: 60, two_states: 6, shapes: 100}
+CASES = {case.__name__: case for case in RUNS}
+QUICK_CASES = "one_lifetime", "a_tenth_at_half"
 
 
-def play(example, overrides, truth, seed):
+def play(name, seed):
+    example, overrides, truth = CASES[name](seed)
     study = labloop.load_study(CONFIG / f"{example}.toml", overrides)
     campaign, rig = labloop.Campaign(study, seed), study.rig.twin(seed, truth)
     with threadpool_limits(1):
@@ -83,15 +86,6 @@ def play(example, overrides, truth, seed):
     }
 
 
-def played(case, n_runs, folder, first_seed):
-    for index in range(n_runs):
-        path = folder / f"{case.__name__}-{first_seed + index}.json"
-        if not path.exists():
-            record = play(*case(first_seed + index), seed=first_seed + index)
-            path.write_text(json.dumps(record), encoding="utf-8")
-        yield json.loads(path.read_text(encoding="utf-8"))
-
-
 def row(label, runs):
     right = sum(run["verdict"] == run["truth"] for run in runs)
     wrong = sum(run["verdict"] not in (None, run["truth"]) for run in runs)
@@ -102,36 +96,33 @@ def row(label, runs):
     return label, len(runs), right, wrong, dict(reasons), leads, seconds, covered
 
 
-def rows(cases, options):
-    for case in cases:
-        n_runs = options.runs or max(CASES[case] // (10 if options.quick else 1), 1)
-        runs = list(played(case, n_runs, options.results, options.seed))
-        yield row(case.__name__, runs)
-        for low in (0.5, 0.75, 1.0, 1.25) if case is shapes else ():
+def rows(options):
+    for name in options.cases or (QUICK_CASES if options.quick else CASES):
+        n_runs = options.runs or (1 if options.quick else RUNS[CASES[name]])
+        runs = trials(play, [(name, options.seed + index) for index in range(n_runs)])
+        yield row(name, runs)
+        for low in (0.5, 0.75, 1.0, 1.25) if name == "shapes" else ():
             if band := [run for run in runs if low <= run["sd_nm"] < low + 0.25]:
                 yield row(f"of which sd {low} to {low + 0.25} nm", band)
 
 
 def main():
-    parser = options_parser("a tenth of the runs")
-    parser.add_argument("cases", nargs="*", help=", ".join(case.__name__ for case in CASES))
+    parser = options_parser("one run of each case with lifetimes")
+    parser.add_argument("cases", nargs="*", help=", ".join(CASES))
     parser.add_argument("--runs", type=int)
-    parser.add_argument("--seed", type=int, default=100, help="of the first run")
-    parser.add_argument("--results", type=Path, default=Path("build/sample_verdicts"))
+    parser.add_argument("--seed", type=int, default=400, help="of the first run")
     options = parser.parse_args()
-    options.results.mkdir(parents=True, exist_ok=True)
-    cases = [case for case in CASES if not options.cases or case.__name__ in options.cases]
     header = [
         "Case",
         "Runs",
         "Right",
         "Wrong",
         "Otherwise",
-        "The truth's lead",
+        "ln Bayes factor",
         "Median s",
         "Covered",
     ]
-    print_table(header, rows(cases, options))
+    print_table(header, rows(options))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""How far the truth can lead between a Gaussian and a shell, as each allowance is taken away.
+"""What limits the Bayes factor between a Gaussian and a shell, both of 5.0 +/- 1.2 nm.
 
-The rig has no faults and no shot noise. Each of 14 histograms, controls included, gets 15 minutes.
+The instrument has no faults and no shot noise. Each of 14 histograms, controls included, gets 15
+minutes. The table gives the true model's ln Bayes factor; a verdict needs 4.6. Each column leaves
+other systematic errors out of the analysis. The quick form has one row and two columns.
 """
 
 from dataclasses import replace
@@ -9,7 +11,7 @@ import numpy as np
 
 import labloop
 from benchmarks.sample_verdicts import SHAPES_ONLY
-from benchmarks.script import is_quick, print_table
+from benchmarks.script import is_quick, print_table, trial
 from labloop.inference.smc import infer, reanalyse
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
@@ -40,7 +42,8 @@ ANALYSES = {
 }
 
 
-def leads(orientation, truth):
+def leads(orientation, shape, analyses):
+    truth, cells = Truth(shape, {"mean_nm": 5.0, "sd_nm": 1.2}), []
     overrides = [*CLEAN, f"fret.orientation={orientation}"]
     hypotheses = labloop.load_study(STUDY, overrides).analysis.hypotheses
     rig, rng = QuietRig(0, truth, overrides, STUDY), np.random.default_rng(0)
@@ -48,24 +51,23 @@ def leads(orientation, truth):
     data, noise = list(map(rig.measure, settings)), hypotheses[0].noise
     # A fresh sampler loses its way in the sharpest likelihood, so each starts from the default's.
     usual = {h: infer(h, data, 300, rng) for h in hypotheses}
-    for change in ANALYSES.values():
-        changed = replace(noise, terms=change(noise.terms))
+    for name in analyses:
+        changed = replace(noise, terms=ANALYSES[name](noise.terms))
         found = {
             h.name: reanalyse(posterior, h, replace(h, noise=changed), data, rng)
             for h, posterior in usual.items()
         }
         own, (rival,) = found.pop(truth.hypothesis), found.values()
-        yield f"{own.log_evidence - rival.log_evidence:.1f}"
+        cells.append(f"{own.log_evidence - rival.log_evidence:.1f}")
+    return cells
 
 
 def main():
-    truths = [Truth(name, {"mean_nm": 5.0, "sd_nm": 1.2}) for name in ("gaussian", "shell")]
-    cases = [(each, truth) for each in ("static", "dynamic") for truth in truths]
+    cases = [(each, shape) for each in ("static", "dynamic") for shape in ("gaussian", "shell")]
+    cases, analyses = (cases[-1:], [*ANALYSES][:2]) if is_quick() else (cases, [*ANALYSES])
     with no_noise_gain():
-        rows = (
-            [each, t.hypothesis, *leads(each, t)] for each, t in cases[: 1 if is_quick() else 4]
-        )
-        print_table(["Dipoles", "Truth", *ANALYSES], rows)
+        rows = ([*case, *trial(leads, *case, analyses)] for case in cases)
+        print_table(["Dipoles", "True model", *analyses], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""The targeted utilities on the banana, and the time to choose among many settings or pairs.
+"""Utilities for a target beside their exact values, and the time to choose a pair of settings.
 
-python -m benchmarks.targeted_design [--quick]
+The first table is for a banana-shaped distribution, with 10,000 draws and 10 seeds. Its exact
+values are by quadrature. The time is the median of three choices for config/jakstat.toml.
 """
 
 import time
@@ -9,22 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.script import is_quick, print_table
-from labloop.core.space import Space
-from labloop.design import Criterion, Search, choose_batch, decide, evaluate
-from tests.design.exact import (
-    BANANA,
-    banana,
-    example,
-    lorentzian,
-    posterior_ensemble,
-    prior_ensemble,
-)
+from labloop.design import Criterion, Search, choose_batch, evaluate
+from tests.design.exact import BANANA, banana, example, posterior_ensemble, prior_ensemble
 
 REDUCTION = Criterion("variance_reduction")
 CRITERIA = {
-    "variance reduction": (REDUCTION, 0.02),
-    "the same, linearised": (Criterion("variance_reduction", "linearised"), 0.02),
-    "information, nats": (Criterion("parameter_information"), 0.05),
+    "variance reduction": REDUCTION,
+    "the same, linearised": Criterion("variance_reduction", "linearised"),
+    "information, nats": Criterion("parameter_information"),
 }
 
 
@@ -34,7 +27,7 @@ def banana_table(n_seeds):
     ensembles = [prior_ensemble(banana(), 10_000, rng, "x2") for rng in rngs]
     rows = []
     for sd, exact_values in BANANA.items():
-        for (name, (criterion, allowed)), exact in zip(CRITERIA.items(), exact_values, strict=True):
+        for (name, criterion), exact in zip(CRITERIA.items(), exact_values, strict=True):
             values = np.array(
                 [
                     evaluate(ensemble, [{"sd": sd}], criterion, rng).value
@@ -42,8 +35,8 @@ def banana_table(n_seeds):
                 ]
             )
             worst = np.abs(values - exact).max()
-            rows.append((sd, name, exact, f"{values.mean():.4f}", f"{worst:.4f}", allowed))
-    print_table(("Noise sd", "Utility", "Exact", "Mean", "Worst miss", "Allowed"), rows)
+            rows.append((sd, name, exact, f"{values.mean():.4f}", f"{worst:.4f}"))
+    print_table(("Noise sd", "Utility", "Exact", "Mean", "Worst error"), rows)
 
 
 def cpu_seconds(job, n_times):
@@ -55,13 +48,8 @@ def cpu_seconds(job, n_times):
     return np.median(seconds)
 
 
-def timing_table(quick):
+def time_pairs(quick):
     rng = np.random.default_rng(0)
-    analysis, variables = lorentzian()
-    dip, search = prior_ensemble(analysis, 1000, rng, "x0"), Search(Space(variables))
-    # `replace` makes an ensemble with nothing cached, as each cycle of a run does.
-    decide_s = cpu_seconds(lambda rng: decide(replace(dip), search, REDUCTION, rng), 50)
-
     study = example("jakstat")
     (target,) = study.goal.quantities.values()
     n_particles = 200 if quick else study.inference.particles
@@ -75,17 +63,13 @@ def timing_table(quick):
     n_pairs = np.triu(np.isfinite(batches[0].pairs.values), k=1).sum()
     best = " and ".join(f"{each['observable']} at {each['t']:g}" for each in batches[0].settings)
     print(f"Best JAK-STAT pair: {best} min, variance reduction {batches[0].estimate.value:.2f}\n")
-    rows = [
-        ("Decide among 200 settings of a Lorentzian", f"{1e3 * decide_s:.1f} ms", "a few ms"),
-        (f"Rank {n_pairs:,} JAK-STAT pairs, and score 20 in full", f"{pairs_s:.2f} s", "10 s"),
-    ]
-    print_table(("Job", "CPU time", "Target"), rows)
+    print(f"Ranking {n_pairs:,} pairs, and scoring the best in full, took {pairs_s:.2f} s of CPU.")
 
 
 def main():
     quick = is_quick()
     banana_table(2 if quick else 10)
-    timing_table(quick)
+    time_pairs(quick)
 
 
 if __name__ == "__main__":

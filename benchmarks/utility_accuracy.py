@@ -1,6 +1,8 @@
-"""The discrimination utilities beside their exact values, with the default estimator.
+"""The utilities that compare hypotheses, beside their exact values by quadrature.
 
-python -m benchmarks.utility_accuracy [--quick]
+The default estimator is run with 20 seeds. The polynomial example has no data yet. Its predictions
+are Student-t, like the estimator's tails, which flatters the estimator. The enzyme example has its
+three earlier readings, and was used in tuning. Its best next time is between 3 and 25 s.
 """
 
 import time
@@ -46,16 +48,16 @@ def polynomial(n_particles, n_seeds):
             mean = f"{values.mean():.4f} ± {values.std(ddof=1):.4f}"
             worst = f"{np.abs(values - exact).max():.4f}"
             rows.append((f"{xi:g}", utility, exact, mean, worst, f"{allowed:.3f}", within))
-    print_table(("xi", "Utility", "Exact", "Estimate", "Worst miss", "Allowed", "Within"), rows)
+    print_table(("xi", "Utility", "Exact", "Estimate", "Worst error", "Allowed", "Within"), rows)
     ordered = (np.diff(kls, axis=0) > 0).all(axis=0).sum()
     print_table(
-        ("Figure", "Measured", "Target"),
+        ("Figure", "Measured"),
         [
-            ("Identical predictives, largest kl", f"{max(identical):.4f}", "under 0.01"),
-            ("Settings in the right order", f"{ordered} of {n_seeds}", "all"),
-            ("Exact value within 1 error", f"{np.mean(np.less(misses, 1)):.0%}", "68%"),
-            ("Exact value within 2 errors", f"{np.mean(np.less(misses, 2)):.0%}", "95%"),
-            ("CPU s for 12 pairs at a setting", f"{np.median(seconds):.3f}", "0.2"),
+            ("Identical predictions, largest kl", f"{max(identical):.4f}"),
+            ("Settings in the right order", f"{ordered} of {n_seeds}"),
+            ("Exact value within 1 error", f"{np.mean(np.less(misses, 1)):.0%}"),
+            ("Exact value within 2 errors", f"{np.mean(np.less(misses, 2)):.0%}"),
+            ("CPU s for 12 pairs at a setting", f"{np.median(seconds):.3f}"),
         ],
     )
 
@@ -73,18 +75,18 @@ def enzyme(n_seeds):
             search = Search(study.space, acquisition=acquisition)
             chosen.append(decide(ensemble, search, criterion, rng).setting["t"])
     rows = [
-        ("hellinger2, worst miss at 10 times", f"{np.abs(errors).max():.3f}", "0.03"),
-        ("hellinger2, rms miss", f"{np.sqrt(np.mean(np.square(errors))):.3f}", "none"),
+        ("hellinger2, worst error at 10 times", f"{np.abs(errors).max():.3f}"),
+        ("hellinger2, rms error", f"{np.sqrt(np.mean(np.square(errors))):.3f}"),
     ]
     for acquisition, chosen in times.items():
         good = sum(3 <= t <= 25 for t in chosen)
         measured = f"{good} of {n_seeds} ({min(chosen):g} to {max(chosen):g} s)"
-        rows.append((f"Next time in 3 to 25 s, {acquisition.upper()}", measured, "9 in 10"))
-    print_table(("Figure", "Measured", "Target"), rows)
+        rows.append((f"Next time in 3 to 25 s, {acquisition.upper()}", measured))
+    print_table(("Figure", "Measured"), rows)
 
 
 def main():
-    n_seeds = 3 if is_quick() else 20
+    n_seeds = 2 if is_quick() else 20
     for n_particles in PARTICLES:
         polynomial(n_particles, n_seeds)
     enzyme(n_seeds)

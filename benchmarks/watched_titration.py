@@ -1,7 +1,8 @@
 """A real FRET titration, dropped file by file into a watched folder, from the start to a report.
 
-The files are 15 IBH exports of hGBP1 (../shared/data/README.md). Each is written in two halves,
-2 s apart. They hold the donor's light alone, so the spectra play no part, and R0 is stated.
+The files are 15 IBH exports of hGBP1 (Thomas-Otavio Peulen, IMP.bff). Each is written in two
+halves, 2 s apart. They hold the donor's light alone, so the spectra play no part. The study gives
+the magic angle, R0 = 5.2 nm and 10 MHz. The sample's true shape is not known.
 """
 
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import labloop
-from benchmarks.script import is_quick
+from benchmarks.script import is_quick, skip_without
 from labloop.core.wording import describe_status
 from labloop.runtime.journal.reader import JOURNAL
 from tests.paths import CONFIG, SHARED
@@ -61,8 +62,8 @@ watch_folder = "exports"
 """
 
 
-def run_in(folder: Path) -> None:
-    names = [f"c{k:02}" for k in ((0, 7, 14) if is_quick() else range(15))]
+def run_in(folder: Path, quick: bool) -> None:
+    names = [f"c{k:02}" for k in ((0, 14) if quick else range(15))]
     cuvettes = "\n".join(f"{name} = {{}}" for name in names[1:])
     (folder / "exports").mkdir()
     (folder / "study.toml").write_text(STUDY.format(cuvettes=cuvettes, n_files=len(names)))
@@ -90,8 +91,10 @@ def _has(run: Path, n_measurements: int) -> bool:
 
 
 def main() -> None:
+    quick = is_quick()
+    skip_without(DATA)
     with TemporaryDirectory() as scratch:
-        run_in(Path(scratch))
+        run_in(Path(scratch), quick)
 
 
 if __name__ == "__main__":
