@@ -24,6 +24,7 @@ def _own_home(tmp_path_factory):
 def _leave_the_machine_alone(monkeypatch, tmp_path):
     monkeypatch.setenv("WAKEPY_FAKE_SUCCESS", "yes")
     monkeypatch.setenv("PROGRAMDATA", str(tmp_path))
+    monkeypatch.setenv("LABLOOP_PROGRESS", "0")  # Its lines depend on the machine's speed.
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.delenv("LABLOOP_ALERTS", raising=False)
     monkeypatch.delenv("LABLOOP_DEBUG", raising=False)

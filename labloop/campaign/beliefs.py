@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from labloop.core.hypothesis import Hypothesis
 from labloop.core.measurement import Dataset, FloatArray
+from labloop.core.progress import counted
 from labloop.inference import smc
 from labloop.inference.evidence import combine
 from labloop.inference.smc import ImpossibleData, Posterior
@@ -171,7 +172,7 @@ def _resized(posterior: Posterior, n: int) -> Posterior:
 
 def _stepped(beliefs: Beliefs, step: Callable[[int, Posterior], Posterior]) -> Beliefs:
     posteriors = []
-    for index, posterior in enumerate(beliefs.posteriors):
+    for index, posterior in enumerate(counted(beliefs.posteriors, "hypotheses")):
         try:
             alive = posterior.log_evidence > -math.inf
             posteriors.append(step(index, posterior) if alive else posterior)

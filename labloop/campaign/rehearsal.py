@@ -12,6 +12,7 @@ from labloop.campaign.batches import require_batch_size
 from labloop.campaign.campaign import Campaign
 from labloop.campaign.trial import PortableStudy, Trial, play
 from labloop.core.errors import InputError, did_you_mean
+from labloop.core.progress import counted, with_progress
 from labloop.core.results import PolicyTally, Rehearsal, RehearsedRun
 from labloop.core.workers import Workers
 from labloop.design.settings import candidates
@@ -24,6 +25,7 @@ TRUTH_SOURCES = ("stated", "listed", "priors")
 MAX_RUNS = 100_000
 
 
+@with_progress("Rehearsing")
 def rehearse(
     study: Study | Path | str,
     runs: int = 20,
@@ -76,7 +78,7 @@ def rehearse(
     records: dict[str, list[RehearsedRun]] = {policy: [] for policy in policies}
     if progress:
         progress(0, len(trials))
-    for done, record in enumerate(workers.map(play, trials), 1):
+    for done, record in enumerate(counted(workers.map(play, trials), "runs", len(trials)), 1):
         records[record["policy"]].append(record)
         if progress:
             progress(done, len(trials))

@@ -58,6 +58,7 @@ def _options(
       labloop run demo/polynomial.toml
 
     For the options of a command, use labloop COMMAND --help.
+    Long jobs show their progress on standard error. Set LABLOOP_PROGRESS=0 to hide it.
 
     \b
     Exit status:

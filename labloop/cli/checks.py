@@ -47,9 +47,7 @@ def verify(
 
     The run is not changed. The exit status is 0 even if the methods disagree.
     """
-    result = labloop.verify(
-        run, methods=method or (), particles=particles, seed=seed, progress=note, trust=trust
-    )
+    result = labloop.verify(run, methods=method or (), particles=particles, seed=seed, trust=trust)
     if not method and "pymc" not in result["methods"]:
         note('PyMC is not installed, so it was not used. To add it: pip install "labloop[pymc]"')
     show(result, as_json, _describe_verification(result))

@@ -55,36 +55,32 @@ def rehearse(
     The result shows how often each policy reaches the right verdict, and how much instrument time
     it needs. All policies get the same simulated samples. No real device is used.
     """
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
     if plot:
         from labloop.reports.plots.rehearsal import plot_rehearsal
         from labloop.reports.style import picture_format
 
         picture_format(plot)
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, redirect_stdout=False) as bar:
-        task = bar.add_task("Rehearsing", total=None, visible=False)
-        result = labloop.rehearse(
-            study,
-            runs,
-            [policy.strip() for policy in policies.split(",") if policy.strip()],
-            truths=truths,
-            batch=batch,
-            seed=seed,
-            overrides=overrides or (),
-            jobs=jobs,
-            dask=dask,
-            progress=lambda done, total: bar.update(
-                task, completed=done, total=total, visible=True
-            ),
-        )
+    result = labloop.rehearse(
+        study,
+        runs,
+        [policy.strip() for policy in policies.split(",") if policy.strip()],
+        truths=truths,
+        batch=batch,
+        seed=seed,
+        overrides=overrides or (),
+        jobs=jobs,
+        dask=dask,
+        progress=_note_the_end,
+    )
     show(result, as_json, _describe(result))
     if plot:
         plot_rehearsal(result, plot)
         note(f"Plot: {plot}")
+
+
+def _note_the_end(done: int, total: int) -> None:
+    if done == total:
+        note(f"Finished {done}/{total} runs.")
 
 
 def _describe(result: Rehearsal) -> str:

@@ -12,6 +12,7 @@ from scipy.optimize import minimize
 
 from labloop.core.hypothesis import Hypothesis, JointPrior
 from labloop.core.measurement import Dataset, FloatArray
+from labloop.core.progress import counted
 from labloop.inference.landscape import prior_spread
 
 # The rise in chi-squared at the ends of a 95 % interval.
@@ -139,7 +140,7 @@ def profile_likelihoods(
 
     walks = [
         [*_walk(fitter, best, pool, column, -1)[::-1], *_walk(fitter, best, pool, column, 1)[1:]]
-        for column in range(len(priors.names))
+        for column in counted(range(len(priors.names)), "parameters")
     ]
     best = min((best, *(fit for walk in walks for fit in walk)), key=lambda fit: fit.misfit)
     profiles = [_with_bounds(fitter, best, walk, column) for column, walk in enumerate(walks)]

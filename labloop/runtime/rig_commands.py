@@ -7,6 +7,7 @@ from pathlib import Path
 
 from labloop.campaign.campaign import Campaign
 from labloop.core.errors import InputError
+from labloop.core.progress import with_progress
 from labloop.core.results import StudyCheck
 from labloop.instruments.manual import ManualRig
 from labloop.runtime.journal.reader import plain
@@ -16,6 +17,7 @@ from labloop.study.load import as_study, load_study
 from labloop.study.study import Study
 
 
+@with_progress("Checking the study")
 def check(
     study: Study | Path | str, *, seed: int | None = None, overrides: Sequence[str] = ()
 ) -> StudyCheck:

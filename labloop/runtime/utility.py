@@ -7,6 +7,7 @@ from pathlib import Path
 from labloop import design
 from labloop.campaign.campaign import Campaign
 from labloop.core.measurement import Setting
+from labloop.core.progress import with_progress
 from labloop.core.results import SettingUtility, Utility
 from labloop.runtime.by_hand.manual import is_run, refuse_study_options
 from labloop.runtime.runs import open_run
@@ -21,6 +22,7 @@ _PRIOR_DRAWS = 8000
 _POSTERIOR_PARTICLES = 4000
 
 
+@with_progress("Estimating the utility")
 def utility(
     source: Campaign | Study | Path | str,
     at: Setting | None = None,

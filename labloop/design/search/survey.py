@@ -5,6 +5,7 @@ from dataclasses import replace
 from numpy.random import Generator
 
 from labloop.core.measurement import Setting
+from labloop.core.progress import counted
 from labloop.design.criterion import Criterion, Estimate, Unpredictable
 from labloop.design.ensemble import Ensemble
 from labloop.design.estimators.discrimination import RANKING
@@ -40,4 +41,4 @@ def survey(
         seconds = search.seconds(None, setting)
         return Scored(setting, estimate.value, estimate.error, seconds, estimate.saturated)
 
-    return tuple(map(scored, grid))
+    return tuple(map(scored, counted(grid, "settings")))

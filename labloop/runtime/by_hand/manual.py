@@ -13,6 +13,7 @@ from labloop.campaign.proposal import Proposal
 from labloop.campaign.telling import new_in, rows_in
 from labloop.core.errors import InputError
 from labloop.core.measurement import Setting
+from labloop.core.progress import with_progress
 from labloop.core.results import EventData, Suggestion
 from labloop.core.shell import command_line
 from labloop.core.wording import count
@@ -45,6 +46,7 @@ def refuse_study_options(run: object, **options: object) -> None:
         )
 
 
+@with_progress("Choosing what to measure")
 def suggest(
     source: Study | Path | str,
     out: Path | str | None = None,
@@ -214,6 +216,7 @@ def _pairs(run: Run, batch: BatchProposal) -> design.PairMap | None:
     ).pairs
 
 
+@with_progress("Adding the data")
 def tell(
     run: Path | str,
     at: Union[Setting, "DataFrame", None] = None,
@@ -298,6 +301,7 @@ def _batched(run: Run) -> list[Proposal]:
     return [Proposal(each["kind"], each["reason"], each["setting"]) for each in members]
 
 
+@with_progress("Fitting again")
 def retract(
     run: Path | str,
     number: int | None = None,

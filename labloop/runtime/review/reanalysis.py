@@ -8,6 +8,7 @@ from pathlib import Path
 from labloop.campaign.proposal import CHOSEN
 from labloop.core.errors import InputError
 from labloop.core.measurement import Measurement
+from labloop.core.progress import with_progress
 from labloop.core.results import Suggestion
 from labloop.core.user_code import files_named, strings_in
 from labloop.core.wording import count
@@ -25,6 +26,7 @@ from labloop.study.study import Study, StudyInputs
 from labloop.study.variables import parse_setting
 
 
+@with_progress("Analysing again")
 def reanalyse(
     run: Path | str,
     out: Path | str | None = None,

@@ -12,6 +12,7 @@ from labloop.campaign.campaign import Campaign
 from labloop.core.errors import InputError, did_you_mean
 from labloop.core.hypothesis import Hypothesis
 from labloop.core.measurement import Dataset
+from labloop.core.progress import counted, with_progress
 from labloop.core.results import (
     Method,
     ParameterProfile,
@@ -59,6 +60,7 @@ def _named(source: Source) -> str:
     return str(source) if isinstance(source, Path | str) else "the study"
 
 
+@with_progress("Verifying")
 def verify(
     run: Source,
     *,
@@ -119,7 +121,8 @@ def verify(
         for repeat in range(_REPEATS)
     ]
     estimate = partial(_estimate, campaign.data, particles or question.inference.particles)
-    estimates = Workers(question.inference.jobs, question.inference.dask).map(estimate, tasks)
+    workers = Workers(question.inference.jobs, question.inference.dask)
+    estimates = counted(workers.map(estimate, tasks), "estimates", len(tasks))
     hypotheses: dict[str, VerifiedEvidence] = {}
     for name, posterior in campaign.posteriors.items():
         hypotheses[name] = {
@@ -166,6 +169,7 @@ def _compared(posterior: Posterior, repeats: list[float]) -> SecondOpinion:
     }
 
 
+@with_progress("Profiling")
 def profile(
     run: Source,
     *,

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from labloop.core.errors import InputError, did_you_mean
+from labloop.core.progress import counted, with_progress
 from labloop.tables.writer import write_csv
 from labloop.tcspc.fit.compare import compare_models
 from labloop.tcspc.fit.models import chosen_models
@@ -23,6 +24,7 @@ _CURVES = ["irf", "flat_light", "reference", "donor_only", "donor_irf", "perpend
 _QUICK_FITS_A_PROCESS = 20
 
 
+@with_progress("Fitting")
 def fit(
     decay: FilePath | ArrayLike | Sequence[FilePath],
     *,
@@ -64,7 +66,8 @@ def fit(
     result: FitResult | BatchResult
     if is_batch:
         done = []
-        for each in _batch(list(zip(sources, pictures, tables, strict=True)), reader, chosen, jobs):
+        fits = _batch(list(zip(sources, pictures, tables, strict=True)), reader, chosen, jobs)
+        for each in counted(fits, "files", len(sources)):
             done.append(each)
             outcome = "not fitted" if isinstance(each, FailedFit) else f"{each.leader} leads"
             progress(f"[{len(done)}/{len(sources)}] {sources[len(done) - 1].name}: {outcome}")
