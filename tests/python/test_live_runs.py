@@ -126,6 +126,17 @@ def test_a_hung_call_is_made_safe_and_reported_before_it_returns(tmp_path):
     assert lamp.released and settings(raised.value.status) == []
 
 
+def test_a_fault_also_says_that_the_instrument_could_not_be_made_safe(tmp_path):
+    def jam():
+        if lamp.calls:
+            raise OSError("the relay is stuck")
+
+    lamp = Lamp(blocked_until(lambda lamp: has_ended(tmp_path / "run")), at=1)
+    lamp.make_safe = jam
+    with pytest.raises(labloop.InstrumentError, match="hung.*check the instrument by hand.*relay"):
+        run(tmp_path / "run", {"object": lamp, "timeout_s": 1})
+
+
 def test_a_run_in_a_thread_obeys_stop(tmp_path):
     measuring = threading.Event()
     lamp = Lamp(lambda lamp: (measuring.set(), lamp.went_off.wait(PATIENCE_S)))

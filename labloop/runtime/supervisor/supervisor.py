@@ -36,12 +36,8 @@ TICK_S = 0.05
 HEARTBEAT_S = 1.0
 
 
-def _fault(explanation: str, exit_status: int = InstrumentError.exit_status) -> EventData:
-    return ending(State.FAULT, "fault", explanation, exit_status=exit_status)
-
-
-def _unsafe(problem: str) -> str:
-    return f"a source may be on or a shutter open, so check the rig by hand: {problem}"
+def _warning(problem: str) -> str:
+    return f"a source may be on or a shutter open, so check the instrument by hand: {problem}"
 
 
 class Supervisor:
@@ -73,6 +69,8 @@ class Supervisor:
         }
         self._beat = 0.0
         self._asked_to_end: EventData | None = None
+        # Why the last worker may have left the instrument unsafe.
+        self._unsafe: str | None = None
 
     def run(self) -> EventData:
         """Return the data of the run's `ended` event."""
@@ -93,8 +91,14 @@ class Supervisor:
                 record_interrupted(self._journal, "the run was cut off")
                 outcome = self._keep_working()
             except JournalError as error:
-                outcome = _fault(str(error))
+                outcome = self._fault(str(error))
             return self._finish(outcome)
+
+    def _fault(self, explanation: str, exit_status: int = InstrumentError.exit_status) -> EventData:
+        """Return the ending of a fault. Whatever the fault, it warns of an unsafe instrument."""
+        if self._unsafe and self._unsafe not in explanation:
+            explanation = f"{explanation.rstrip('.')}. Warning: {_warning(self._unsafe)}"
+        return ending(State.FAULT, "fault", explanation, exit_status=exit_status)
 
     def _keep_working(self) -> EventData | None:
         """Restart workers until the run ends. Return its ending, unless a worker journalled it."""
@@ -106,18 +110,14 @@ class Supervisor:
                 return None
             fruitless = 0 if self._journal.count() > measured else fruitless + 1
             if self._asked_to_end:
-                # Whoever stops a run takes its end to mean that the rig is safe.
-                return (
-                    _fault(_unsafe(problem))
-                    if (problem := outcome["unsafe"])
-                    else self._asked_to_end
-                )
+                # Whoever stops a run assumes that the instrument is then safe.
+                return self._fault(_warning(self._unsafe)) if self._unsafe else self._asked_to_end
             crash, cause = outcome.get("crash", {}), outcome["cause"]
             if failure := outcome.get("failure"):
-                return _fault(**failure) | crash
+                return self._fault(**failure) | crash
             if restarts == MAX_RESTARTS or fruitless == MAX_FRUITLESS_RESTARTS:
                 explanation = f"the worker failed {restarts + 1} times, the last because {cause}"
-                return _fault(explanation) | crash
+                return self._fault(explanation) | crash
             restarts += 1
             with self._journal.transaction():
                 message = f"Restarting the worker, which failed: {cause}."
@@ -131,12 +131,13 @@ class Supervisor:
         if "unsafe" not in outcome:
             rescue = self._follow(rescue=True)
             outcome["unsafe"] = rescue.get("unsafe", rescue.get("cause"))
+        self._unsafe = outcome["unsafe"]
         if outcome.get("dismissed"):
             self._interrupt()
         ending_anyway = self._asked_to_end or current_state(self._journal) is State.FINISHED
-        # Otherwise a failure becomes the run's ending, which names the device.
-        if (problem := outcome["unsafe"]) and (ending_anyway or not outcome.get("failure")):
-            self._journal.incident("guard", f"Warning: {_unsafe(problem)}", "error")
+        # Otherwise the failure ends the run, and that ending carries the warning.
+        if self._unsafe and (ending_anyway or not outcome.get("failure")):
+            self._journal.incident("guard", f"Warning: {_warning(self._unsafe)}", "error")
         return outcome
 
     def _follow(self, rescue: bool) -> Outcome:

@@ -101,7 +101,7 @@ def test_a_stop_that_cannot_make_the_rig_safe_is_a_fault(tmp_path):
         running = pool.submit(labloop.run, study, folder, report=False)
         wait_until(lambda: "open" in shutter(tmp_path) or running.done())
         (tmp_path / "jammed").touch()
-        with pytest.raises(labloop.InstrumentError, match="check the rig by hand.*jammed"):
+        with pytest.raises(labloop.InstrumentError, match="check the instrument by hand.*jammed"):
             labloop.stop(folder)
         assert isinstance(running.exception(), labloop.InstrumentError)
     assert labloop.status(folder)["state"] == "fault"
