@@ -168,6 +168,6 @@ class LightPath:
             self._clock.sleep(_POLL_S)
 
     def _trip_above_limit(self, rate_hz: float) -> None:
-        if rate_hz > self._trip_hz:
+        if not rate_hz <= self._trip_hz:  # Also if a driver gives NaN, which proves nothing safe.
             self.set_open(False)
             raise Tripped(rate_hz, self._trip_hz, self.has_shutter)

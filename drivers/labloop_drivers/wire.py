@@ -83,7 +83,7 @@ def flag(reply: str, command: str) -> bool:
 
 
 def confirm(name: str, found: float, wanted: float, tolerance: float = 0.0) -> None:
-    if abs(found - wanted) > tolerance:
+    if not abs(found - wanted) <= tolerance:  # Also for NaN.
         raise DeviceError(f"{name} reads back as {found:g}, not {wanted:g}")
 
 

@@ -50,7 +50,10 @@ def snapi_modules(bench, model="HydraHarp 400"):
 
         def getData(self):
             data = np.zeros((2, 65536), dtype=np.uint32)
-            data[1, : bench.layout.axis.n_bins] = bench.counts()
+            axis = bench.layout.axis
+            data[1, : axis.n_bins] = bench.counts()
+            if (axis.n_bins + 1) * axis.bin_width_ns < axis.period_ns:  # The rest of the period.
+                data[1, axis.n_bins] = max(bench.recorded_detections - data.sum(), 0)
             return data, np.arange(65536) * width_ps
 
     class snAPI:

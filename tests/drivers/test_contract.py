@@ -203,6 +203,18 @@ def test_histogrammers_record_the_light_that_was_there(plugged, model, seed):
         assert again is None or (again.counts == recording.counts).all()
 
 
+@pytest.mark.parametrize("model", MAKERS)
+def test_light_after_the_last_bin_counts_towards_the_rate(plugged, model):
+    short_axis = {"repetition_mhz": 1, "bin_width_ns": 0.25}
+    with plugged("histogrammer", model, faults={"room_light": {}}, **short_axis) as (device, bench):
+        device.connect()
+        device.start(1.0)
+        bench.sleep(1.0)
+        recording = device.read()
+        assert recording.counts.sum() == pytest.approx(0.05 * bench.rate_hz(), rel=0.1)
+        assert recording.rate_hz == pytest.approx(bench.rate_hz(), rel=0.01)
+
+
 def left_at(setting, value):
     return lambda unit: unit.settings[setting] == value
 

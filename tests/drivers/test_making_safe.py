@@ -47,6 +47,13 @@ def test_another_thread_closes_the_shutter_while_a_device_is_stuck(role, method,
         assert instrument.acquire(at(), log).suspect is None
 
 
+def test_a_count_rate_that_is_not_a_number_ends_the_exposure():
+    with dry_run(make_rig()) as (instrument, stage):
+        instrument._devices._devices["histogrammer"].rate_hz = lambda: float("nan")
+        assert instrument.acquire(at(exposure_s=10), Log()).details["finding"] == "count_rate"
+        assert not stage.safety().shutter_open
+
+
 def test_a_histogram_is_handed_over_though_the_shutter_then_fails():
     class Jamming(Log):
         def keep(self, partial):

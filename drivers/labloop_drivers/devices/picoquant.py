@@ -89,9 +89,10 @@ class PicoQuant(VendorDevice):
             return None
         data, _ = self._api.histogram.getData()
         # Row 0 is the sync. The rows are views of a buffer that snAPI reuses.
-        counts = np.array(data[self.options.channel][: self.axis.n_bins], dtype=float)
+        counts = np.array(data[self.options.channel], dtype=float)
         live_s, sync_hz = self._duration_ms / 1000, float(self._api.device.getCountRates()[0])
-        return Recording(counts, live_s, counts.sum(), live_s, sync_hz)
+        # Photons after the study's last bin load the detector too.
+        return Recording(counts[: self.axis.n_bins], live_s, counts.sum(), live_s, sync_hz)
 
 
 @cache

@@ -124,4 +124,5 @@ class Swabian(VendorDevice):
         complaint = None
         if self._tagger.getOverflows():
             complaint = "the Time Tagger dropped events: its link cannot carry this rate"
-        return Recording(counts, live_s, counts.sum(), live_s, sync_hz, complaint)
+        # Photons after the study's last bin load the detector too.
+        return Recording(counts, live_s, float(photons), live_s, sync_hz, complaint)
