@@ -221,7 +221,7 @@ def has_left(process):
     return True
 
 
-def end_session(process):
+def end_session(process, starter_id):
     """Send what Windows sends at logoff or shutdown, and wait for the answer as it does."""
     import win32con
     import win32gui
@@ -229,7 +229,7 @@ def end_session(process):
     import win32service
 
     # The process is on the desktop of the thread that started it.
-    win32service.GetThreadDesktop(threading.main_thread().native_id).SetThreadDesktop()
+    win32service.GetThreadDesktop(starter_id).SetThreadDesktop()
     windows = []
     win32gui.EnumWindows(lambda window, found: found.append(window) or True, windows)
     [window] = [
@@ -306,7 +306,7 @@ def upset(folder, rig_class, step, how, frozen_s=0.0, settled=False):
                 freeze.enter_context(frozen(supervisor, run, how == "frozen_holding_the_lock"))
             began = time.monotonic()
             answered = freeze.enter_context(ThreadPoolExecutor(1)).submit(
-                _bring_about, how, supervisor, rig, folder
+                _bring_about, how, supervisor, rig, folder, threading.get_native_id()
             )
             wait_until(lambda: not rig.lit or (answered.done() and answered.exception()))
             seconds_to_safe = time.monotonic() - began
@@ -322,7 +322,7 @@ def upset(folder, rig_class, step, how, frozen_s=0.0, settled=False):
         return Aftermath(rig, seconds_to_safe, harm, state, measurements)
 
 
-def _bring_about(how, supervisor, rig, folder):
+def _bring_about(how, supervisor, rig, folder, starter_id):
     match how:
         case "killed":
             supervisor.kill()
@@ -341,7 +341,7 @@ def _bring_about(how, supervisor, rig, folder):
             supervisor.kill()
         case "logoff":
             [watchdog] = processes_of(supervisor, "watchdog")
-            end_session(watchdog)
+            end_session(watchdog, starter_id)
             assert not rig.lit, "Windows was answered, and may now end every process"
         case _:
             raise ValueError(how)

@@ -5,6 +5,7 @@ No step here would end within the tests' patience. `benchmarks.upsets` has the s
 
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -76,29 +77,24 @@ def test_a_dry_run_goes_on_while_its_supervisor_is_frozen(tmp_path):
 
 if sys.platform == "win32":
 
-    @pytest.fixture
-    def desktop():
-        """Under Wine, start processes on a desktop that has windows though there is no display."""
+    def enter_own_desktop():
+        """Under Wine, have this thread start processes on a desktop that needs no display."""
         import winreg
 
-        import win32api
         import win32con
         import win32service
 
         if not UNDER_WINE:
-            yield
             return
-        usual = win32service.GetThreadDesktop(win32api.GetCurrentThreadId())
         with winreg.CreateKey(winreg.HKEY_CURRENT_USER, r"Software\Wine\Drivers") as key:
             # Wine reads this as each desktop is first used.
             winreg.SetValueEx(key, "Graphics", 0, winreg.REG_SZ, "x11,null")
-        own = win32service.CreateDesktop("labloop", 0, win32con.GENERIC_ALL, None)
-        own.SetThreadDesktop()
-        yield
-        usual.SetThreadDesktop()
+        win32service.CreateDesktop("labloop", 0, win32con.GENERIC_ALL, None).SetThreadDesktop()
 
-    def test_windows_gets_its_answer_to_a_logoff_only_once_the_rig_is_safe(tmp_path, desktop):
-        after = upset(tmp_path, Lamp, "sleep", "logoff")
+    def test_windows_gets_its_answer_to_a_logoff_only_once_the_rig_is_safe(tmp_path):
+        # A new thread, since one that has used its desktop in an earlier test cannot leave it.
+        with ThreadPoolExecutor(1, initializer=enter_own_desktop) as thread:
+            after = thread.submit(upset, tmp_path, Lamp, "sleep", "logoff").result()
         assert (after.harm, after.state) == (UNHARMED, "interrupted")
 
 
