@@ -26,7 +26,24 @@ def export(
     trust: bool = False,
     study: Study | None = None,
 ) -> list[Path]:
-    """Write a run's results into `out`, or else into its folder `export`, and list the files."""
+    """Write a run's data, fits and posteriors as CSV and netCDF files.
+
+    Parameters
+    ----------
+    run
+        The run's folder.
+    out
+        The folder for the files. The default is ``export`` in the run's folder.
+    trust
+        Allow Python code that is stored in the run to be executed.
+    study
+        The study, if it has Python objects that the run could not store.
+
+    Returns
+    -------
+    list of Path
+        The files that were written.
+    """
     folder = Path(out) if out is not None else Path(run) / "export"
     with open_results(run, trust, study) as results:
         folder.mkdir(parents=True, exist_ok=True)

@@ -20,14 +20,16 @@ def evidence(results: Results) -> Blocks:
     if len(beliefs) < 2:
         return
     if results.updates:
-        caption = "Evidence as the run went on. Bands are two standard errors of the computation."
+        caption = (
+            "The Bayes factors during the run. Each band is two standard errors of the computation."
+        )
         if results.journal.last("retraction"):
             caption += " A vertical step is a retraction."
         yield Picture("evidence", caption, evidence_figure(results))
     raw = any("raw_log_evidence" in belief for belief in beliefs.values())
     priors = dict(zip(results.study.names, results.study.prior, strict=True))
     yield TextTable(
-        ["Hypothesis", "Prior", "Probability", "ln evidence", *["Raw ln evidence"] * raw],
+        ["Hypothesis", "Prior", "Probability", "ln evidence", *["Without systematic errors"] * raw],
         [
             [
                 name,
@@ -48,7 +50,7 @@ def evidence(results: Results) -> Blocks:
 def targets(results: Results) -> Blocks:
     estimates = results.summary["targets"]
     for index, target in enumerate(estimates if results.updates else (), 1):
-        caption = f"The estimate of {target['label']} as the run went on."
+        caption = f"The estimate of {target['label']} during the run."
         if not target.get("converged", True):
             caption += " The sampler has not converged, so the band may be far too narrow."
         yield Picture(f"target-{index}", caption, target_figure(results, target["label"]))
@@ -77,11 +79,9 @@ def fits(results: Results) -> Blocks:
 def parameters(results: Results) -> Blocks:
     for rank, name in enumerate(results.ranked):
         if name in results.drawn and (figure := posteriors_figure(results, name)):
-            caption = (
-                f"Posteriors of {name} (colour) and their priors (grey), each with a peak of 1."
-            )
+            caption = f"Posteriors of {name} (colour) and priors (grey), scaled to a peak of 1."
             if rank == 0:
-                caption += " Where the two look alike, the data have said little."
+                caption += " Where the two look alike, the data say little about that parameter."
             yield Picture(f"posterior-{results.study.names.index(name) + 1}", caption, figure)
         priors, rows = results.prior_parameters(name), []
         for key, values in results.parameters[name].items():

@@ -66,7 +66,7 @@ def plot(campaign: Campaign, name: str, hypothesis: str | None) -> Figure:
         ),
         "residuals": (
             lambda: time_figure(results, _readings(results)),
-            "three measurements that were told one by one",
+            "three measurements that were entered one at a time",
         ),
     }
     make, needed = _chosen(makers, name, "plot")
@@ -84,14 +84,17 @@ def _chosen(options: Mapping[str, Maker], name: str, kind: str) -> Maker:
 
 def _readings(results: CampaignResults) -> Readings:
     if results.study.analysis.n_values is None:
-        raise InputError("the fits of this kind of study are in its report and its export")
+        raise InputError(
+            "the fits of this kind of study are not available here; use labloop.report or "
+            "labloop.export on a run"
+        )
     if not results.data or not results.ranked:
-        raise InputError("there is no fit yet; tell a measurement first")
+        raise InputError("there is no fit yet; enter a measurement with tell() first")
     return Readings(results)
 
 
 def _measurements(results: CampaignResults) -> Rows:
-    """Give a row to each value, under the export's names, so that the table can be told again."""
+    """Give a row to each value, under the export's names, so that `tell` accepts the table."""
     variables = list(results.study.space.variables)
     headings = ["measurement", *variables, "value", "sd", "left_out"]
     kept = {n: each.details.get(ROW, {}).get("columns", {}) for n, each in results.numbered.items()}
@@ -137,7 +140,7 @@ def _standing(results: CampaignResults) -> Iterator[str]:
     if len(results.hypotheses) > 1 and results.data and results.ranked and not summary["verdict"]:
         yield (
             f"{summary['leader']} leads by a Bayes factor of "
-            f"{bayes_factor(summary['log_bayes_factor'])}. That is a lead, not a verdict."
+            f"{bayes_factor(summary['log_bayes_factor'])}. This is not a verdict."
         )
     for target in summary["targets"]:
         wanted = f"; the sd wanted is {number(target['wanted_sd'])}" * bool(target["wanted_sd"])

@@ -25,7 +25,24 @@ def report(
     trust: bool = False,
     study: Study | None = None,
 ) -> Path:
-    """Write report.html and figures/ into `out`, or else the run; return the page's path."""
+    """Write a run's report as one HTML page, with its figures also as SVG files.
+
+    Parameters
+    ----------
+    run
+        The run's folder. The run may be unfinished.
+    out
+        The folder for ``report.html`` and ``figures/``. The default is the run's folder.
+    trust
+        Allow Python code that is stored in the run to be executed.
+    study
+        The study, if it has Python objects that the run could not store.
+
+    Returns
+    -------
+    Path
+        The page.
+    """
     folder = Path(run if out is None else out)
     with open_results(run, trust, study) as results, style.styled():
         (folder / "figures").mkdir(parents=True, exist_ok=True)
@@ -50,7 +67,7 @@ def _render(results: Results, figures: Path) -> str:
         "Data and fits": lambda: findings.fits(results),
         "Parameters": lambda: findings.parameters(results),
         **results.presenter.sections(),
-        "Faults and left-out data": lambda: record.faults(results),
+        "Faults and excluded data": lambda: record.faults(results),
         "What to measure next": prospects.next_steps,
         "Repeating this run": lambda: record.repeating(results),
     }
@@ -74,7 +91,7 @@ def _render(results: Results, figures: Path) -> str:
 
 
 def _section(make: Callable[[], Blocks], figures: Path) -> list[dict[str, object]]:
-    """Gather a section's blocks. A failure costs the rest of that section, and says so there."""
+    """Gather a section's blocks. A failure ends only that section, and is reported in it."""
     blocks: list[dict[str, object]] = []
     try:
         for block in make():

@@ -1,4 +1,4 @@
-"""The sections of a report that look ahead: what settings are worth, and what to measure next."""
+"""The sections of a report that look ahead: the utility of settings, and what to measure next."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -33,16 +33,22 @@ _UTILITY_LABELS = {
     "mutual_information": "Mutual information (nats)",
     "zero_one": "Chance of the right choice",
     "parameter_information": "Information gained (nats)",
-    "variance_reduction": "Share of variance removed",
+    "variance_reduction": "Fraction of variance removed",
 }
 _ADVICE = {
-    "decisive": "This sample has given its answer. Repeat it on a fresh one before you publish.",
+    "decisive": (
+        "This sample needs no more measurements. Repeat the run on a fresh sample before you "
+        "publish."
+    ),
     "target_reached": "The target is as precise as was asked.",
     "below_threshold": (
         "More of these measurements would not help. Allow other settings or observables, lower "
         "the noise, or ask a question whose hypotheses differ more."
     ),
-    "budget": "Raise the budget under [stop] and resume the run.",
+    "budget": (
+        "To measure more, resume the run with a larger budget, as in `labloop resume RUN --set "
+        "stop.max_hours=24`."
+    ),
     "no_model_fits": (
         "Do not measure more yet. Look at the residuals, check the instrument and the noise model, "
         "and add a hypothesis that can describe the data."
@@ -53,7 +59,7 @@ _ADVICE = {
 
 
 class Prospects:
-    """The worth of further measurements on the main sample, under the beliefs as they stand."""
+    """The utility of further measurements on the main sample, under the current posteriors."""
 
     def __init__(self, results: Results) -> None:
         self.results, self.state = results, results.campaign.state()
@@ -78,7 +84,7 @@ class Prospects:
         grid = design.grid_settings(space, 8, main)
         if len({tuple(v for k, v in each.items() if k != EXPOSURE) for each in grid}) == 1:
             return main
-        # As long again as the run so far: short exposures are worth too little to tell apart.
+        # Use the total exposure so far: the utilities of short exposures are too small to compare.
         exposures = [float(each[EXPOSURE]) for each in self.taken]
         wanted_s = sum(exposures) or median(float(each[EXPOSURE]) for each in grid)
         return {**main, EXPOSURE: with_exposure(space, grid[0], wanted_s)[EXPOSURE]}
@@ -107,12 +113,15 @@ class Prospects:
         return sorted(points, key=lambda p: (none - p.value) / max(p.seconds + overhead_s, 1e-9))
 
     def settings(self) -> Blocks:
-        caption = "What one more measurement is worth now, and the settings that the run chose."
+        caption = (
+            "The expected information from one more measurement, and the settings that the run "
+            "chose."
+        )
         if self.fixed:
             caption += f" Drawn for {describe_setting(self.fixed)}."
         figure = surface_figure(self.state.space, self.surface, self.taken, self.utility)
         if len(self.state.space.variables) - len(self.fixed) > 2:
-            caption += " Variables that are not shown are at their best."
+            caption += " Variables that are not shown are at their best values."
         if self._lower_bounds:
             caption += " The highest values are lower bounds."
         yield Picture("utility", caption, figure)
@@ -140,7 +149,7 @@ class Prospects:
         best = self._best_first(point for point in self.surface if point.setting not in used)[
             :_LISTED
         ]
-        # Fresh random numbers, or the luck of the map's best points would pass for their worth.
+        # Fresh random numbers, since the best points of a noisy map are biased upwards.
         best = self._best_first(self._scored([point.setting for point in best], "best"))
         rows = [
             [
@@ -152,7 +161,7 @@ class Prospects:
         ]
         if rows:
             heading = self.utility + ", at least" * self._lower_bounds
-            yield TextTable(["Best single settings, for their time", heading, "Time"], rows)
+            yield TextTable(["Most informative settings per unit of time", heading, "Time"], rows)
         if rows and self.results.study.goal and self.state.criterion.targeted:
             yield from self._pairs(used)
 
@@ -169,11 +178,12 @@ class Prospects:
         )
         if batch.pairs is None or len(batch.pairs.candidates) < 2:
             return
+        best = " with ".join(map(describe_setting, batch.settings))
+        bound = "at least " * batch.estimate.saturated
+        utility = with_error(batch.estimate.value, batch.estimate.error)
         caption = (
-            f"Two measurements taken together, ranked quickly. Scored in full, the best pair is "
-            f"{' with '.join(map(describe_setting, batch.settings))}, which is worth "
-            f"{'at least ' * batch.estimate.saturated}"
-            f"{with_error(batch.estimate.value, batch.estimate.error)}."
+            f"A quick estimate of the utility of two measurements together. The best is {best}. "
+            f"The full estimate of its utility is {bound}{utility}."
         )
         yield Picture("pairs", caption, pairs_figure(batch.pairs, batch.settings, self.utility))
         yield TextTable(

@@ -36,7 +36,7 @@ class ReadingsPresenter(Presenter):
         if figure := time_figure(self.results, self._readings):
             caption = (
                 "Residuals against time. Independent noise scatters evenly about zero. Slow waves "
-                "or a slope are correlation or drift, and a lone distant point is an outlier."
+                "or a slope show correlation or drift. A single distant point is an outlier."
             )
             yield Picture("residuals", caption, figure)
 
@@ -45,22 +45,27 @@ class ReadingsPresenter(Presenter):
         memory = self._readings.hypotheses[results.ranked[0]].memory
         noise = describe_noise(results.study, results.campaign.beliefs, results.data)
         if not (memory and noise and any(map(memory.covers, results.data))):
-            yield Point("note", "Noise", "Readings are taken to be independent, with no drift.")
+            yield Point(
+                "note", "Noise", "The readings are assumed to be independent, with no drift."
+            )
         elif len(memory.prior) == 1:
-            text = f"Successive readings have the stated correlation, {noise['correlation']:.2g}."
+            text = (
+                "Successive readings have the correlation given in the study, "
+                f"{noise['correlation']:.2g}."
+            )
             yield Point("note", "Noise", text)
         else:
+            correlated = f"correlated by about {noise['correlation']:.2f} from one to the next"
+            drifting = f"drifting by about {noise['drift']:.2g} of their sd per reading"
             kinds = {
                 "independent": noise["independent"],
-                f"correlated by about {noise['correlation']:.2f} from one to the next": noise[
-                    "correlated"
-                ],
-                f"drifting by about {noise['drift']:.2g} of their sd each": noise["drifting"],
+                correlated: noise["correlated"],
+                drifting: noise["drifting"],
             }
             kind = max(kinds, key=kinds.__getitem__)
             text = (
-                f"The readings are most likely {kind} ({describe_probability(kinds[kind])}). "
-                "The evidence and the error bars allow for correlation and drift."
+                f"The readings are most likely {kind} ({describe_probability(kinds[kind])}). The "
+                "evidence and the error bars include possible correlation and drift."
             )
             yield Point("good" if kind == "independent" else "note", "Noise", text)
 

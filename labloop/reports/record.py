@@ -24,11 +24,11 @@ def faults(results: Results) -> Blocks:
     ]
     left_out = [each for each in results.summary["measurements"] if is_left_out(each["suspect"])]
     if not events and not left_out:
-        yield Paragraph("There was no fault or intervention, and no measurement was left out.")
+        yield Paragraph("There was no fault or intervention, and no measurement was excluded.")
     if left_out:
         yield Paragraph("These measurements are kept in the journal and the export, but not used.")
         yield TextTable(
-            ["No.", "Setting", "Why it is left out"],
+            ["No.", "Setting", "Why it is excluded"],
             [
                 [str(m["number"]), describe_setting(m["setting"]), str(m["suspect"])]
                 for m in left_out
@@ -64,7 +64,9 @@ def repeating(results: Results) -> Blocks:
     call = f"labloop.{command[1]}({arguments}, seed={header.seed})"
     yield Listing(call if in_python else shlex.join(command))
     if journal.last("amendment"):
-        yield Paragraph("Some of those values were set part-way, so early decisions may differ.")
+        yield Paragraph(
+            "Some of those values were changed during the run, so early decisions may differ."
+        )
     facts = [["Started", moment(header.created)], ["Seed", str(header.seed)]]
     facts.append(
         ["Versions", ", ".join(f"{name} {each}" for name, each in header.versions.items())]
@@ -101,5 +103,5 @@ def repeating(results: Results) -> Blocks:
 
 def _why(measurement: Measurement, reason: str) -> str:
     if measurement.status is Status.CALIBRATION:
-        return "a calibration, on which the measurements that follow rest"
-    return reason + " (left out)" * bool(measurement.suspect)
+        return "a calibration for the measurements that follow"
+    return reason + " (excluded)" * bool(measurement.suspect)

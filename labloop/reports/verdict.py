@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from labloop.campaign.verdict import MIN_P_VALUE
+from labloop.campaign.verdict import MIN_P_VALUE, OUTSIDER_DOUBT_FACTOR
 from labloop.core.results import RunStatus
 from labloop.core.wording import (
     count,
@@ -33,6 +33,8 @@ _ESTIMATED = {
     "below_threshold": "{}, and this experiment cannot reach the precision that was asked.",
     "sample_changed": "{}, from before the sample changed.",
 }
+# The tests before a verdict whose keys in the JSON are too short to understand.
+_TESTS = {"fresh SMC": "an independent refit", "another window": "another fit window"}
 _STATES = {
     "crashed": "has crashed",
     "waiting": "is waiting for a measurement",
@@ -52,7 +54,7 @@ def headline(results: Results) -> Headline:
     reason, verdict = summary["stop_reason"] or "", summary["verdict"]
     if results.verdict_is_outdated:
         text = f"The recorded verdict, “{verdict}”, does not hold in this release."
-        return Headline(text, "Analysed afresh, the data do not favour it decisively.", "warning")
+        return Headline(text, "Analysed again, the data do not favour it decisively.", "warning")
     compared = len(summary["hypotheses"]) > 1
     estimates = "; ".join(
         f"{each['label']} = {typeset(describe_target(each))}" for each in summary["targets"]
@@ -79,7 +81,7 @@ def headline(results: Results) -> Headline:
         text += f" {sentence(finding.capitalize())}"
 
     if reason == "decisive":
-        ending = "The run stopped because that lead passed every check."
+        ending = "The run stopped because the Bayes factor is decisive and passed every test."
     elif summary["explanation"]:
         ending = (
             f"The run stopped ({reason or summary['state']}): {sentence(summary['explanation'])}"
@@ -102,10 +104,10 @@ def _simulation(results: Results) -> Iterator[Point]:
     simulated, told = map(results.provenance.listed, (Origin.SIMULATED, Origin.BY_HAND))
     earlier = len(results.study.earlier)
     if simulated and (told or earlier):
-        text = f"Simulated: no. {simulated}."
-        text += f" Told by hand: no. {told}." if told else ""
+        text = f"Simulated measurements: {simulated}."
+        text += f" Entered by hand: {told}." if told else ""
         text += f" From the study file: {count(earlier, 'measurement')}." if earlier else ""
-        yield Point("warning", "Partly simulated", f"{text} The results rest on all of them.")
+        yield Point("warning", "Partly simulated", f"{text} The results use all of them.")
     elif simulated:
         text = "The instrument was simulated, so this says nothing about a real sample."
         yield Point("warning", "A dry run", text)
@@ -116,29 +118,30 @@ def _strength(summary: RunStatus) -> Iterator[Point]:
     beliefs = summary["hypotheses"]
     if unconverged := [name for name in beliefs if not beliefs[name].get("converged", True)]:
         text = (
-            f"The sampler failed its own checks for {', '.join(unconverged)}. The evidence may be "
-            "far too low and the error bars too narrow, so no conclusion is drawn. Narrower "
-            "priors or more particles may help; try them with `labloop reanalyse`."
+            f"The sampler did not converge for {', '.join(unconverged)}. The evidence may be far "
+            "too low and the error bars too narrow, so no conclusion is drawn. Narrower priors or "
+            "more particles may help; try them with `labloop reanalyse`."
         )
         yield Point("warning", "Not converged", text)
     elif len(beliefs) > 1:
         probability = describe_probability(summary["hypotheses"][leader]["probability"])
-        text = f"{leader} alone can produce the data."
+        text = f"Only {leader} can produce the data."
         if log_factor is not None:
             text = (
-                f"{leader} leads its closest rival by a Bayes factor of {bayes_factor(log_factor)} "
-                f"(ln {with_error(log_factor, summary['log_bayes_factor_error'])}), which is "
-                f"{summary['jeffreys']} on Jeffreys’ scale. Its probability is "
-                f"{probability} if one of the listed hypotheses is true."
+                f"{leader} leads the next best hypothesis by a Bayes factor of "
+                f"{bayes_factor(log_factor)} (ln "
+                f"{with_error(log_factor, summary['log_bayes_factor_error'])}), which is "
+                f"{summary['jeffreys']} on Jeffreys’ scale. Its probability is {probability} if "
+                "one of the listed hypotheses is true."
             )
         if not summary["verdict"]:
-            text += " That is a lead, not a verdict."
+            text += " This is not a verdict."
         yield Point("good" if summary["verdict"] else "note", "Strength", text)
     if edge := describe_prior_edge(summary):
         yield Point("warning", "At a prior’s edge", edge)
     if summary["withheld"] and summary["stop_reason"] != "no_model_fits":
         yield Point(
-            "warning", "Withheld", f"There is no verdict because {sentence(summary['withheld'])}"
+            "warning", "No verdict", f"There is no verdict because {sentence(summary['withheld'])}"
         )
     for target in summary["targets"]:
         text = f"{target['label']} = {typeset(describe_target(target))} (mean and sd)"
@@ -159,18 +162,21 @@ def _checks(results: Results) -> Iterator[Point]:
     else:
         fits = p_value >= MIN_P_VALUE
         text = (
-            f"{leader} {'passes' if fits else 'fails'} the model check, with p = {p_value:.2g} "
-            f"against a limit of {MIN_P_VALUE}."
+            f"{leader} {'passes' if fits else 'fails'} the model check, with p = {p_value:.2g}. "
+            f"The check fails below {MIN_P_VALUE}."
         )
         yield Point("good" if fits else "warning", "Fit", text)
     if not checks["log_bayes_factors"] or not (summary["verdict"] or summary["withheld"]):
         return
-    outsiders = {each.name for each in results.study.analysis.outsiders}
-    clauses = [
-        f"{bayes_factor(value)} {'against' if name in outsiders else 'with'} {name}"
-        for name, value in checks["log_bayes_factors"].items()
-    ]
-    text = f"The Bayes factor for {leader} is {'; '.join(clauses)}."
+    flexible = {each.name for each in results.study.analysis.outsiders}
+    factors = {name: bayes_factor(value) for name, value in checks["log_bayes_factors"].items()}
+    tests = [f"{v} with {_TESTS.get(k, k)}" for k, v in factors.items() if k not in flexible]
+    text = f"The Bayes factor of {leader} is {'; '.join(tests)}."
+    if others := [f"{v} against {k}" for k, v in factors.items() if k in flexible]:
+        text += (
+            f" More flexible models were also tried: it is {'; '.join(others)}. "
+            f"A value below {1 / OUTSIDER_DOUBT_FACTOR:g} there means no verdict."
+        )
     yield Point("good" if summary["verdict"] else "warning", "Robustness", text)
 
 
@@ -179,13 +185,13 @@ def _release(results: Results) -> Iterator[Point]:
     if not then:
         return
     text = (
-        f"The run began under labloop {then}. Its verdict and evidence are shown as recorded, and "
-        f"its parameters and fits as labloop {now} finds them."
+        f"The run began under labloop {then}. Its verdict and evidence are shown as recorded, but "
+        f"its parameters and fits were computed again by labloop {now}."
     )
     if len(results.hypotheses) > 1:
         refitted = results.campaign.standing()
         factor = bayes_factor(plain(refitted["log_bayes_factor"]))
-        text += f" By that release, {refitted['leader']} leads by a Bayes factor of {factor}."
+        text += f" In labloop {now}, {refitted['leader']} leads by a Bayes factor of {factor}."
     yield Point("warning" if results.verdict_is_outdated else "note", "Another release", text)
 
 
@@ -194,7 +200,7 @@ def _data(results: Results) -> Iterator[Point]:
     left_out = sum(is_left_out(each["suspect"]) for each in summary["measurements"])
     n_incidents = sum(event.is_trouble for event in results.journal.events(kinds=["incident"]))
     if left_out or n_incidents:
-        text = f"{count(left_out, 'measurement')} left out and {count(n_incidents, 'incident')}"
+        text = f"{count(left_out, 'measurement')} excluded and {count(n_incidents, 'incident')}"
         yield Point("note", "Faults", f"{text}; each is listed below.")
     failures = [
         f"{belief['failed_simulations']:,} for {name}"
@@ -202,5 +208,8 @@ def _data(results: Results) -> Iterator[Point]:
         if belief["failed_simulations"]
     ]
     if failures:
-        text = f"Some simulations failed and were taken as impossible: {', '.join(failures)}."
+        text = (
+            "The model could not be computed for some parameter values, which were treated as "
+            f"impossible: {', '.join(failures)}."
+        )
         yield Point("note", "Numerics", text)

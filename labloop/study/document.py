@@ -41,8 +41,8 @@ def read_text(path: Path) -> str:
             content = file.read(MAX_STUDY_BYTES + 1)
         if len(content) > MAX_STUDY_BYTES:
             raise InputError(
-                f"{path}: a study file may hold {MAX_STUDY_BYTES // 10**6} MB; "
-                "move its measurements to a CSV file"
+                f"{path}: a study file may be at most {MAX_STUDY_BYTES // 10**6} MB; move its "
+                "measurements to a CSV file"
             )
         return content.decode("utf-8-sig")
     except OSError as error:
@@ -92,7 +92,7 @@ def _refuse_misspelt_priors(document: dict[str, object], stated: dict[str, set[s
             is_derived = names_in(priors[added]) & priors.keys()
             if added not in names_in([table, document.get("target")]) and not is_derived:
                 raise InputError(
-                    f"--set hypotheses.{name}.priors.{added}: no formula reads {added}; "
+                    f"--set hypotheses.{name}.priors.{added}: no formula uses {added}; "
                     f"{did_you_mean(added, sorted(stated[name]))}"
                 )
 
@@ -122,8 +122,8 @@ def _check_keys(text: str, source: str) -> None:
             raise InputError(f"{source}, line {line}: {_too_long(key)}")
         if n_tables > MAX_TABLES:
             raise InputError(
-                f"{source}: a study may hold {MAX_TABLES:,} tables; "
-                "move its measurements to a CSV file"
+                f"{source}: a study may have at most {MAX_TABLES:,} tables; move its measurements "
+                "to a CSV file"
             )
 
 

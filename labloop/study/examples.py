@@ -31,7 +31,13 @@ def examples() -> dict[str, Path]:
 def init(example: Path | str, directory: Path | str = ".") -> list[Path] | ImportedProblem:
     """Start a study from an example's name, or from the YAML file of a PEtab problem.
 
-    For an example, return the copies of its files, the study first.
+    The files are written into `directory`. An existing file is never overwritten.
+
+    Returns
+    -------
+    list of Path, or dict
+        For an example, the files, with the study first. For a PEtab problem, a dictionary with
+        ``study``, ``files`` and ``nominal_nll``, the negative log-likelihood at the nominal values.
     """
     if Path(example).suffix.lower() not in (".yaml", ".yml"):
         return _write(_example_files(str(example)), Path(directory))
@@ -61,7 +67,10 @@ def _write(contents: Mapping[str, bytes], directory: Path) -> list[Path]:
     copies = {directory / name: content for name, content in contents.items()}
     for copy, content in copies.items():
         if copy.exists() and copy.read_bytes() != content:
-            raise InputError(f"{copy}: exists, and is never overwritten; give another folder")
+            raise InputError(
+                f"{copy}: this file already exists, and labloop will not overwrite it; give "
+                "another folder"
+            )
     for copy, content in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(content)

@@ -89,7 +89,7 @@ def build_system(
         constants = set(known) - {*rates, *section.inputs, *words_of(variables), time}
         before = _preequilibration(table, parse, definitions, initial, constants, place)
         if definitions_behind([before.when], definitions)[1] - {*definitions, *variables}:
-            raise InputError(f"{place}.preequilibration.when: it may read only design variables")
+            raise InputError(f"{place}.preequilibration.when: it may use only design variables")
 
     first, last = extent(variables[time])
     if first < section.start or last == section.start:
@@ -149,7 +149,9 @@ def _curve(
     if section.file is None:
         times, values = np.array(section.times or []), np.array(section.values or [])
         if not 0 < len(times) == len(values) or np.any(np.diff(times) <= 0):
-            raise InputError(f"{place}: give a file, or rising times and as many values")
+            raise InputError(
+                f"{place}: give a file, or increasing times and the same number of values"
+            )
     elif section.times or section.values:
         raise InputError(f"{place}: give either a file or times and values, not both")
     elif section.observable is None:
@@ -157,7 +159,9 @@ def _curve(
     else:
         times, values = _petab_curve(locate(section.file), section.observable, place)
     if len(times) > MAX_CURVE_POINTS:
-        raise InputError(f"{place}: an input may have {MAX_CURVE_POINTS} points; thin it out")
+        raise InputError(
+            f"{place}: an input may have at most {MAX_CURVE_POINTS} points; remove some"
+        )
     return times, values
 
 
@@ -170,7 +174,7 @@ def _petab_curve(path: Path, observable: str, place: str) -> tuple[FloatArray, F
         raise InputError(f"{place}.observable: {path} has no {observable!r}; {hint}")
     if (n := len({row.condition for row in own})) > 1:
         raise InputError(
-            f"{place}: {path} has {observable} under {n} conditions; keep the rows of one"
+            f"{place}: {path} has {observable} under {n} conditions; keep the rows of only one"
         )
     require_plain(own, with_noise=False)
     times, groups = np.unique([row.time for row in own], return_inverse=True)

@@ -1,4 +1,4 @@
-"""The [analysis] table of a study of readings: what the noise remembers."""
+"""The [analysis] table of a study of readings: correlation between readings."""
 
 from dataclasses import replace
 
@@ -32,13 +32,13 @@ class AnalysisSection(Section):
 def with_noise_memory(
     hypotheses: list[ParametricHypothesis], table: object, source: str
 ) -> list[ParametricHypothesis]:
-    """Give the memory to all hypotheses or to none, or one could win by its noise alone."""
+    """Give correlated noise to all hypotheses or to none, so that none wins by its noise alone."""
     correlation = parse_section(AnalysisSection, table, source, "analysis").noise_memory
     unfit = [each.name for each in hypotheses if not isinstance(each.noise, Shiftable)]
     if correlation and unfit:
         raise InputError(
-            f"{source}: analysis.noise_memory: the noise of {unfit[0]} is of a family that cannot "
-            "have a correlation; remove it"
+            f"{source}: analysis.noise_memory: the noise distribution of {unfit[0]} cannot be "
+            "correlated; remove this key"
         )
     if correlation is None and not unfit:
         return [replace(each, memory=NoiseMemory.inferred(each.n_values)) for each in hypotheses]

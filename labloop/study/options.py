@@ -80,7 +80,7 @@ class InferenceOptions(Section):
 
 
 class TargetOptions(Section):
-    """What to pin down, and how well."""
+    """What to estimate, and how precisely."""
 
     quantity: Formulas
     at: dict[str, object] = {}
@@ -93,5 +93,5 @@ class TargetOptions(Section):
         if self.sd is not None and self.relative_sd is not None:
             raise ValueError("give sd or relative_sd, not both")
         if (share := self.relative_sd) and share >= 1:
-            raise ValueError(f"relative_sd is a share: for {share:g} %, write {share / 100:g}")
+            raise ValueError(f"relative_sd is a fraction: for {share:g} %, write {share / 100:g}")
         return self

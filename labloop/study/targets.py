@@ -124,8 +124,8 @@ class _Reader:
         if names - {*parameters, *self.at, *self.measures, *equations.definitions}:
             changing = min(formula.names - {*parameters, *self.at, *self.measures})
             raise InputError(
-                f"{self.place}: {changing} changes with the setting; take one number from it with "
-                f"{', '.join(PROPERTIES)}"
+                f"{self.place}: {changing} changes with the setting; reduce it to one number with "
+                f"one of {', '.join(PROPERTIES)}"
             )
         return _Quantity(formula, self.at, equations, self.measures)
 
@@ -145,7 +145,9 @@ class _Reader:
         axis, start, end = self._axis(reads, equations)
         ends = [float(each({})) for each in window] or [start, end]
         if not (np.isfinite(ends).all() and np.all(np.diff(ends) > 0)):
-            raise InputError(f"{self.place}: the window of {formula.operation} must rise")
+            raise InputError(
+                f"{self.place}: the window of {formula.operation} must end after it starts"
+            )
         times = time_grid(ends[0], ends[1], _N_TIMES) if len(ends) == 2 else np.array(ends)
         settings = ({**self.at, axis: time} for time in times.tolist())
         name = f"<measure {len(self.measures)}>"

@@ -69,7 +69,10 @@ def parse_design(table: object, source: str) -> tuple[Variables, DesignRules]:
     if not isinstance(table, Mapping) or not table.keys() - reserved.keys():
         raise InputError(f"{source}: design: name what the experiment can vary, {example}")
     if len(table.keys() - reserved.keys()) > MAX_VARIABLES:
-        raise InputError(f"{source}: design: at most {MAX_VARIABLES} variables; fix some of them")
+        raise InputError(
+            f"{source}: design: a study may have at most {MAX_VARIABLES} variables; remove some of "
+            "them"
+        )
     variables: dict[str, Range | Choices] = {}
     for name, entry in table.items():
         if name in reserved:
@@ -137,7 +140,7 @@ def _parse_value(name: str, value: object, variable: Range | Choices, place: str
     if isinstance(variable, Choices) and holds_words(variable):
         if value not in variable.values:
             hint = did_you_mean(str(value), map(str, variable.values))
-            raise InputError(f"{place}: {name} is never {value!r}; {hint}")
+            raise InputError(f"{place}: {name} cannot be {value!r}; {hint}")
         return str(value)
     try:
         number = float(value)  # type: ignore[arg-type]

@@ -20,7 +20,7 @@ class _FrameTable(Table):
 
 
 def is_frame(value: object) -> "TypeGuard[DataFrame]":
-    # Whoever has one has imported pandas, which takes half a second.
+    # Importing pandas takes half a second, and a caller with a DataFrame has already done so.
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.DataFrame)
 

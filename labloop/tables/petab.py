@@ -17,8 +17,8 @@ _QUALIFIERS = {
     "measurementType": "",
 }
 _REMEDY = (
-    "To import the whole problem, run labloop init PROBLEM.yaml DIR. If the study allows for this "
-    "already, empty the cells."
+    "To import the whole problem, run labloop init PROBLEM.yaml DIR. If the study already "
+    "describes this, empty those cells."
 )
 
 
@@ -42,7 +42,9 @@ def read_petab(path: FilePath, max_rows: int = MAX_LINES) -> list[PetabRow]:
     table = read_table(path, require=("observableId", "time", "measurement"), max_rows=max_rows)
     observables = table.texts("observableId")
     if "" in observables and strict():
-        raise InputError(f"{table.where(observables.index(''))}: observableId is empty. Fill it.")
+        raise InputError(
+            f"{table.where(observables.index(''))}: observableId is empty. Fill it in."
+        )
     condition, noise = table.find("simulationConditionId"), table.find("noiseParameters")
     times, values = table.numbers("time").tolist(), table.numbers("measurement").tolist()
     names = (*_QUALIFIERS, "noiseParameters", "experimentId") if strict() else ()

@@ -238,7 +238,9 @@ def parse_table(
     separator = layout.separator(lines, source)
     rows, ends = layout.split(lines, separator, source)
     if max(map(len, rows), default=0) > MAX_COLUMNS:
-        raise InputError(f"{source}: there are over {MAX_COLUMNS} columns. Keep those you need.")
+        raise InputError(
+            f"{source}: there are over {MAX_COLUMNS} columns. Keep only the columns that you need."
+        )
     header = layout.named_header(rows, require) if require else layout.header(rows, ends)
     known = set(map(plain_name, header.names))
     if missing := [name for name in require if plain_name(name) not in known]:

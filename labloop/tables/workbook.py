@@ -43,8 +43,8 @@ def read_any_table(
         raise InputError("\n".join(refusals) or f"{path}: there are no cells. Save it again.")
     if len(tables) > 1:
         raise InputError(
-            f"{path}: several sheets hold such a table ({', '.join(tables)}). "
-            'Choose one with --sheet NAME (in a study, sheet = "NAME").'
+            f"{path}: several sheets have a table with these columns ({', '.join(tables)}). Choose "
+            'one with --sheet NAME (in a study, sheet = "NAME").'
         )
     return next(iter(tables.values()))
 

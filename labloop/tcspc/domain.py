@@ -22,17 +22,13 @@ def _describe(histogram: "Measurement") -> str:
     photons, live_s = f"{histogram.values.sum():,.0f} photons", histogram.details.get("live_s")
     words = photons if live_s is None else f"{photons} in {describe_number(live_s)} s"
     if file := histogram.details.get("file"):
-        words += " that it has gained" * ("grown" in histogram.details)
+        words += " added since it was last read" * ("grown" in histogram.details)
         words = f"{file}, as {describe_setting(histogram.setting)}: {words}"
     if requests := histogram.details.get("requests"):
         words += f" (you would have been asked to {'; then to '.join(requests)})"
     if histogram.suspect == Status.CALIBRATION and not file:
         words = f"on {histogram.setting['sample']}, {words}"
-    return (
-        f"first the instrument response, {words}"
-        if histogram.suspect == Status.CALIBRATION
-        else words
-    )
+    return f"first the IRF, {words}" if histogram.suspect == Status.CALIBRATION else words
 
 
 DOMAIN = Domain(

@@ -13,7 +13,7 @@ from labloop.runtime.states import State
 
 
 def decay(scene: Scene, width: int, height: int) -> list[Text]:
-    """Chart the exposure under way, or else the last, as mean counts a bin on a log scale."""
+    """Chart the exposure under way, or else the last, as mean counts per bin on a log scale."""
     histogram = scene.journal.partial() if scene.state is State.ACQUIRING else None
     caption = "so far"
     if histogram is None or not histogram.values.size:
@@ -40,7 +40,7 @@ def decay(scene: Scene, width: int, height: int) -> list[Text]:
     columns = [(math.log10(max(mean, 1.0)) / decades, colour) for mean in means]
     total = counts.sum()
     photons = f"{total:,.0f}" if total < 1e6 else f"{total / 1e6:,.1f}M"
-    note = "left out" if left_out else f"{photons} photons"
+    note = "excluded" if left_out else f"{photons} photons"
     plot = chart(columns, n_rows, labels, ("0", f"bin {counts.size}"), ruled=False)
     return [fitted(f"{caption}: {note}", width), *plot]
 

@@ -170,7 +170,10 @@ def test_simulation_names_a_missing_or_misspelt_parameter():
         ({"mean": "y", "rates": {"y": "1"}, "initial": {"Y": 1}}, "did you mean 'y'"),
         ({"mean": "y", "rates": {"y": "1"}, "initial": {"y": "y"}}, "cannot depend on the state"),
         ({"mean": "y", "rates": {"y": "1"}, "start": 1}, "earlier start"),
-        ({"mean": "y", "rates": {"y": "u"}, "inputs": {"u": {"times": [1]}}}, "as many values"),
+        (
+            {"mean": "y", "rates": {"y": "u"}, "inputs": {"u": {"times": [1]}}},
+            "same number of values",
+        ),
     ],
 )
 def test_a_faulty_table_is_refused_with_its_place_and_mend(table, message):

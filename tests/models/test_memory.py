@@ -174,7 +174,7 @@ def test_no_hypothesis_has_a_memory_if_one_cannot():
 
     rivals = [hypothesis_of(), replace(hypothesis_of(), name="plain", noise=Plain())]
     assert all(each.independent for each in with_noise_memory(rivals, {}, "study"))
-    with pytest.raises(InputError, match="noise_memory.*plain is of a family"):
+    with pytest.raises(InputError, match="noise_memory.*plain cannot be correlated"):
         with_noise_memory(rivals, {"noise_memory": 0.5}, "study")
 
 

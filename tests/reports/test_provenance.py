@@ -45,7 +45,7 @@ def test_a_real_instruments_readings_are_not_called_simulated(tmp_path):
 def test_a_mixed_run_says_which_were_simulated(tmp_path):
     folder = make_run(tmp_path, TEXT + SIMULATED + EARLIER, [PLAYED, PLAYED, TOLD, PLAYED])
     report, console, origins = accounts(folder)
-    assert "Simulated: no. 1 to 2, 4. Told by hand: no. 3. From the study file: 1" in report
+    assert "Simulated measurements: 1 to 2, 4. Entered by hand: 3. From the study file: 1" in report
     assert console.startswith("Partly simulated (no. 1 to 2, 4): ")
     assert origins == ["study file", "simulated", "simulated", "told by hand", "simulated"]
 

@@ -28,7 +28,7 @@ class Page(HTMLParser):
             svg.stem: "\n".join(ElementTree.parse(svg).getroot().itertext())
             for svg in (path.parent / "figures").iterdir()
         }
-        assert "could not be worked out" not in self.text or "broken" in self.text
+        assert "could not be computed" not in self.text or "broken" in self.text
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
@@ -46,7 +46,7 @@ def page(lines, tmp_path_factory):
 
 def test_an_unfinished_run_claims_no_verdict(page):
     assert "No verdict yet." in page.text and "provisional" in page.text
-    assert "That is a lead, not a verdict." in page.text
+    assert "This is not a verdict." in page.text
     plots = {"evidence", "utility", "fits", "residuals", "posterior-1", "posterior-2"}
     assert set(page.figures) == plots
     assert "forbidden" in page.figures["utility"] and "chosen" in page.figures["utility"]
@@ -69,7 +69,7 @@ def test_names_stay_text(page):
 
 
 def test_the_report_says_what_is_left_out_and_how_to_repeat_it(page):
-    assert "1 measurement left out" in page.text
+    assert "1 measurement excluded" in page.text
     assert "labloop suggest study.toml --seed 1" in page.text and LINES.strip() in page.text
 
 

@@ -14,10 +14,10 @@ def test_residuals_are_drawn_against_time_but_not_those_of_a_table(tmp_path):
     labloop.tell(run, file=tmp_path / "rows.csv")
     with open_results(run) as results:
         assert time_figure(results, Readings(results)) is None
-        assert "taken to be independent" in next(results.presenter.trust()).text
+        assert "assumed to be independent" in next(results.presenter.trust()).text
     for value in (0.1, 0.2, 0.3):
         labloop.tell(run, {"x": 0}, value)
     with open_results(run) as results:
         dots = time_figure(results, Readings(results)).axes[0].lines[0]
         assert dots.get_xydata() == pytest.approx(np.array([[5, 0.5], [6, 1.0], [7, 1.5]]))
-        assert "allow for correlation and drift" in next(results.presenter.trust()).text
+        assert "include possible correlation and drift" in next(results.presenter.trust()).text

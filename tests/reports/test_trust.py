@@ -15,7 +15,7 @@ def opening_of(folder):
 
 @pytest.mark.parametrize(
     ("shift_nm", "error_nm", "tone", "words"),
-    [(0, 2, "good", "about 2 nm"), (10, 2, "warning", "too far"), (0, 0, "warning", "as exact")],
+    [(0, 2, "good", "about 2 nm"), (10, 2, "warning", "too large"), (0, 0, "warning", "be exact")],
 )
 def test_a_fret_report_says_how_the_spectra_fared(tmp_path, shift_nm, error_nm, tone, words):
     study = examples()["fret"].read_text(encoding="utf-8").replace("bins = 4096", "bins = 1024")

@@ -58,7 +58,7 @@ def test_an_override_may_name_a_new_file(run, tmp_path):
 
 
 def test_a_misspelt_prior_is_refused(run, tmp_path):
-    with pytest.raises(InputError, match="no formula reads B"):
+    with pytest.raises(InputError, match="no formula uses B"):
         labloop.reanalyse(run, tmp_path / "new", overrides=["hypotheses.line.priors.B=normal(0,9)"])
     added = ["hypotheses.line.priors.a=0", "hypotheses.line.mean=a + b * x"]
     assert labloop.load_study(write(tmp_path), [*added, "hypotheses.line.priors.twice=2 * b"])

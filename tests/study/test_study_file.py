@@ -104,7 +104,7 @@ def test_a_mistake_names_the_file_and_the_mend(tmp_path, override, message):
         (b"", "add at least one table"),
         ("# µ".encode("utf-16"), "save it as UTF-8"),
         (b"a = " + b"[" * 5000, "nest too deeply"),
-        (b"#" * 4_000_001, "may hold 4 MB"),
+        (b"#" * 4_000_001, "may be at most 4 MB"),
     ],
     ids=["syntax", "empty", "encoding", "nesting", "size"],
 )

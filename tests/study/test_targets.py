@@ -78,7 +78,7 @@ def test_a_failed_simulation_has_no_value():
         ("k * both", "both changes with the setting"),
         ("peak(B / peak(B))", "plain numbers"),
         ("value_at(B, k)", "plain numbers"),
-        ("area(B, 5, 1)", "must rise"),
+        ("area(B, 5, 1)", "must end after it starts"),
         ([], "give 1 to"),
     ],
 )

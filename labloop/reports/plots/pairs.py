@@ -1,4 +1,4 @@
-"""The map of what every two measurements are worth together."""
+"""The map of the utility of each pair of measurements."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -54,7 +54,7 @@ def pairs_figure(pairs: PairMap, best: Sequence[Setting], utility: str) -> Figur
     marker = chosen_marker()
     marker.set(data=(at, at[::-1]), clip_on=False)
     axes.add_line(marker)
-    entries: list[tuple[Artist, str]] = [(marker, "best pair, scored in full")]
+    entries: list[tuple[Artist, str]] = [(marker, "best pair")]
     if np.isnan(values).any():
         entries.append((Patch(color=style.PALE), "not allowed"))
     style.legend(figure, entries)

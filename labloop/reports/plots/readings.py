@@ -104,7 +104,7 @@ class Readings:
             mean = hypothesis.predict(self._draws[name][:1], settings).mean
             curves = mean.reshape(len(settings), -1)
             kinks = np.abs(np.diff(curves, 2, axis=0)) > _KINK * np.ptp(curves, axis=0)
-            if kinks.sum(axis=0).max() <= 2:  # A steep start or a step, which more would not mend.
+            if kinks.sum(axis=0).max() <= 2:  # A steep start or a step, which stays a corner.
                 break
             n_points *= 2
         return n_points

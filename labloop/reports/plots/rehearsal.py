@@ -42,7 +42,7 @@ def _draw_progress(axes: Axes, policies: dict[str, PolicyTally]) -> None:
         share = np.array([0, *range(1, len(times) + 1), len(times)]) / len(policy["runs"])
         axes.step([start, *times, end], share, where="post", color=style.colour(index), lw=1.5)
     axes.axhline(0.5, color=style.GREY, lw=0.5, ls=":")
-    axes.set(xlim=(start, end), ylim=(-0.01, 1.02), ylabel="Runs that have ended right")
+    axes.set(xlim=(start, end), ylim=(-0.01, 1.02), ylabel="Runs with the right result")
     axes.set_xlabel("Instrument time (s)" if timed else "Measurements")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     if logarithmic:

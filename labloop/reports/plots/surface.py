@@ -1,4 +1,4 @@
-"""What each setting is worth, beside those that were chosen and those that are forbidden."""
+"""The utility of each setting, with the settings that were chosen or are forbidden."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _MAX_CURVES = 8
 _MAX_BARS = 30
 _MAX_TICKS = 12
 _MASK_POINTS = 120
-_CHOSEN, _CHOSEN_LABEL = "#d55e00", "chosen (area: share of effort)"
+_CHOSEN, _CHOSEN_LABEL = "#d55e00", "chosen (area: fraction of the effort)"
 SHADES = colormaps["YlGnBu"].with_extremes(bad=(0, 0, 0, 0))
 _FORBIDDEN = {"facecolor": "#f3f4f6", "edgecolor": style.GREY, "hatch": "////", "linewidth": 0}
 Entries = list[tuple[Artist, str]]
@@ -136,7 +136,7 @@ def _draw_map(
     axes.figure.colorbar(shading, ax=axes, label=utility, pad=0.02)
 
     (dots,) = axes.plot(x, y, "o", color=style.INK, alpha=0.45, ms=1.5, mew=0)
-    entries: Entries = [(dots, "scored")]
+    entries: Entries = [(dots, "computed")]
     if forbidden.any():
         entries.append(_forbidden_entry())
     if taken:
@@ -182,7 +182,7 @@ def _draw_curves(
                 x, value - 2 * error, value + 2 * error, color=colour, alpha=0.2, lw=0
             )
             (line,) = axes.plot(x, value, color=colour)
-        entries.append((line, title or "utility ± 2 errors"))
+        entries.append((line, title or "utility ± 2 standard errors"))
         own = [s for s in taken if describe_setting({word: s[word] for word in words}) == title]
         if own:
             at, effort = _effort(own, [name])

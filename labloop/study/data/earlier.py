@@ -24,7 +24,7 @@ from labloop.tables.petab import PetabRow, read_petab, require_plain
 
 
 class SkippedRowsWarning(UserWarning):
-    """A table of earlier measurements was not taken just as it stands."""
+    """Rows of a table of earlier measurements were skipped, or its column was guessed."""
 
 
 class _Entry(Section):
@@ -97,7 +97,10 @@ def read_earlier(
                 raise InputError(f"{where}: {reason}")
             measurements.append(measurement)
     if len(measurements) > MAX_MEASUREMENTS:
-        raise InputError(f"{source}: measurements: at most {MAX_MEASUREMENTS}; average replicates")
+        raise InputError(
+            f"{source}: measurements: a study may have at most {MAX_MEASUREMENTS}; average the "
+            "replicates"
+        )
     return tuple(measurements)
 
 

@@ -30,11 +30,11 @@ class Repeats:
     Attributes
     ----------
     certain
-        The table holds all of theirs that is in use, or agrees with it in every well they share.
+        Those whose own table is repeated whole, or agrees with this one in every shared well.
     possible
         The others, which may be coincidences.
     alike
-        Counts of so few different values that even a whole table may be one.
+        Counts with so few different values that even a whole table may agree by chance.
     """
 
     certain: dict[int, Measurement] = field(default_factory=dict)
@@ -97,7 +97,7 @@ def tables_of(measurements: Dataset) -> Iterable[Dataset]:
 
 
 def are_copies(rows: Dataset, known: Dataset) -> bool:
-    """Whether rows repeat known data beyond doubt, for where nobody can be asked."""
+    """Whether rows certainly repeat known data. Used where the user cannot be asked."""
     repeats = find_repeats(rows, tables_of(known))
     found = [*repeats.certain, *(repeats.possible if repeats.are_most_of(rows) else ())]
     return sum(rows[index].values.size for index in found) >= FEW_ROWS
@@ -140,7 +140,7 @@ def _coarser(first: Precision, second: Precision) -> Precision:
 
 
 def _key(measurement: Measurement, precision: Precision) -> Hashable:
-    """Return what two tellings of a measurement share, and two measurements hardly ever do."""
+    """Return a key that two copies of one measurement share, and two measurements rarely do."""
     rounded = defaultdict(list)
     for name, number in _numbers(measurement):
         decimals, significant = precision.get(name, (400, 15))

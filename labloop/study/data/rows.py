@@ -86,7 +86,7 @@ def rows_of(
             unread.append(_describe(table, row, others, missing[0] or "empty"))
         else:
             kept.append(row)
-    for skipped, why in ((unread, "with no reading"), (left_out, "marked as left out")):
+    for skipped, why in ((unread, "with no reading"), (left_out, "marked as excluded")):
         if skipped:
             listed = "; ".join(skipped[:_LISTED] + ["..."] * (len(skipped) > _LISTED))
             notices.append(
@@ -234,11 +234,11 @@ def outcome_columns(table: Table, other_names: Sequence[str]) -> list[int]:
     possible = [i for i in others if not _is_label(table.names[i], table.texts(i))]
     if len(others) == 1 and not strict():
         return others
-    # Beside other columns, one that never changes is rather a plate's number than its readings.
+    # Among other columns, one that never changes is more likely a plate's number than its readings.
     is_constant = len(table) > 2 and all(len(set(table.texts(i))) == 1 for i in possible)
     if len(possible) != 1 or (len(others) > 1 and is_constant):
         raise InputError(
-            f"{table.source}: cannot tell which column holds the outcome (other columns: "
+            f"{table.source}: cannot tell which column holds the readings (other columns: "
             f'{", ".join(map(table.label, others)) or "none"}); name it "value", or give {_NAMING}'
         )
     return possible

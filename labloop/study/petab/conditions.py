@@ -71,7 +71,9 @@ def number_or_name(text: str, known: Collection[str], row: Row, column: str) -> 
         return symbol(text)
     if (value := finite(text)) is None:
         hint = did_you_mean(text, known)
-        raise row.refuse(f"{column} has {text[:80]!r}, which is no number or parameter; {hint}")
+        raise row.refuse(
+            f"{column} has {text[:80]!r}, which is neither a number nor a parameter; {hint}"
+        )
     return number(value)
 
 

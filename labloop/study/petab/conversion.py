@@ -121,8 +121,8 @@ def _check(
         raise InputError(f"{file}: {min(missing)} has no value; give it one here or in a table")
     if TIME in read and not all(each.during for each in protocols):
         raise InputError(
-            f"{file}: time = inf is not supported where formulas read the time; give a long, "
-            "finite time"
+            f"{file}: time = inf is not supported where formulas use the time; give a long, finite "
+            "time"
         )
 
 

@@ -180,7 +180,9 @@ class MathReader:
         if node is None:
             raise InputError(f"{self.place}: it has no math; add the formula")
         if self.n_terms > MAX_TERMS:
-            raise InputError(f"{self.place}: a formula may have {MAX_TERMS} terms; simplify it")
+            raise InputError(
+                f"{self.place}: a formula may have at most {MAX_TERMS} terms; simplify it"
+            )
         kind = node.getType()
         if kind in _CONSTANTS:
             return _CONSTANTS[kind]

@@ -163,5 +163,7 @@ def _placeholders(
 
 def _stated_sd(row: Row, scale: Formula) -> float:
     if not 0 < (sd := float(scale({}))) < math.inf:
-        raise row.refuse(f"the noise comes to {sd:g}; correct noiseParameters or noiseFormula")
+        raise row.refuse(
+            f"the noise sd is {sd:g}, but must be positive; correct noiseParameters or noiseFormula"
+        )
     return sd

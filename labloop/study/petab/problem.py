@@ -133,7 +133,9 @@ def _local(problem: Path, name: str) -> Path:
     if "://" in name or not path.is_file():
         raise InputError(f"{problem}: there is no file {name!r}; put it beside the problem file")
     if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path}: a file may have {MAX_FILE_BYTES // 2**20} MB; make it smaller")
+        raise InputError(
+            f"{path}: a file may be at most {MAX_FILE_BYTES // 2**20} MB; make it smaller"
+        )
     return path
 
 

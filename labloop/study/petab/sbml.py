@@ -69,8 +69,8 @@ def read_model(path: Path, other_names: Iterable[str]) -> Model:
     reader.read()
     if len(reader.model.rates) > MAX_STATES:
         raise InputError(
-            f"{path.name}: the model has {len(reader.model.rates)} states, and a study may have "
-            f"{MAX_STATES}; reduce the model"
+            f"{path.name}: the model has {len(reader.model.rates)} states, and a study may have at "
+            f"most {MAX_STATES}; reduce the model"
         )
     return reader.model
 

@@ -32,6 +32,11 @@ def build_study(
     A hypothesis may be a `pymc.Model`, or a table whose `function` is a Python callable. A prior
     may be a SciPy distribution, and `measurements` a DataFrame. `instrument` may be a function,
     or an object with `measure` and `make_safe`. Paths are relative to the working directory.
+
+    Returns
+    -------
+    Study
+        It can be used wherever a study file can, as in `run` or `Campaign`.
     """
     stated = {"design": design, "hypotheses": {k: _hypothesis(v) for k, v in hypotheses.items()}}
     if (instrument := tables.get("instrument")) is not None:

@@ -73,7 +73,7 @@ def with_objects(
                 "labloop.report(RUN, study=study)"
             )
         objections.append(
-            f"{missing}; carry on in Python, with labloop.resume(RUN, instrument=...) or "
+            f"{missing}; continue the run in Python, with labloop.resume(RUN, instrument=...) or "
             "labloop.resume(RUN, study=study)"
         )
         return _Absent(objections[0])
@@ -83,7 +83,7 @@ def with_objects(
 
 
 class _Absent:
-    """Passes for an instrument or its function, so that a run can be read without it."""
+    """Replaces an instrument or its function, so that a run can be read without it."""
 
     def __init__(self, reason: str) -> None:
         self._reason = reason

@@ -1,4 +1,4 @@
-"""`fit` as users meet it: one decay, a batch or a global fit, and the files that it writes."""
+"""The public `fit` function: one decay, a batch or a global fit, and the files that it writes."""
 
 import os
 import re
@@ -40,18 +40,26 @@ def fit(
     Parameters
     ----------
     decay
-        One file or array, or a list of them. Unless `link` makes it one global fit, a list is a
-        batch, in which a file that cannot be fitted has an ``error`` and holds up no other.
+        A file or an array of counts, or a list of them. With `link`, a list is one global fit.
+        Otherwise it is a batch: each decay is fitted alone, and one that cannot be fitted gets an
+        ``error`` entry.
     plot, curves
-        A picture (.png, .svg or .pdf), and a .csv of curves and residuals; or folders for them.
+        Where to save the figure (.png, .svg or .pdf), and the curves and residuals (.csv).
+        For a batch, give folders.
     csv
-        A table with a row for each decay and model.
+        Where to save a table with one row for each decay and model.
     jobs
-        The processes that share a batch. The default is one for each core.
+        The number of processes for a batch. The default is up to one per core.
     progress
-        Is given a line as each file of a batch is done.
+        A function that is called with a line of text after each decay of a batch.
     options
-        The other options of ``labloop fit``, as in `FitOptions`.
+        The other options of ``labloop fit``, with underscores, such as ``irf`` or ``bin_width_ns``.
+
+    Returns
+    -------
+    FitResult or BatchResult
+        A dictionary that equals the command's ``--json`` output. Its ``table()`` is a DataFrame.
+        A `FitResult` also has ``models``, ``leader``, ``verdict``, ``curves()`` and ``plot()``.
     """
     chosen, decays = _options(options), _curves(decay, "the decay")
     chosen_models(chosen)
@@ -112,15 +120,15 @@ def _curves(given: object, name: str) -> Curve | list[Curve]:
 def _check_count(n: int, options: FitOptions) -> None:
     if options.link and not 2 <= n <= MAX_LINKED:
         raise InputError(
-            f"--link: a global fit takes 2 to {MAX_LINKED} decays (found {n}); for the curves of "
-            "one file, add --column all"
+            f"--link: a global fit needs 2 to {MAX_LINKED} decays (found {n}). To fit all the "
+            "curves of one file, add --column all"
         )
     if options.perpendicular is not None and n != 1:
-        raise InputError(f"--perpendicular goes with one parallel decay (found {n})")
+        raise InputError(f"--perpendicular needs exactly one parallel decay (found {n})")
 
 
 def _stems(sources: Sequence[Source]) -> list[str]:
-    """Return a different name for each source, on a file system that ignores case too."""
+    """Return a file name for each source. The names differ even where case is ignored."""
     stems: dict[str, str] = {}
     for source in sources:
         stem = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", source.stem)[:120]
@@ -136,7 +144,7 @@ def _paths(given: FilePath | None, option: str, names: list[str]) -> list[Path |
     if not Path(given).suffix or Path(given).is_dir():
         return [Path(given) / name for name in names]
     if len(names) > 1:
-        raise InputError(f"{option} {given}: a batch has one file for each decay; give a folder")
+        raise InputError(f"{option} {given}: a batch writes one file for each decay; give a folder")
     return [Path(given)]
 
 
@@ -210,7 +218,7 @@ def _fit(
 def _save(
     result: FitResult | BatchResult, key: str, path: Path, write: Callable[[Path], object]
 ) -> None:
-    """Write a file, and note it in the result. A file that cannot be written loses no fit."""
+    """Write a file and note it in the result. If that fails, warn and keep the fit."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write(path)

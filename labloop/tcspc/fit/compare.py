@@ -52,7 +52,7 @@ def compare_models(decays: Sequence[Source], reader: Reader, options: FitOptions
         if not options.models:
             models, fits = [*models, rise[0]], [*fits, rise[1]]
         elif quality.is_clear_rise(rise[1]):
-            unlisted = f"the residuals call for a rise; add {rise[0].name} to --models"
+            unlisted = f"the residuals show a rising component; add {rise[0].name} to --models"
     judgement = None if options.quick else _judged(models, fits, builder)
     return _result(fits, judgement, unlisted, options)
 
@@ -80,12 +80,12 @@ def _rise(
     """Return the model with a rise that the residuals call for, if there is one."""
     options, best = builder.options, max(fits, key=lambda fit: fit.log_evidence)
     is_plain = options.donor_only is None and options.perpendicular is None
-    # Without a measured response, its slow tail would pass for a rise.
+    # Without a measured IRF, the pulse's slow tail would look like a rise.
     is_seen = all(record.irf_origin != "fitted" for record in builder.records)
     if not (is_plain and is_seen and quality.may_need_rise(best)):
         return None
     listed = {fit.linked.hypothesis.name for fit in fits}
-    if "3exp" not in listed:  # A rise must do what more decays cannot.
+    if "3exp" not in listed:  # A rise must fit better than a further lifetime does.
         (rival,) = chosen_models(options, "3exp")
         plain = fit_conventionally(builder.linked(rival), options.held)
         best = max(best, plain, key=lambda fit: fit.log_evidence)
@@ -136,7 +136,7 @@ def _result(
     elif judgement:
         if not doubt and (failed := unconverged(judgement.beliefs, fits)):
             doubt = f"the sampler did not converge for {', '.join(failed)}"
-        # With its lifetime held, 1exp no longer stands for any single exponential.
+        # With its lifetime fixed, 1exp no longer represents every single exponential.
         if "tau1_ns" not in options.priors:
             _weigh_single(summary, models)
     is_polarised = fits[0].linked.is_polarised
@@ -148,7 +148,7 @@ def _result(
     summary["finding"] = quality.qualified(summary["finding"], records[0])
     warnings = list(dict.fromkeys(each for record in records for each in record.warnings))
     if judgement and not by_name[leader].is_reached:
-        warnings.append(f"{leader}: the conventional fit was still improving; its values are rough")
+        warnings.append(f"{leader}: the conventional fit did not converge, so its values are rough")
     warnings += quality.cautions(leader, models[leader].parameters, records[0])
     if is_polarised:
         warnings += anisotropy_cautions(leader, models[leader].parameters, options)
@@ -171,7 +171,7 @@ def _claims_several(summary: dict[str, object]) -> bool:
 
 
 def _withhold(summary: dict[str, object], reason: str | None) -> None:
-    """Take away the verdict and every word of strength. The numbers stay."""
+    """Remove the verdict and the words of Jeffreys' scale. The numbers stay."""
     if summary["stop_reason"] != "no_model_fits":
         summary |= {"stop_reason": None, "verdict": None, "explanation": reason}
     summary |= {"withheld": reason or summary["withheld"], "finding": None}

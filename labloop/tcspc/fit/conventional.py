@@ -52,7 +52,7 @@ class _Histogram:
         return points[:, -1] if self.shift_bins is None else np.full(len(points), self.shift_bins)
 
     def solve(self, decays: FloatArray, shifts: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the sizes (n, 3) of decay, scatter and background, and their counts."""
+        """Return the amplitudes (n, 3) of decay, scatter and background, and the fitted counts."""
         from labloop.tcspc.fit.linear_terms import best_sizes
 
         # Points come in runs of one shift, since only one of a Jacobian's nudges changes it.
@@ -102,9 +102,9 @@ class RecordFit:
     values
         Each parameter's best value, and its sd from the photon noise alone.
     photons, scatter, background
-        The fluorescence in a whole period; scattered light as a share of all light; counts a bin.
+        The fluorescence in a whole period; the scattered fraction of all light; counts per bin.
     residuals, starts, n_free
-        Deviance residuals in merged bins, the first raw bin of each, and what was fitted to them.
+        Deviance residuals in merged bins, the first raw bin of each, and the number of parameters.
     """
 
     values: dict[str, tuple[float, float]]
@@ -153,8 +153,8 @@ def fit_conventionally(linked: Linked, held: Mapping[str, float]) -> Conventiona
     # Two components that have merged may be needed apart, somewhere that no start led to.
     if linked.has_merged(best.point) and (other := descend(linked.spread_out(_MOST_STARTS))):
         best = min(best, other, key=lambda each: each.cost)
-    # The shifts are then held. To first order they are one with scatter and the amplitudes, so
-    # their curvature would make errors many times too large.
+    # The shifts are then fixed. To first order a shift cannot be told from scatter and the
+    # amplitudes, so leaving it free would make the errors many times too large.
     d = linked.n_columns
     root = covariance_root(best.precision[:d, :d], spread[:d])
     saturated = sum(_saturated_log_likelihood(each.counts) for each in histograms)

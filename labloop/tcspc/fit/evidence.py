@@ -26,14 +26,15 @@ from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis
 from labloop.tcspc.nested import lifetimes_needed
 
 _LOG_DECISIVE = math.log(JEFFREYS["decisive"])
-# A rival that is behind by this, and by a nat more for each parameter, need not have converged.
+# A model that is behind by this, and by a nat more for each parameter, need not have converged.
 _HOPELESS_NATS = 50.0
 _CHECK_DRAWS = 200
-# Simulated shares of the photons were biased once the anchor was this many pulse widths off.
+# In simulations, photon fractions were biased once the reference fit's shift was this many pulse
+# widths off. Models less probable than the second number are not worth sampling again.
 _LINEAR_WIDTHS, _PLAUSIBLE = 0.15, 0.01
 # For three lifetimes this gives a Bayes factor to 0.05 nat, and an interval's ends to 0.1 sd.
 _FEWEST_PARTICLES, _PARTICLES_A_PARAMETER = 600, 120
-# On real decays, sampling from the best fit missed half this much of a close outsider's evidence.
+# On real decays, sampling from the best fit missed half this much of a flexible model's evidence.
 _UNSEEN_NATS = 1.0
 
 
@@ -50,7 +51,7 @@ class Judgement:
 
 
 def judge(analysis: Analysis, fits: Sequence[ConventionalFit], builder: Builder) -> Judgement:
-    """Work out each model's posterior, and put a decisive leader to the loop's checks."""
+    """Work out each model's posterior, and give a decisive leader the tests before a verdict."""
     kind = _Global if len(fits[0].linked.decays) > 1 else _OneDecay
     sampler = kind(analysis, fits, builder)
     judgement = _compared(sampler)
@@ -73,7 +74,7 @@ def _compared(sampler: "_Global") -> Judgement:
         "analysis": dict(analysis.notes(fits[0].linked.data)),
     }
     if p_value < MIN_P_VALUE:
-        text = f"no model fits the data: the leader's p-value is {p_value:.2g}, under {MIN_P_VALUE}"
+        text = f"no model fits the data: the best has p = {p_value:.2g}, below {MIN_P_VALUE}"
         text = "; ".join(filter(None, [text, sampler.misfit()]))
         return Judgement(beliefs, summary | {"stop_reason": "no_model_fits", "explanation": text})
     if doubt := sampler.doubt(log_factors):
@@ -86,8 +87,8 @@ def _compared(sampler: "_Global") -> Judgement:
         if found.objection:
             return Judgement(beliefs, summary | {"withheld": found.objection})
         factor = describe_bayes_factor(lead.log_factor)
-        text = f"{leader} beats every rival by a Bayes factor of at least {factor}"
-        explanation = f"{text}, and passed every check"
+        text = f"{leader} beats every other model by a Bayes factor of at least {factor}"
+        explanation = f"{text}, and passed every test"
         summary |= {"stop_reason": "decisive", "verdict": leader, "explanation": explanation}
     return Judgement(beliefs, summary | {"finding": sampler.finding()})
 
@@ -125,8 +126,8 @@ class _Global:
     def at_own_shift(self, index: int) -> Posterior:
         """Return a model's posterior, drawn again if its shift is too far off to be linearised.
 
-        The anchor takes a rise or a very short lifetime for a shift. The evidence stays, since it
-        is comparable only around one anchor.
+        The reference fit mistakes a rise or a very short lifetime for a shift. The evidence is
+        kept, since evidences are comparable only around the same reference fit.
         """
         posterior, fit = self.beliefs.posteriors[index], self.fits[index]
         prepared = self.builder.noise.observe(self.data).prepared.values()
@@ -152,7 +153,7 @@ class _Global:
         return None
 
     def doubt(self, log_factors: dict[str, float]) -> str | None:
-        """A lifetime that changes from file to file passes for several that are linked."""
+        """Check that a lifetime that changes between files was not mistaken for several linked."""
         leader = self.fits[self.beliefs.leader].linked
         is_pair = self.builder.options.donor_only is not None
         if len(leader.decays) == 1 or leader.is_polarised or is_pair:
@@ -169,7 +170,7 @@ class _Global:
         return None
 
     def outsiders(self) -> Iterator[tuple[str, Posterior]]:
-        # The catalogue's outsiders know nothing of polarisers.
+        # The catalogue's flexible models do not describe polarisers.
         for outsider in () if self.fits[0].linked.is_polarised else self.analysis.outsiders:
             yield outsider.name, self._unlisted(self._linked(outsider))
 
@@ -191,7 +192,7 @@ class _Global:
 
 
 class _OneDecay(_Global):
-    """A decay and its controls, which have few enough parameters for the loop's own sampler.
+    """A decay and its controls, which have few enough parameters for the sampler of a run.
 
     That starts from the prior, and so covers the many ways in which a needless component can hide.
     It may miss a narrow mode, which the sampler that starts from the best fit cannot.

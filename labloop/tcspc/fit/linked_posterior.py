@@ -28,7 +28,7 @@ _PARTICLES = 400
 _MOST_STEPS, _SWEEPS_ON_THE_WAY = 20, 6
 _MOST_SWEEPS = 4 * MAX_SWEEPS
 _ACCEPTANCE = 0.3
-# Up to here the population can teach the loop's own moves its shape, which suits curved ridges.
+# Up to here a run's usual moves can learn the particles' shape, which suits curved ridges.
 _FEW_DIMENSIONS = 16
 # The correlation with its start at which a population has mixed, or has failed to.
 _MIXED, _STUCK = 0.4, 0.9
@@ -46,7 +46,7 @@ class LinkedLikelihood:
         for prepared in observed.prepared.values():
             model, sample = prepared.model, prepared.sample
             if len(linked.decays) > 1:
-                # Decays with one response share its smooth errors, and have as much again each.
+                # Decays with one IRF share its smooth errors, and each has its own of equal size.
                 sample = first_seen.setdefault(model.histogram.response, sample)
                 own = np.hstack([model.own, observed.discrepancy.smooth * model.smooth])
                 model = replace(model, own=own)
@@ -84,7 +84,7 @@ class LinkedLikelihood:
     def log_likelihood(self, points: FloatArray) -> FloatArray:
         if len(self.linked.decays) > 1:
             return self.log_normaliser - self.misfit.of_data(points) / 2
-        # The loop's own, which goes beyond second order, so that the evidences can be compared.
+        # A run's likelihood, which goes beyond second order, so that the evidences can be compared.
         return self.linked.hypothesis.likelihood(self.linked.data)(points)[0]
 
     def _heights(self, points: FloatArray) -> FloatArray:

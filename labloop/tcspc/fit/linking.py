@@ -20,7 +20,7 @@ from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis, Population
 from labloop.tcspc.likelihood.noise import MAIN
 
 _PRIOR_DRAWS = 256
-# Least squares knows no walls, so a point that comes this near to one meets a stiff spring.
+# Least squares has no bounds, so a steep penalty begins this near to each bound.
 _WALL_MARGIN, _WALL_STIFFNESS = 0.01, 1e3
 _MERGED = 0.2
 # The polarised decays share one brightness. Its prior, in the logarithm, is as good as flat.
@@ -56,7 +56,7 @@ class Linked:
 
     @cached_property
     def normal_prior(self) -> tuple[FloatArray, FloatArray]:
-        """Each column's centre and spread: a stand-in that holds what the data leave free."""
+        """Each column's centre and spread: a normal prior for what the data do not determine."""
         draws = self.hypothesis.priors.sample(4 * _PRIOR_DRAWS, np.random.default_rng(0))
         low, median, high = np.quantile(draws, [0.07, 0.5, 0.93], axis=0)
         centre, spread = np.empty((2, self.n_columns))

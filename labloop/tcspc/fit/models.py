@@ -22,7 +22,7 @@ from labloop.tcspc.likelihood.noise import PhotonNoise, Sample
 from labloop.tcspc.likelihood.terms import Term, Terms
 
 _FILE = "file"
-# Colour shifts of 130 ps occur, and lining up leaves about a pulse's width.
+# Colour shifts of 130 ps occur, and aligning a decay with its IRF leaves about a pulse's width.
 _LEAST_SHIFT_SD_NS = 0.1
 # What differs between the samples of a titration.
 _UNPAIRED = "donor_only_fraction"
@@ -48,7 +48,7 @@ def chosen_models(
             law = polarised(label, n_lifetimes, g_factor or options.g_factor or _G_FACTORS)
         else:
             advice = did_you_mean(name, ROTATION_MODELS)
-            raise InputError(f"--models: {name!r} is no model of anisotropy; {advice}")
+            raise InputError(f"--models: {name!r} is not an anisotropy model; {advice}")
         if options.priors.keys() & set(law.rising):  # The others must still not change places.
             law = replace(law, rising=tuple(n for n in law.rising if n not in options.priors))
         models[label] = Model(label, law, place=f"--models {name}")
@@ -58,7 +58,9 @@ def chosen_models(
 def _law(name: str, options: FitOptions) -> Law:
     is_pair, plain = options.donor_only is not None, name.lower()
     if plain in DISTANCE_LAWS and not is_pair:
-        raise InputError(f"--models: {name} needs the donor's own decay; add --donor-only FILE")
+        raise InputError(
+            f"--models: {name} needs the decay of the donor alone; add --donor-only FILE"
+        )
     if plain in ROTATION_MODELS:
         raise InputError(f"--models: {name} needs both polarisations; add --perpendicular FILE")
     if plain in RISE_MODELS and not is_pair:
@@ -90,7 +92,7 @@ class Builder:
         width_ns = first.saved.bin_width_ns * max(first.response.pulse.sd_bins, 1)
         terms = Terms(shift_ns=Term(0.0, max(_LEAST_SHIFT_SD_NS, width_ns)))
         if first.irf_origin == "measured":
-            # The IRF holds the afterpulses. Allowing for more hides lifetimes, and invents others.
+            # A measured IRF includes the afterpulses. Fitting more hides or invents lifetimes.
             terms = replace(terms, afterpulses=0.0)
         if SHIFT in held and first.irf_origin != "fitted":
             terms = replace(terms, shift_ns=Term(held[SHIFT] - first.moved_ns))

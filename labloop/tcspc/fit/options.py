@@ -1,7 +1,7 @@
 """What `fit` can be asked, checked before any file is read."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -16,7 +16,7 @@ FilePath = str | PathLike[str]
 Curve = FilePath | np.ndarray
 Column = str | int
 T = TypeVar("T")
-# What `--fix` can hold besides a model's parameters.
+# What `--fix` can set besides a model's parameters.
 SHIFT, SCATTER, BACKGROUND = "shift_ns", "scatter", "background"
 
 
@@ -55,41 +55,42 @@ class FitOptions:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for problem, is_found in self._problems().items():
-            if is_found:
-                raise InputError(problem)
+        if problem := next(self._problems(), None):
+            raise InputError(problem)
 
-    def _problems(self) -> dict[str, bool]:
+    def _problems(self) -> Iterator[str]:
         pair, polarised = self.donor_only is not None, self.perpendicular is not None
         n_g_files = (self.hv is not None) + (self.hh is not None)
         window, dye_ns, g = self.window, self.irf_dye_ns, self.g_factor
-        return {
-            "--forster-nm: a FRET pair needs its Förster radius, from 1 to 20 nm": pair
-            and not 1 <= (self.forster_nm or 0) <= 20,
-            f"--donor-lifetimes: give 1 to 4 (found {self.donor_lifetimes})": not (
-                1 <= self.donor_lifetimes <= 4
-            ),
-            f"--lifetimes: give 1 to 4 (found {self.lifetimes})": self.lifetimes
-            not in (None, 1, 2, 3, 4),
-            f"--window: give a start and a later end, in ns (found {window})": window is not None
-            and not (len(window) == 2 and -math.inf < window[0] < window[1] < math.inf),
-            f"--irf-dye-ns: give the dye's lifetime in ns (found {dye_ns})": dye_ns is not None
-            and not 0 <= dye_ns < math.inf,
-            f"--g-factor: give a number from 0.01 to 100 (found {g})": g is not None
-            and not 0.01 <= g <= 100,
-            "--hv and --hh measure G together; give both": n_g_files == 1,
-            "give either --g-factor, or --hv and --hh": n_g_files > 0 and g is not None,
-            "--g-factor, --hv, --hh and --lifetimes are for anisotropy; add --perpendicular FILE": (
-                not polarised and (n_g_files > 0 or g is not None or self.lifetimes is not None)
-            ),
-            "--perpendicular cannot be combined with --donor-only or --link": polarised
-            and (pair or bool(self.link)),
-            "--at gives each decay of a global fit a value; add --link": bool(self.variables)
-            and not self.link,
-            f"--fix {SCATTER}: give a share of the photons, from 0 to under 1": not (
-                0 <= self.held.get(SCATTER, 0) < 1
-            ),
-        }
+        if pair and not 1 <= (self.forster_nm or 0) <= 20:
+            yield "--forster-nm: a FRET pair needs its Förster radius, from 1 to 20 nm"
+        if not 1 <= self.donor_lifetimes <= 4:
+            yield f"--donor-lifetimes: give 1 to 4 (found {self.donor_lifetimes})"
+        if self.lifetimes not in (None, 1, 2, 3, 4):
+            yield f"--lifetimes: give 1 to 4 (found {self.lifetimes})"
+        if window is not None and not (
+            np.shape(window) == (2,) and -math.inf < window[0] < window[1] < math.inf
+        ):
+            yield f"--window: give a start and a later end, in ns (found {window})"
+        if dye_ns is not None and not 0 <= dye_ns < math.inf:
+            yield f"--irf-dye-ns: give the dye's lifetime in ns (found {dye_ns})"
+        if g is not None and not 0.01 <= g <= 100:
+            yield f"--g-factor: give a number from 0.01 to 100 (found {g})"
+        if n_g_files == 1:
+            yield "--hv and --hh measure G together; give both"
+        if n_g_files and g is not None:
+            yield "give either --g-factor, or --hv and --hh"
+        if not polarised and (n_g_files or g is not None or self.lifetimes is not None):
+            yield (
+                "--g-factor, --hv, --hh and --lifetimes are for anisotropy; "
+                "add --perpendicular FILE"
+            )
+        if polarised and (pair or self.link):
+            yield "--perpendicular cannot be combined with --donor-only or --link"
+        if self.variables and not self.link:
+            yield "--at gives each decay of a global fit a value; add --link"
+        if not 0 <= self.held.get(SCATTER, 0) < 1:
+            yield f"--fix {SCATTER}: give a fraction of the photons, at least 0 and below 1"
 
     @cached_property
     def _fixed(self) -> dict[str, float]:
@@ -106,7 +107,7 @@ class FitOptions:
         """The priors and values that replace the models' own."""
         stated = _assignments(self.prior, "--prior", '"tau1_ns=normal(4, 0.1)"')
         for name in stated.keys() & self._fixed.keys():
-            raise InputError(f"{name} has both --fix and --prior; leave one out")
+            raise InputError(f"{name} has both --fix and --prior; remove one of them")
         fixed = {name: value for name, value in self._fixed.items() if name not in self.held}
         return {**{name: str(formula) for name, formula in stated.items()}, **fixed}
 

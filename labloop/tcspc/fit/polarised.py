@@ -19,7 +19,7 @@ from labloop.tcspc.readers.curves import SavedDecay
 
 _MOST_LIFETIMES = 3
 # Another lifetime is added for this much raw log evidence. One too many costs little precision,
-# and one too few would pass for a rotation.
+# and one too few would be mistaken for a rotation.
 _WORTH_NATS = 10.0
 # The source drifts between two recordings.
 _G_DRIFT = 0.005
@@ -63,7 +63,10 @@ def _signal(decay: SavedDecay) -> tuple[float, float]:
     signal = total - n_bins * before.sum() / max(before.size, 1)
     variance = total + before.sum() * (n_bins / max(before.size, 1)) ** 2
     if signal**2 < 100 * variance or signal <= 0:
-        raise InputError(f"{decay.source}: too few counts above the background to measure G")
+        raise InputError(
+            f"{decay.source}: there are too few counts above the background to measure G; record "
+            "it for longer, or give --g-factor"
+        )
     return float(signal), float(variance**0.5 / signal)
 
 
@@ -86,8 +89,8 @@ def anisotropy_cautions(
     flags, start = [], parameters["anisotropy0"]
     if options.g_factor is None and options.hv is None and G_FACTOR not in options.priors:
         flags.append(
-            "G was fitted, so all values assume that the anisotropy falls to zero; if rotation "
-            "is hindered or slow, give --g-factor, or --hv and --hh"
+            "G was fitted, so all values assume that the anisotropy falls to zero; if rotation is "
+            "hindered or slow, give --g-factor, or --hv and --hh"
         )
     margin = max(2 * (start.sd or 0), 3 * start.raw_sd, _ANISOTROPY_ERROR)
     subject = f"{model}: anisotropy0 = {start.mean:.2f} is"

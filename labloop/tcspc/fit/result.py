@@ -21,7 +21,7 @@ Row = dict[str, object]
 
 @dataclass(frozen=True)
 class Estimate:
-    """One quantity from two fits, which are never mixed.
+    """One quantity, as the conventional fit and the calibrated fit each estimate it.
 
     Attributes
     ----------
@@ -48,8 +48,8 @@ class Estimate:
 class DecayFit:
     """A model's conventional fit to one decay, and the parameters that are that decay's own.
 
-    `fluorescence` counts the photons of a whole period, `scatter` is a share of all the light, and
-    `background` is in counts a bin.
+    `fluorescence` counts the photons of a whole period, `scatter` is a fraction of all the light,
+    and `background` is in counts per bin.
     """
 
     parameters: dict[str, Estimate]
@@ -66,8 +66,10 @@ class DecayFit:
 
 @dataclass(frozen=True, eq=False)
 class ModelFit:
-    """One model. `parameters` are those that all decays share, and `decays` follow the result's.
+    """One model's fit. `parameters` are those that all decays share.
 
+    `decays` has the same order as `FitResult.decays`. `raw_log_evidence` includes photon noise
+    only, and `log_evidence` also systematic errors; it is None in a quick fit.
     `distances` holds distances in nm and draws of P(r) there, for a FRET pair.
     """
 
@@ -125,9 +127,9 @@ class MinorComponent:
     Attributes
     ----------
     tau_ns, intensity
-        The conventional fit's lifetime and share of the photons; the largest share of any decay.
+        The conventional fit's lifetime, and its largest fraction of the photons in any decay.
     least_intensity
-        The share nearest to zero that either fit allows.
+        The fraction nearest to zero that either fit allows.
     could_be
         Any of "stray light", "rotation" and "an IRF mismatch".
     """
@@ -145,7 +147,17 @@ def _json(parameters: Mapping[str, Estimate]) -> Row:
 
 
 class FitResult(dict[str, object]):
-    """Models compared on one decay, or on several as one. As a dictionary, it is the JSON."""
+    """Models compared on one decay, or in one global fit. As a dictionary, it equals ``--json``.
+
+    Attributes
+    ----------
+    models
+        Each model's `ModelFit`, by name.
+    decays
+        The `DecayFacts` of each decay, followed by those of the controls.
+    leader, verdict
+        The name of the most probable model; and the same name if there is a verdict, or else None.
+    """
 
     def __init__(
         self,
@@ -181,7 +193,7 @@ class FitResult(dict[str, object]):
         return {**asdict(self.decays[k]), **own[self.leader], "hypotheses": own}
 
     def rows(self) -> list[Row]:
-        """Return the table for a paper: a row for each decay and model."""
+        """Return the results as one row for each decay and model."""
         rows = []
         for k, decay in enumerate(self.decays):
             for name, model in self.models.items():
@@ -244,7 +256,7 @@ class FailedFit(dict[str, object]):
 
 
 class BatchResult(dict[str, object]):
-    """Decays that were fitted one by one."""
+    """Decays that were fitted one by one. `fits` has a result or a failure for each, in order."""
 
     def __init__(self, fits: Sequence[FitResult | FailedFit]) -> None:
         self.fits = list(fits)

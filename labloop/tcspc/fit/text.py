@@ -12,9 +12,9 @@ from labloop.tcspc.fit.result import DecayFacts, DecayFit, Estimate, FailedFit, 
 _IRFS = {
     "measured": "",
     "dye": "; the IRF comes from a dye",
-    "fitted": "; no IRF, so the pulse itself is left out",
+    "fitted": "; no IRF, so the bins around the pulse are excluded",
 }
-_PERIODS = {"stated": "as stated", "pulses": "from the pulses", "inferred": "inferred"}
+_PERIODS = {"stated": "as given", "pulses": "from the pulses", "inferred": "inferred"}
 
 
 def describe_fit(result: FitResult | FailedFit) -> str:
@@ -32,14 +32,22 @@ def describe_fit(result: FitResult | FailedFit) -> str:
             lines += [f"{Path(decay.name).name}: {_terms(own)}", *_table(own.parameters, best)[1:]]
     lines.append("")
     if isinstance(analysis := result.get("analysis"), dict):
-        origin = "the reference dye" if analysis["calibrated"] else "the data (no reference dye)"
+        origin = (
+            "the reference dye"
+            if analysis["calibrated"]
+            else "the data (there is no reference dye)"
+        )
         size = analysis["discrepancy"]
-        lines.append(f"The calibrated fit allows for errors of {size:.2%}, sized from {origin}.")
-        lines.append("It describes all the light: an impurity, or rotation, counts as a lifetime.")
+        lines.append(
+            f"The calibrated fit includes systematic errors of {size:.2%}, estimated from {origin}."
+        )
+        lines.append(
+            "It describes all the light, so an impurity or rotation appears as a lifetime."
+        )
     lines += [f"Saved: {result[key]}" for key in ("plot", "curves", "csv") if key in result]
     lines += [f"Warning: {warning}" for warning in result.warnings]
     several = result.get("more_than_one_exponential")
-    # Evidence whose word has been taken away is not shown.
+    # The evidence is not shown if a doubt about the fit has reset its word on Jeffreys' scale.
     if isinstance(several, dict):
         gain, word = several["log_bayes_factor"], several["jeffreys"]
         side, factor = "for" if gain > 0 else "against", describe_bayes_factor(abs(gain))
@@ -50,7 +58,7 @@ def describe_fit(result: FitResult | FailedFit) -> str:
     if isinstance(minors := result["minor_components"], list) and minors:
         numbers = " and ".join(str(each["component"]) for each in minors)
         subject = f"Component{'s' * (len(minors) > 1)} {numbers} of {result.leader}"
-        lines.append(f"{subject} may not be the sample's own; see the warnings above.")
+        lines.append(f"{subject} may not come from the sample; see the warnings above.")
     return "\n".join(lines)
 
 
@@ -65,19 +73,22 @@ def _decay(decay: DecayFacts) -> str:
 
 def _standing(model: ModelFit, best: ModelFit) -> str:
     raw = f"{model.raw_log_evidence - best.raw_log_evidence:+.1f}"
-    text = f"raw ln Bayes factor {raw}"
+    text = f"ln Bayes factor {raw} (photon noise only)"
     if model.log_evidence is not None and best.log_evidence is not None:
         factor = model.log_evidence - best.log_evidence
-        text = f"probability {model.probability:.3g}, ln Bayes factor {factor:+.1f} (raw {raw})"
+        text = (
+            f"probability {model.probability:.3g}, ln Bayes factor {factor:+.1f} ({raw} with "
+            "photon noise only)"
+        )
     text += f", reduced chi-squared {model.reduced_chi_squared:.2f}"
-    return text if model.converged else f"{text}; NOT CONVERGED, so it has no errors"
+    return text if model.converged else f"{text}; NOT CONVERGED, so it has no error bars"
 
 
 def _terms(fit: DecayFit) -> str:
     return (
         f"reduced chi-squared {fit.reduced_chi_squared:.2f}, shift "
-        f"{describe_time(round(fit.shift_ns, 3) + 0.0)}, scatter {fit.scatter:.1%}, "
-        f"background {describe_number(round(fit.background, 2) + 0.0)} a bin"
+        f"{describe_time(round(fit.shift_ns, 3) + 0.0)}, scatter {fit.scatter:.1%}, background "
+        f"{describe_number(round(fit.background, 2) + 0.0)} per bin"
     )
 
 
@@ -86,7 +97,7 @@ def _table(parameters: Mapping[str, Estimate], model: ModelFit) -> list[str]:
     is_single = "intensity1" in parameters and "intensity2" not in parameters
     for name, estimate in parameters.items():
         is_fixed = estimate.raw_sd <= 1e-9 * abs(estimate.mean)
-        # A single lifetime's shares and means say nothing more.
+        # With one lifetime, its fractions are 1 and the mean lifetimes repeat it.
         if not (is_single and name.startswith(("intensity", "amplitude"))):
             rows.append(_row(name, estimate, is_fixed, model.converged))
     if model.log_evidence is None:
@@ -122,11 +133,11 @@ def _conclusion(result: FitResult) -> str:
     if any(reasons):
         return f"No verdict: {'; '.join(str(each) for each in dict.fromkeys(reasons) if each)}."
     if result.models[result.leader].log_evidence is None:
-        return "No verdict: a quick fit counts photon noise alone, which favours extra components."
+        return "No verdict: a quick fit ignores systematic errors, so it favours extra components."
     if not isinstance(log_factor := result["log_bayes_factor"], float):
         return "One model was fitted, so there is no verdict."
     factor = describe_bayes_factor(log_factor)
     word = result["jeffreys"]
     if word == "decisive":
-        word = f"within its sampling error of the {JEFFREYS['decisive']:g} that is needed"
-    return f"No verdict: {result.leader} leads by a factor of {factor} ({word})."
+        word = f"too close to the required {JEFFREYS['decisive']:g}, given its sampling error"
+    return f"No verdict: {result.leader} leads by a Bayes factor of {factor} ({word})."

@@ -47,7 +47,7 @@ def on_axis_of(record: SavedDecay, decay: SavedDecay) -> SavedDecay:
     """Return a record, such as flat light, in a decay's bins. It must cover all of them."""
     counts = _in_bins_of(_relabelled(record, decay), decay)
     if n_missing := np.isnan(counts).sum():
-        raise _mismatch(decay, record, f"the second lacks {n_missing} of the first one's bins")
+        raise _mismatch(decay, record, f"the second does not cover {n_missing} bins of the first")
     return _with_axis(record, counts, decay)
 
 
@@ -75,7 +75,7 @@ def agreed_period_ns(
 
 
 def timed(curve: RawCurve, bin_width_ns: float | None, like: SavedDecay | None) -> SavedDecay:
-    """Give a curve the bin width of its file, or else of the user, or else of a curve like it."""
+    """Give a curve its bin width: from its file, else from the user, else from the curve `like`."""
     source, step, stated = curve.source, curve.step, curve.stated_width_ns
     warnings = curve.warnings
     if bin_width_ns is not None and not 0 < bin_width_ns < math.inf:
@@ -91,15 +91,15 @@ def timed(curve: RawCurve, bin_width_ns: float | None, like: SavedDecay | None) 
         width_ns = bin_width_ns
         if step and not step.is_integer() and not unit_that_fits(step, width_ns):
             raise InputError(
-                f"{source}: its times rise in steps of {step:g}, which in no unit is the bin width "
-                f"of {width_ns:g} ns. Leave out the bin width, or correct it."
+                f"{source}: its times rise in steps of {step:g}, which does not match the bin "
+                f"width of {width_ns:g} ns in any unit. Leave out the bin width, or correct it."
             )
     elif like:
         width_ns = _borrowed_width_ns(curve, like)
     elif curve.may_be_ns and step and _NANOSECOND_STEPS[0] <= step < _NANOSECOND_STEPS[1]:
         width_ns = step
         warnings += (
-            f"{source}: the time column has no unit, so it is in ns by convention, with bins of "
+            f"{source}: the time column has no unit, so it is assumed to be in ns, with bins of "
             f"{step:g} ns. Give --bin-width-ns to confirm or correct that.",
         )
     else:
@@ -134,16 +134,16 @@ def _borrowed_width_ns(curve: RawCurve, like: SavedDecay) -> float:
     if longer > shorter and longer % shorter == 0:
         raise _no_width(
             curve.source,
-            f"its {curve.counts.size} bins may have the width or the span of the "
-            f"{like.counts.size} in {like.source}",
+            f"its {curve.counts.size} bins could have the same width, or cover the same time, as "
+            f"the {like.counts.size} bins of {like.source}",
         )
     return like.bin_width_ns
 
 
 def _no_width(source: str, fact: str) -> InputError:
     return InputError(
-        f"{source}: the file does not give its bin width ({fact}). State it with "
-        "--bin-width-ns, or with bin_width_ns in a study or in Python."
+        f"{source}: the file does not give its bin width ({fact}). Set it with --bin-width-ns, or "
+        "with bin_width_ns in a study or in Python."
     )
 
 

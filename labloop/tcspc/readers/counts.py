@@ -24,7 +24,10 @@ def check_counts(curve: RawCurve, *, irf: bool) -> list[str]:
         raise InputError(f"{source}: there are no counts. Choose another curve or measure again.")
     warnings = _saturation(curve.counts)
     if curve.increment > 1:
-        warnings.append(f"the card added {curve.increment} for each photon, which is undone")
+        warnings.append(
+            f"the card added {curve.increment} counts for each photon, so the counts were divided "
+            "by that"
+        )
     if irf:
         if counts.min() < 0:
             warnings.append("it has negative values, so a background was already subtracted")

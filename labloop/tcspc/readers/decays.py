@@ -23,7 +23,7 @@ _MAX_SORTED = 3
 
 
 class DecayFile:
-    """A file of one curve or several, parsed once; or else `counts`, which `path` then names."""
+    """A file of one or more curves, parsed once. With `counts`, `path` is only their name."""
 
     def __init__(self, path: FilePath, counts: np.ndarray | None = None) -> None:
         self.path = path
@@ -122,7 +122,7 @@ def read_decay(
     irf
         Accept values that are not raw counts, as a shifted or normalised response has.
     like
-        A histogram whose bins this one must cover, and is given. It lends its bin width too.
+        Another histogram. The result is put on its time axis, and must cover all its bins.
     """
     return DecayFile(path).read(column, bin_width_ns=bin_width_ns, irf=irf, like=like)
 

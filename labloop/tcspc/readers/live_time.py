@@ -10,7 +10,7 @@ _OVERSHOOT = 0.002
 
 
 def implied_live_time(setting: Setting, counts: FloatArray) -> dict[str, float]:
-    """Return the exposure that was asked for, unless it was counted up to a round peak instead."""
+    """Take the requested exposure as the live time, unless counting stopped at a preset peak."""
     peak = counts.max(initial=1)
     if EXPOSURE not in setting or not math.isfinite(peak):
         return {}

@@ -21,7 +21,7 @@ __all__ = ["BUILT_IN_DYES", "OTHER_DYES", "is_built_in", "load_dye"]
 OTHER_DYES = (
     f"The built-in dyes are {', '.join(BUILT_IN_DYES)}. For any other, download its excitation and "
     "emission spectra as CSV from the spectra viewer at fpbase.org. Give that file in place of the "
-    "name, and state extinction_per_m_cm and quantum_yield beside it."
+    "name, and set extinction_per_m_cm and quantum_yield next to it."
 )
 _RANGE_NM = (150.0, 2500.0)
 # No chromophore's peak lies outside this range, so a value that does is in other units.
@@ -63,18 +63,18 @@ def load_dye(
     constants = {"extinction_per_m_cm": dye.extinction_per_m_cm, "quantum_yield": dye.quantum_yield}
     if missing := [key for key, value in constants.items() if math.isnan(value)]:
         raise InputError(
-            f"{name_or_path}: the file does not give the dye's constants. "
-            f"State {' and '.join(missing)} beside its name."
+            f"{name_or_path}: the file does not give the dye's constants. Set "
+            f"{' and '.join(missing)} next to its name in the study."
         )
     if not _EXTINCTION_PER_M_CM[0] <= dye.extinction_per_m_cm <= _EXTINCTION_PER_M_CM[1]:
         raise InputError(
             f"{name_or_path}: an extinction coefficient of {dye.extinction_per_m_cm:g} is not in "
-            "1/(M cm). State extinction_per_m_cm, such as 83400."
+            "1/(M cm). Set extinction_per_m_cm to a value such as 83400."
         )
     if not 0 <= dye.quantum_yield <= 1:
         raise InputError(
             f"{name_or_path}: a quantum yield of {dye.quantum_yield:g} is not between 0 and 1. "
-            "State quantum_yield as a fraction."
+            "Give quantum_yield as a fraction."
         )
     return dye
 
@@ -90,8 +90,8 @@ def _read_dye(path: Path, column: Column) -> Dye:
     emission = _spectrum(table, columns["emission"])
     if absorption[0][absorption[1].argmax()] > emission[0][emission[1].argmax()]:
         raise InputError(
-            f"{path}: the emission peaks to the blue of the absorption. "
-            "Check whether the two columns' names are swapped."
+            f"{path}: the emission peak is at a shorter wavelength than the absorption peak. Check "
+            "whether the two columns' names are swapped."
         )
     wavelength_nm = np.union1d(absorption[0], emission[0])
     titled = table.stated(r"(?m)^\W*name\s*:\s*([^,;\t\"\n]+)")
@@ -144,7 +144,10 @@ def _spectrum(table: Table, column: int) -> tuple[FloatArray, FloatArray]:
             f"{wavelength_nm[-1]:g}, which cannot be wavelengths in nm. Convert it to nm."
         )
     if values.max() <= 0:
-        raise InputError(f"{table.source}: column {table.label(column)} has no positive value.")
+        raise InputError(
+            f"{table.source}: column {table.label(column)} has no positive value. Check that it is "
+            "a spectrum."
+        )
     # Baseline noise dips below zero, and light cannot.
     return wavelength_nm, values.clip(0) / values.max()
 

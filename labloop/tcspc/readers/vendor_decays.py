@@ -125,8 +125,8 @@ def _read_ptu(path: Path) -> NamedCurves:
     with PtuFile(path, trimdims="") as file:
         if not file.is_t3:
             raise InputError(
-                f"{path}: this file was recorded in T2 mode and holds no delays after a pulse. "
-                "Record in T3 mode, or export a histogram."
+                f"{path}: this file was recorded in T2 mode and has no delay times after the laser "
+                "pulse. Record in T3 mode, or export a histogram."
             )
         width_ns, live_s = 1e9 * file.tcspc_resolution, file.acquisition_time
         for i, counts in enumerate(file.decode_histogram(dtime=file.number_bins_max, dtype="u4")):

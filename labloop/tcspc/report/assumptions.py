@@ -1,4 +1,4 @@
-"""What a photon study assumed and measured, and how far off that must be to undo its verdict."""
+"""What a photon study assumed and measured, and which other assumptions remove its verdict."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -24,9 +24,9 @@ _STRAY_SHARES = (0.01, 0.02, 0.05)
 _INNER_FILTERS = (0.1, 0.2, 0.4)
 _ORDERS = {"static": (0.8, 0.5, 0.0), "dynamic": (0.5, 0.8, 1.0)}
 _ORIENTATIONS = {
-    "static": "Frozen, at random angles",
-    "dynamic": "Turning freely (κ² = 2/3)",
-    "unknown": "Anywhere from free to frozen",
+    "static": "Static, at random angles",
+    "dynamic": "Rotating freely (κ² = 2/3)",
+    "unknown": "Anywhere from freely rotating to static",
 }
 
 
@@ -36,7 +36,7 @@ def assumptions(results: Results, study: PhotonStudy, leader: PhotonHypothesis) 
         [subject, assumed, measured, f"{needs[name]:.1f} sd" if name in needs else ""]
         for subject, assumed, measured, name in _rows(results, study, leader)
     ]
-    yield TextTable(["What", "Assumed", "Measured by", "The fit needs"], rows)
+    yield TextTable(["What", "Assumed", "Measured by", "Fitted deviation"], rows)
     if results.summary["verdict"] and not results.verdict_is_outdated:
         header = ["If instead", "The Bayes factor is", "The verdict"]
         yield TextTable(header, list(_breaking_points(results, study)))
@@ -62,7 +62,7 @@ def _rows(
     )
     rates = leader.intensities if isinstance(leader, IntensityHypothesis) else None
     if turns := bool(rates and rates.across_angles):
-        angle = "Vertical excitation, and each stated angle ± 1.5°"
+        angle = "Vertical excitation, and each polariser angle ± 1.5°"
     yield "Polarisation", angle, "The polariser" if turns else "Nothing", Allowance.POLARISATION
     if rates:
         yield from _rate_rows(rates, by("reference", "The reference dye"))
@@ -71,7 +71,7 @@ def _rows(
     yield "The instrument", errors, by("reference", "The reference dye"), Allowance.DISCREPANCY
     if study.fret:
         measured = "The controls’ anisotropy" if turns and roles & DYE_CONTROLS else "Nothing"
-        yield "The dipoles", _ORIENTATIONS[study.fret.assumed_orientation], measured, ""
+        yield "Dipole orientations", _ORIENTATIONS[study.fret.assumed_orientation], measured, ""
         donor = "May have more lifetimes than listed, and differ by 2 % in its control"
         yield "The donor", donor, by("donor_only", "The donor alone"), Allowance.DONOR
         acceptor = "May have shorter lifetimes, with about 8 % of the amplitude each"
@@ -101,7 +101,7 @@ def _breaking_points(results: Results, study: PhotonStudy) -> Iterator[list[str]
     ]
     if study.fret and ORDER not in study.fret.priors:
         orders = _ORDERS.get(study.fret.assumed_orientation, ())
-        label = "The order parameter were {:g} (0 is free, 1 frozen)"
+        label = "The order parameter were {:g} (0 is free rotation, 1 is static)"
         series.append({label.format(order): _with_order(order) for order in orders})
     leader = results.hypotheses[results.drawn[0]]
     if isinstance(leader, IntensityHypothesis) and leader.intensities.strengths:

@@ -93,9 +93,10 @@ class PhotonPresenter(Presenter):
             caption = f"All counts at {_untimed(same[0].setting) or 'the only setting'}."
             if index == 1:
                 caption += (
-                    " The grey band holds 95 % of the residuals that counting noise and the "
-                    "instrument’s allowed error would give. The fits leave that error out, but "
-                    "include stray light and polarisation, so a rival too may fit closely."
+                    " The grey band holds 95 % of the residuals expected from counting noise and "
+                    "the instrument’s systematic error. The curves do not include that error. They "
+                    "do include stray light and polarisation, so a wrong hypothesis may also fit "
+                    "closely."
                 )
             yield Picture(f"decay-{index}", caption, fits_figure(drawn, colours, "", _DECAY_POINTS))
         yield TextTable(

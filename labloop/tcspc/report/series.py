@@ -50,7 +50,7 @@ class _Stretched(Population):
 
 @dataclass(frozen=True, eq=False)
 class SeriesCharts:
-    """The charts of the leading hypothesis, given its posterior draws. `rivals` have theirs."""
+    """The charts of the leading hypothesis, given its posterior draws. `rivals` are the others."""
 
     study: PhotonStudy
     leader: PhotonHypothesis
@@ -151,7 +151,7 @@ class SeriesCharts:
                 curves += ratios(
                     "I₀/I", style.colour(1), [r.setting for r in rates], measured, light
                 )
-                caption += " Static quenching lifts I₀/I above τ₀/τ."
+                caption += " Static quenching raises I₀/I above τ₀/τ."
         return Chart("stern-volmer", caption, "Quencher (mM)", "Ratio to no quencher", curves, 1.0)
 
     def _warming(self) -> Chart:
@@ -168,8 +168,8 @@ class SeriesCharts:
             of_draws("1 / (kr + knr(T))", style.colour(0), "band", line_c, lifetimes_ns),
         ]
         caption = (
-            "τ(T), as the intensity-weighted mean lifetime. Bars and the band hold 95 %. Beyond "
-            "the points, nothing has tested the law."
+            "τ(T), as the intensity-weighted mean lifetime. Bars and the band hold 95 %. The model "
+            "is not tested outside the range of the points."
         )
         return Chart("temperature", caption, "Temperature (°C)", "Lifetime (ns)", curves, 0.0)
 
@@ -182,13 +182,15 @@ class SeriesCharts:
         caption = "Decay-associated spectra: the light of each lifetime, with 95 % bars."
         if is_timed := all(histogram.exposure_s for histogram in histograms):
             shares *= [each.signal_photons / (each.exposure_s or 1.0) for each in histograms]
-            caption += " The detector's sensitivity and the filters' errors are still in them."
+            caption += (
+                " They are not corrected for the detector's sensitivity or the filters' errors."
+            )
         lifetimes_ns = np.median(numbered(values[0], "tau{}_ns"), axis=0)
         curves = [
             of_draws(describe_time(lifetime_ns), style.colour(k), "joined", nm, shares[:, k])
             for k, lifetime_ns in enumerate(lifetimes_ns)
         ]
-        y_label = "Counts a second, unattenuated" if is_timed else "Share of the photons"
+        y_label = "Counts per second, unattenuated" if is_timed else "Fraction of the photons"
         return Chart("spectra", caption, "Emission (nm)", y_label, curves, 0.0)
 
     def _scoped(self, name: str, variable: str, number: int) -> Chart:
@@ -224,7 +226,8 @@ class SeriesCharts:
             where = {k: v for k, v in sorted(channel_of(_setting(first))) if k != POLARISER}
             caption = (
                 f"The anisotropy{' at ' + describe_setting(where) if where else ''}. The points "
-                "use the leader's G. Each line is a decay itself, without the pulse's blur."
+                "use the G factor of the leading hypothesis. The lines are not convolved with the "
+                "IRF."
             )
             x_label = "Time after the pulse (ns)"
             yield Chart(f"anisotropy-{number}", caption, x_label, "r(t)", curves, 0.0)

@@ -14,7 +14,10 @@ def calibration(results: Results) -> Iterator[Point]:
     summary = results.summary
     notes = summary["analysis"]
     if isinstance(discrepancy := notes.get("discrepancy"), int | float):
-        text = f"The evidence allows for an instrument error of {100 * discrepancy:.2g} %"
+        text = (
+            "The evidence includes a systematic error from the instrument of "
+            f"{100 * discrepancy:.2g} %"
+        )
         text += (
             ", measured on a reference dye."
             if notes["calibrated"]
@@ -22,7 +25,7 @@ def calibration(results: Results) -> Iterator[Point]:
         )
         if "raw_log_bayes_factor" in summary:
             raw = bayes_factor(summary["raw_log_bayes_factor"])
-            text += f" With no such allowance, the raw Bayes factor is {raw}."
+            text += f" Without systematic errors, the Bayes factor would be {raw}."
         if notes["calibrated"]:
             yield Point("good", "Calibrated", text)
         else:
@@ -35,16 +38,18 @@ def spectra(results: Results, fret: FretSection) -> Iterator[Point]:
     sds = [abs(each["mean"] or 0) for name, each in parameters.items() if is_spectral_error(name)]
     if not error_nm:
         text = (
-            "The dyes’ spectra were taken as exact. With more than two pairs of wavelengths, an "
-            "error of 2 nm in them can reverse a verdict."
+            "The dyes’ spectra were assumed to be exact. With more than two pairs of wavelengths, "
+            "an error of 2 nm in them can reverse a verdict."
         )
         yield Point("warning", "Spectra", text)
     elif sds:
         text = (
-            f"The evidence allows for errors of about {error_nm:g} nm in the dyes’ spectra, and "
-            f"the largest that the fit needs is {max(sds):.1f} sd."
+            f"The evidence includes errors of about {error_nm:g} nm in the dyes’ spectra. The "
+            f"largest fitted error is {max(sds):.1f} standard deviations."
         )
         too_far = max(sds) > _MOST_SPECTRAL_SDS
         if too_far:
-            text += " That is too far: give the study spectra measured on these dyes."
+            text += (
+                " That is too large. Measure the spectra of these dyes, and use them in the study."
+            )
         yield Point("warning" if too_far else "good", "Spectra", text)

@@ -70,9 +70,9 @@ class Exports:
         return measurement
 
     def take(self, path: Path, stated: Setting, pending: Setting, earlier: Dataset) -> Measurement:
-        """Read a file that answers the `pending` suggestion, unless something says otherwise.
+        """Read a file as the measurement of the `pending` suggestion.
 
-        That is, from the weakest to the strongest: its name, its header and what is `stated`.
+        The setting is overridden by the file's name, then by its header, then by what is `stated`.
         """
         sample = self.sample_named(path, stated)
         if is_response := sample in self._response_names:
@@ -101,7 +101,7 @@ class Exports:
         return self._compared(measurement, earlier)
 
     def _at_its_exposure(self, measurement: Measurement) -> Measurement:
-        """Put the design's nearest to the real exposure in place of the one that was asked for."""
+        """Replace the requested exposure with the allowed value nearest to the real one."""
         live_s, variable = measurement.details.get("live_s"), self.space.variables.get(EXPOSURE)
         if not (live_s and variable):
             return measurement
@@ -118,8 +118,8 @@ class Exports:
         measurement, irf = responses.attached_to(measurement), self.irf
         if irf and not (irf.file or irf.centre_ns or IRF in measurement.details):
             raise InputError(
-                f"{measurement.details['file']}: no instrument response is known for it; give "
-                "instrument.irf a file, or tell the run a response first"
+                f"{measurement.details['file']}: there is no IRF for it yet; set "
+                "instrument.irf.file in the study, or enter an IRF with `labloop tell` first"
             )
         return measurement
 
@@ -133,9 +133,11 @@ class Exports:
         return not before.size or after.mean() > _LEAST_RISE * before.mean()
 
     def _new(self, saved: Measurement, told: Dataset) -> Measurement:
-        """Return the counts that the run lacks, charged for as long as they really took."""
+        """Return the counts that the run does not have yet, with the time that they really took."""
         if any(np.array_equal(saved.values, each) for each in self._from_before):
-            raise AlreadyTaken(f"{saved.details['file']}: it is among the earlier measurements")
+            raise AlreadyTaken(
+                f"{saved.details['file']}: the study already lists it as an earlier measurement"
+            )
         measurement, setting = _new_part(saved, told), saved.setting
         live_s = measurement.details.get("live_s")
         seconds = self.cost(None, {**setting, EXPOSURE: live_s} if live_s else setting)
@@ -158,14 +160,15 @@ class Exports:
         if SAMPLE not in stated:
             if len(named) > 1 and not responses:
                 raise InputError(
-                    f"{path}: its name holds {' and '.join(named)}; rename it to hold one sample's"
+                    f"{path}: its name contains {' and '.join(named)}; rename it so that it names "
+                    "only one sample"
                 )
             return next(iter(responses or named), None)
         sample = str(stated[SAMPLE])
         if named and sample not in named and not (responses and sample in self._response_names):
             raise InputError(
-                f"{path}: its name says {named[0]}, but it is told as {sample}; rename the file, "
-                "or leave out --at"
+                f"{path}: its name says {named[0]}, but it was entered as {sample}; rename the "
+                "file, or leave out --at"
             )
         return sample
 
@@ -175,8 +178,8 @@ class Exports:
         n_bins, n_saved = len(counter.irf), len(decay.counts)
         if abs(n_saved - n_bins) > _RAGGED_SHARE * n_bins:
             raise InputError(
-                f"{path}: {n_saved} bins, but the instrument has {n_bins}; "
-                "give a decay that was recorded on the same time axis as the IRF"
+                f"{path}: it has {n_saved} bins, but the instrument has {n_bins}; give a decay "
+                "that was recorded on the same time axis as the IRF"
             )
         periods_ns = decay.period_ns or counter.period_ns or 0, counter.period_ns or 0
         if all(periods_ns) and not math.isclose(*periods_ns, rel_tol=0.01):
@@ -206,7 +209,7 @@ class Exports:
             setting[name] = next((v for v in known if abs(v - value) <= _HEADER_TOLERANCE), value)
             if stated.get(name, setting[name]) != setting[name]:
                 raise InputError(
-                    f"{path}: its header has {name} = {value:g}, but it is told as "
+                    f"{path}: its header has {name} = {value:g}, but it was entered as "
                     f"{stated[name]:g}; check that this is the right file"
                 )
         return setting
@@ -214,15 +217,17 @@ class Exports:
     def _as_response(self, measurement: Measurement, path: Path) -> Measurement:
         counter, counts = self.counter, measurement.values
         if np.array_equal(counts, counter.irf):
-            raise AlreadyTaken(f"{path}: this is the response that the study began with")
+            raise AlreadyTaken(f"{path}: this is the IRF that the study already names")
         axis = TimeAxis(len(counts), counter.bin_width_ns, counter.period_ns or math.inf)
         if flaw := flaw_of_response(counts, axis):
             words = " or ".join(self._response_names)
-            raise InputError(f"{path}: {flaw.message}. If it is a decay, name it without {words}")
+            raise InputError(
+                f"{path}: {flaw.message}. If it is a decay, remove {words} from its name"
+            )
         return replace(measurement, status=Status.CALIBRATION)
 
     def _compared(self, measurement: Measurement, earlier: Dataset) -> Measurement:
-        """Set its shape beside the first at its setting. Slits and filters change its intensity."""
+        """Compare its shape with the first decay at its setting. Slits may change its intensity."""
         alike = (
             each
             for each in earlier
@@ -247,7 +252,7 @@ class Exports:
 
 
 def stamp_of(path: Path) -> str:
-    """Return words that change whenever the file does."""
+    """Return a text that changes whenever the file does."""
     facts = path.stat()
     return f"{path.name}:{facts.st_size}:{facts.st_mtime_ns}"
 

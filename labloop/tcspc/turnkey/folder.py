@@ -25,7 +25,7 @@ _LITTER = ("desktop.ini", "thumbs.db")
 
 @dataclass(frozen=True)
 class _File:
-    """Copying may keep an old `written_s`."""
+    """A copied file may keep an old `written_s`, so `arrived_s` says when it appeared."""
 
     path: Path
     stamp: str
@@ -43,7 +43,7 @@ class WatchedFolder(BasicInstrument):
         self._earlier: list[Measurement] = []
         self._dealt_with: set[str] = set()
         self._first_seen_s: dict[str, float] = {}
-        # What each file could have been the answer to, if it lay there when another was taken.
+        # For a file that was already there when another was taken: the setting asked for then.
         self._asked_then: dict[str, Setting] = {}
         self._reported: set[str] = set()
 
@@ -67,7 +67,9 @@ class WatchedFolder(BasicInstrument):
                 self._reported.discard("")
             except OSError as error:
                 files = []
-                self._report("", f"Cannot look in {self._folder}: {error.strerror}.", observer)
+                self._report(
+                    "", f"Cannot read the folder {self._folder}: {error.strerror}.", observer
+                )
             now_s, seen_s = self._clock.now(), self._first_seen_s
             self._first_seen_s = {file.stamp: seen_s.get(file.stamp, now_s) for file in files}
             for file in files:
@@ -122,7 +124,8 @@ class WatchedFolder(BasicInstrument):
         ):
             raise InputError(
                 f"{file.path}: it was saved before {describe_setting(pending)} was asked for. If "
-                "that is what it holds, rename it; otherwise put its sample's name in its name"
+                "it is that measurement, rename it. Otherwise, add the name of its sample to the "
+                "file's name"
             )
 
     def _report(self, key: str, problem: str, observer: Observer) -> None:

@@ -1,4 +1,4 @@
-"""Which samples a file's name speaks of."""
+"""Which samples a file's name mentions."""
 
 import re
 from collections.abc import Iterable

@@ -27,7 +27,7 @@ class TurnkeySection(CounterSection):
 
 
 class TurnkeyRig(BasicRig):
-    """The experiment gives it `exports`, which need the design that this rig constrains."""
+    """The experiment sets `exports` later, since they need the design that this rig constrains."""
 
     exports: Exports
 
@@ -35,8 +35,8 @@ class TurnkeyRig(BasicRig):
         super().__init__(BasicSection(), context)
         if not (section.irf.file or section.irf.centre_ns):
             raise InputError(
-                f"{context.source}: instrument.irf.file: add it; the response that you measure "
-                "first also tells labloop the time axis"
+                f"{context.source}: instrument.irf.file is missing. Measure the IRF first and name "
+                "its file here; labloop also takes the time axis from it"
             )
         self.section = section
         self.photon_counter = describe_counter(section, context)[1]
@@ -71,7 +71,7 @@ class WatchedRig(TurnkeyRig):
         if not self._folder.is_dir():
             raise InputError(
                 f"{self.source}: instrument.watch_folder: there is no folder {self._folder}; "
-                "make it, or name the one in which the spectrometer saves"
+                "create it, or name the folder in which the spectrometer saves its files"
             )
         return nullcontext({})
 

@@ -345,7 +345,7 @@ def test_the_command_reports_the_study_and_never_overwrites_an_edited_one(tmp_pa
     assert shown["nominal_nll"] == nats(normal_nll(1, 2 * np.exp(-0.2 * TIMES[1:]), 0.1))
     assert shown["study"] == str(tmp_path / "new" / "problem.toml")
     (tmp_path / "new" / "problem.toml").write_text("# mine", "utf-8")
-    with pytest.raises(labloop.InputError, match="never overwritten"):
+    with pytest.raises(labloop.InputError, match="will not overwrite"):
         labloop.init(problem, tmp_path / "new")
 
 

@@ -78,7 +78,7 @@ def test_a_feature_of_the_model(tmp_path, message):
         ("measurements", measured(-1), "time is negative"),
         ("conditions", {"conditionId": "c", "doze": 1}, "'doze'.*dose"),
         ("conditions", {"conditionId": "c", "k": 1}, "parameter table sets k"),
-        ("conditions", {"conditionId": "c", "dose": "2 * k"}, "no number or parameter"),
+        ("conditions", {"conditionId": "c", "dose": "2 * k"}, "neither a number nor a parameter"),
         ("parameters", estimated("A", 1), "A is a species"),
         ("parameters", estimated("k", 1, lowerBound=0), "lowerBound must be above 0"),
         ("parameters", estimated("k", 1, upperBound="inf"), "upperBound must be a finite"),

@@ -177,5 +177,5 @@ def test_a_window_leaves_out_what_lies_beyond_it():
     estimate = result.models["1exp"].parameters["tau1_ns"]
     assert lifetime_ns(result) == pytest.approx(3, rel=0.01)
     assert estimate.low < 3 < estimate.high
-    with pytest.raises(labloop.InputError, match="--window: it holds none of the decay"):
+    with pytest.raises(labloop.InputError, match="--window: it does not overlap the decay"):
         single(found, irf=IRF, window=(0, 1))

@@ -157,8 +157,8 @@ def test_a_minor_component_is_set_against_stray_light_and_rotation(
     minors = json.loads(json.dumps(result))["minor_components"]
     assert {each["component"]: each["could_be"] for each in minors} == flagged
     assert [each["tau_ns"] for each in minors] == pytest.approx([*minor][: len(flagged)], rel=0.1)
-    assert ["could give" in warning for warning in result.warnings] == [True] * len(flagged)
-    assert ("may not be the sample's own" in describe_fit(result)) == bool(flagged)
+    assert ["cause could be" in warning for warning in result.warnings] == [True] * len(flagged)
+    assert ("may not come from the sample" in describe_fit(result)) == bool(flagged)
 
 
 @pytest.mark.parametrize(("brightest", "n_flagged"), [(1.5e5, 1), (3e6, 0)])
@@ -214,7 +214,7 @@ def test_parameters_and_terms_can_be_held_or_given_priors():
         ({"fix": ["tau1_ns=soon"]}, "not a number"),
         ({"fix": ["tau1_ns=-1"], "models": "1exp"}, "no finite decay"),
         ({"window": (9, 3)}, "a later end"),
-        ({"link": "tau"}, "takes 2 to 200"),
+        ({"link": "tau"}, "needs 2 to 200"),
         ({"hv": IRF}, "give both"),
         ({"models": "1rot"}, "--perpendicular"),
         ({"models": "stern_volmer"}, "--at quencher_mm"),

@@ -62,7 +62,7 @@ def test_axes_that_cannot_be_matched_are_refused(decay, irf, reason):
 def test_flat_light_is_never_continued():
     flat = SavedDecay(np.full(1030, 7.0), 0.012)
     assert np.array_equal(on_axis_of(flat, DECAY).counts, np.full(512, 14))
-    with pytest.raises(InputError, match="lacks 12 "):
+    with pytest.raises(InputError, match="does not cover 12 "):
         on_axis_of(replace(flat, counts=flat.counts[:1000]), DECAY)
 
 
@@ -89,7 +89,7 @@ def test_an_irfs_unlabelled_times_keep_their_own_step(tmp_path, unit_ns, stated)
 def test_a_width_is_not_lent_to_a_file_that_may_be_binned_otherwise(tmp_path):
     fine = "t/ns\tirf\n" + columns(np.arange(2048) * 0.006, pulse(0.006, 2048).counts)
     paths = write(tmp_path, columns(COUNTS)), write(tmp_path, fine, "irf.txt")
-    with pytest.raises(InputError, match="width or the span"):
+    with pytest.raises(InputError, match="same width, or cover the same time"):
         read_pair(*paths)
     _, irf = read_pair(*paths, bin_width_ns=0.024)
     assert irf.counts == pytest.approx(pulse().counts)

@@ -67,7 +67,7 @@ def test_constants_are_read_above_the_table(tmp_path):
 @pytest.mark.parametrize(
     ("text", "constants", "message"),
     [
-        ("nm,abs,em\n400,1,0\n500,0,1\n", {}, "State extinction_per_m_cm and quantum_yield"),
+        ("nm,abs,em\n400,1,0\n500,0,1\n", {}, "Set extinction_per_m_cm and quantum_yield"),
         ("nm,abs,em\n400,1,0\n500,0,1\n", CONSTANTS | {"quantum_yield": 93}, "between 0 and 1"),
         ("nm,abs,em\n0.4,1,0\n0.5,0,1\n", CONSTANTS, "cannot be wavelengths in nm"),
         ("nm,em,abs\n400,1,0\n500,0,1\n", CONSTANTS, "swapped"),

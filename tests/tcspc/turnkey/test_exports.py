@@ -60,8 +60,13 @@ def test_a_file_answers_the_suggestion_unless_its_name_or_header_says_otherwise(
 @pytest.mark.parametrize(
     ("name", "header", "stated", "message"),
     [
-        ("my dye in buffer.txt", "", {}, "holds buffer and my dye; rename"),
-        ("buffer.txt", "", {"sample": "my dye"}, "its name says buffer, but it is told as my dye"),
+        ("my dye in buffer.txt", "", {}, "contains buffer and my dye; rename"),
+        (
+            "buffer.txt",
+            "",
+            {"sample": "my dye"},
+            "its name says buffer, but it was entered as my dye",
+        ),
         ("a.txt", "Emission: 550 nm\n", {"emission_nm": 500}, "header has emission_nm = 550"),
         ("a.txt", "Emission: 600 nm\n", {}, "not allowed: emission_nm = 600"),
         ("a.txt", "Sync frequency: 10 MHz\n", {}, "recorded at 10 MHz.*is 20"),
@@ -85,10 +90,10 @@ def test_a_file_from_before_the_run_is_not_taken_again_and_needs_a_known_respons
     text = (
         f"{STUDY}[[measurements]]\nfile = 'old.txt'\nat = {{ sample = 'my dye', exposure_s = 9 }}"
     )
-    with pytest.raises(AlreadyTaken, match="among the earlier"):
+    with pytest.raises(AlreadyTaken, match="lists it as an earlier"):
         labloop.load_study(write_study(tmp_path, text)).rig.exports.take(old, {}, AT, [])
     axis = 'bins = 256\nbin_width_ns = 0.1\nirf = { sample = "ludox" }\nsimulation = {}'
-    with pytest.raises(InputError, match="old.txt: no instrument response is known"):
+    with pytest.raises(InputError, match="old.txt: there is no IRF"):
         text = text.replace('"manual"', '"tcspc"').replace('irf = "irf.txt"', axis)
         labloop.load_study(write_study(tmp_path, text))
 
@@ -165,7 +170,7 @@ def test_a_study_runs_by_the_commands_that_it_prints(tmp_path, monkeypatch):
     ("old", "new", "message"),
     [
         ('irf = "irf.txt"', "", "instrument.irf: this key is missing"),
-        ('"irf.txt"', '{ sample = "ludox" }', "instrument.irf.file: add it"),
+        ('"irf.txt"', '{ sample = "ludox" }', "instrument.irf.file is missing"),
         ("repetition_mhz = 20", "", "repetition_mhz: add"),
         ("repetition_mhz", "watch_folder = 'nowhere'\nrepetition_mhz", "no folder .*nowhere"),
     ],

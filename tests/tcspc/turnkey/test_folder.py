@@ -101,7 +101,7 @@ def test_a_folder_that_goes_away_is_waited_for(exports, tmp_path):
     clock.acts[20] = lambda: (share.mkdir(), save(share / "a.txt", counts(1)))
     assert WatchedFolder(share, "*", exports, clock).acquire(DYE, log).suspect is None
     (message,) = troubles(log)
-    assert "Cannot look in" in message
+    assert "Cannot read the folder" in message
 
 
 def test_a_run_asks_takes_stops_and_resumes_without_taking_old_files(tmp_path):

@@ -16,7 +16,7 @@ _CHECKS = {
     _ROTATION: "detect at the magic angle",
     _MISMATCH: "use a dye of known lifetime as the IRF",
 }
-# The share of the photons that a buffer and impurities can have: twice the sd that a run allows.
+# The fraction of the photons that a buffer and impurities can give: twice the sd assumed in a run.
 _STRAY_SHARE = 0.02
 # A polariser at angle a multiplies the decay by 1 + (3 cos² a - 1) r(t), and r starts at 0.4 or
 # less. With no polariser the factor is 1 + r(t) / 2, which puts under a sixth of the photons in r.
@@ -59,14 +59,14 @@ def minor_components(
 def doubt_about(
     minors: Sequence[MinorComponent], model: ModelFit, options: FitOptions
 ) -> str | None:
-    """Say so if the count of lifetimes rests on an option, or more than one on the instrument."""
+    """Return a reason for no verdict if an option or the IRF may explain an extra lifetime."""
     for minor in minors:
         subject = f"the component of {describe_time(minor.tau_ns)}"
         if f"tau{minor.component}_ns" in options.priors and _STRAY_LIGHT in minor.could_be:
-            return f"{subject} is held by --fix or --prior, but the data hardly show it"
+            return f"{subject} is set by --fix or --prior, but the data hardly show it"
         is_crucial = "tau3_ns" not in model.parameters or minor.intensity < 0
         if _MISMATCH in minor.could_be and is_crucial:
-            cause = f"{_MISMATCH} could give it; {_CHECKS[_MISMATCH]}"
+            cause = f"{_MISMATCH} could cause it; {_CHECKS[_MISMATCH]}"
             return f"{subject} is about as short as the IRF, and {cause}"
     return None
 
@@ -75,8 +75,8 @@ def describe_minor(minor: MinorComponent) -> str:
     share, least = (f"{abs(each):.1%}" for each in (minor.intensity, minor.least_intensity))
     size = f"{share} of the photons" + ("" if least == share else f", or as little as {least}")
     return (
-        f"{minor.model}: component {minor.component} ({describe_time(minor.tau_ns)}) has {size}, "
-        f"which {' or '.join(minor.could_be)} could give; to rule that out, "
+        f"{minor.model}: component {minor.component} ({describe_time(minor.tau_ns)}) has {size}. "
+        f"The cause could be {' or '.join(minor.could_be)}. To rule that out, "
         f"{' and '.join(_CHECKS[cause] for cause in minor.could_be)}"
     )
 

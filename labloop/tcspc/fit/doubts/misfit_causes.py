@@ -10,8 +10,8 @@ from labloop.tcspc.fit.conventional import RecordFit
 from labloop.tcspc.fit.prepare.records import Record
 from labloop.tcspc.laws.rates import Exponentials
 
-# More lifetimes are named if they leave under this share of the misfit, and any other cause if it
-# explains over this share of what they leave.
+# More lifetimes are the cause if they leave less than the first fraction of the misfit. Another
+# cause is named if it explains more than the second fraction of what they leave.
 _LEFT_BY_LIFETIMES, _EXPLAINED = 0.15, 0.5
 _RATES, _DELAYS = 120, 300
 # Ripple repeats at least this often in the window.
@@ -37,13 +37,13 @@ def likely_cause(record: Record, fit: RecordFit) -> str:
     free = _FreeFit(record, fit)
     if free.excess < _LEFT_BY_LIFETIMES * merged:
         return (
-            "the residuals wave through the decay, which suggests another lifetime or a "
+            "the residuals have slow waves along the decay, which suggests another lifetime or a "
             "distribution of them; try other --models"
         )
     gain, cause = max(free.causes())
     if gain > _EXPLAINED * free.excess:
         return cause
-    return "no usual cause, and no further lifetime, explains the residuals; look at the plot"
+    return "neither a common fault nor a further lifetime explains the residuals; look at the plot"
 
 
 def _ripple(residuals: FloatArray, expected: FloatArray) -> float:
@@ -112,8 +112,8 @@ class _FreeFit:
         return [
             (
                 self._gain(around),
-                "the residuals lie around the pulse, which suggests an IRF that does not match, "
-                f"or a very short lifetime; {irf}, or fit the tail with --window",
+                "the largest residuals are around the pulse, which suggests an IRF that does not "
+                f"match, or a very short lifetime; {irf}, or fit the tail with --window",
             ),
             (
                 max(pulls.max(), 0) ** 2,

@@ -12,11 +12,11 @@ from labloop.tcspc.fit.doubts.misfit_causes import likely_cause
 from labloop.tcspc.fit.prepare.records import Record
 from labloop.tcspc.fit.result import Estimate
 
-# Sound real decays reach a reduced chi-squared of 1.5, and smooth residuals of 2.5 % rms.
+# Good real decays reach a reduced chi-squared of 1.5, and smooth residuals of 2.5 % rms.
 _POOR_CHI_SQUARED, _STRUCTURED = 2.0, 0.03
 _CHANCE = 1e-4
 _ALL_SCATTER = 0.99
-# A rise is tried if this share of the misfit is early, and kept if it leaves less than this share.
+# A rise is tried if the first fraction of the misfit is early, and kept if it leaves the second.
 _EARLY, _LEFT_BY_RISE = 0.4, 0.3
 # Below this share of the IRF's width, a lifetime trades against shift and scatter.
 _SHORTEST_IN_FWHM = 0.3
@@ -96,8 +96,8 @@ def cautions(model: str, parameters: Mapping[str, Estimate], record: Record) -> 
 
 
 def qualified(finding: object, record: Record) -> object:
-    """Return a finding, with what it cannot speak of where the pulse is left out."""
+    """Return a finding. If the pulse is excluded, add what the fit cannot have seen."""
     if not finding or not record.hides_pulse:
         return finding
     shortest = describe_time(_SHORTEST_IN_FWHM_UNSEEN * record.pulse_width_ns)
-    return f"{finding}; a rise, or a lifetime under {shortest}, may go unseen with this pulse"
+    return f"{finding}; a rise, or a lifetime under {shortest}, could be missed with this pulse"

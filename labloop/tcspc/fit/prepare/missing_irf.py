@@ -65,7 +65,7 @@ def response_from_dye(
     late = irf[int(rise.half + _LATE_WIDTHS * rise.width) :].sum() / irf.sum()
     if norm**2 > _WORST_DYE_FIT * len(found) or late > _MOST_LATE_LIGHT:
         raise InputError(
-            f"{source}: this is not a single exponential with the lifetime that --irf-dye-ns "
-            "gives. Fit the dye alone to check its lifetime."
+            f"{source}: this is not a single exponential with the lifetime given by --irf-dye-ns. "
+            "Fit the dye alone to check its lifetime."
         )
     return irf

@@ -11,9 +11,9 @@ from labloop.core.measurement import FloatArray
 from labloop.tcspc.fit.prepare.edges import Rise
 
 _TOLERANCE = 0.01
-# Earlier pulses are believed from this fall in chi-squared, and a period is possible within this.
+# The fall in chi-squared that shows earlier pulses, and the rise within which a period is possible.
 _NEEDED, _POSSIBLE = 25.0, 4.0
-# The period is asked for if its relative doubt, times the earlier pulses' share, is more than this.
+# The user must give the period if its relative error times the earlier pulses' fraction is larger.
 _MOST_DOUBT = 0.01
 # Real records are smooth only to about this share.
 _ROUGHNESS = 0.003
@@ -28,7 +28,8 @@ def seen_period(
         seen = float(gaps.mean())
         if np.ptp(gaps) > 2 + 2 * _TOLERANCE * seen:
             raise InputError(
-                f"{source}: it holds {len(pulses)} pulses at uneven intervals. Export one of them."
+                f"{source}: it has {len(pulses)} pulses at uneven intervals. Export only one of "
+                "them."
             )
         if stated is None:
             return seen
@@ -102,6 +103,6 @@ def inferred_period(counts: FloatArray, rise: Rise, live: slice, source: str) ->
     if np.ptp(periods[possible]) / periods[best] * shares[best] > _MOST_DOUBT:
         raise InputError(
             f"{source}: the decay has not died away when the next pulse comes, and the file does "
-            "not state the repetition rate. Give it with --repetition-mhz."
+            "not give the repetition rate. Set it with --repetition-mhz."
         )
     return float(periods[best])

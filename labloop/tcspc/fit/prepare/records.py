@@ -47,9 +47,9 @@ class Record:
     start_ns
         The time of the first bin, on the file's own axis.
     moved_ns
-        The part of the shift that lining up has taken out.
+        The part of the shift that was removed by aligning the decay with its IRF, in whole bins.
     live, window
-        The bins that are sound, and those that are fitted.
+        The bins that are valid, and those that are fitted.
     irf_origin, period_origin
         Where each came from: "measured", "dye" or "fitted"; "stated", "pulses", "inferred" or None.
     fitted_shift_ns
@@ -117,7 +117,7 @@ class Record:
 
 @dataclass(frozen=True, eq=False)
 class _Trace:
-    """A curve, with its first pulse and its sound range."""
+    """A curve, with its first pulse and its valid range."""
 
     counts: FloatArray
     rise: Rise
@@ -224,17 +224,17 @@ class _Group:
         if not is_still_falling(trace.counts, trace.rise, trace.live):
             return None, None
         period = inferred_period(trace.counts, trace.rise, trace.live, decay.source)
-        fact = "earlier pulses are taken to leave nothing"
+        fact = "the fit assumes that no light is left from earlier pulses"
         if period:
-            fact = f"the counts before the pulse point to {1e3 / (period * self.width_ns):.3g} MHz"
+            fact = f"the counts before the pulse suggest {1e3 / (period * self.width_ns):.3g} MHz"
         self.warnings.append(
-            f"{decay.source}: the decay has not died away, and no repetition rate is stated; "
+            f"{decay.source}: the decay has not died away, and no repetition rate is given; "
             f"{fact}. Give --repetition-mhz to confirm or correct that."
         )
         return period, "inferred" if period else None
 
     def _lags(self) -> list[int]:
-        """Return how many whole bins each decay lies behind the pulse, where that is too many."""
+        """Return how many whole bins each decay lies behind the IRF; 0 if the fit can shift it."""
         if self.pulse is None:
             first = self.traces[0].rise
             lags, width = [t.rise.half - first.half for t in self.traces], first.width
@@ -341,7 +341,7 @@ class _Group:
                 [trace.rise.peak, trace.live.stop]
             )
             raise InputError(
-                f"--window: it holds none of the decay, which runs from {peak_ns:.4g} to "
+                f"--window: it does not overlap the decay, which runs from {peak_ns:.4g} to "
                 f"{end_ns:.4g} ns on the file's axis"
             )
         return slice(start, stop)
