@@ -151,11 +151,9 @@ class ParametricHypothesis:
 
     def _independently(self, readings: Readings, tables: list[FloatArray]) -> FloatArray:
         arguments = self._arguments_at(readings, tables)
-        terms = self.noise.log_density(readings.values[:, None], *arguments)
-        if readings.scatter.any():
-            variance = (readings.scatter / readings.counts)[:, None]
-            terms -= 0.5 * variance / arguments[-1] ** 2
-        return readings.counts @ terms
+        if self.noise is NORMAL:
+            return readings.normal_log_likelihood(*arguments)
+        return readings.counts @ self.noise.log_density(readings.values[:, None], *arguments)
 
     def _in_series(
         self, readings: Readings, tables: list[FloatArray], before: Filter

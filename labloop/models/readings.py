@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from labloop.core.measurement import Dataset, FloatArray, Setting
+from labloop.models.distributions import LOG_ROOT_TWO_PI
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,31 @@ class Readings:
         """Take these readings from what broadcasts to (n_settings, n_values, n_particles)."""
         if table.shape[:2] == (1, 1):
             return table[0]
+        if table.shape[1] == 1 and self._consecutive:
+            return table[self._consecutive, 0]
         rows = self.rows if table.shape[0] > 1 else 0
         return table[rows, self.components if table.shape[1] > 1 else 0]
+
+    @cached_property
+    def _consecutive(self) -> slice | None:
+        """The rows as a slice, which picks them without a copy."""
+        first, n = int(self.rows[0]), len(self.rows)
+        return slice(first, first + n) if n > 1 and (np.diff(self.rows) == 1).all() else None
+
+    def normal_log_likelihood(self, mean: FloatArray, sd: FloatArray) -> FloatArray:
+        """Return shape (n_particles,), from arguments that broadcast to (n_readings, n_particles).
+
+        An sd that all readings share is applied after the sum, which saves most of the work.
+        """
+        squares = self.values[:, None] - mean
+        squares *= squares
+        log_scale = np.log(sd) + LOG_ROOT_TWO_PI
+        if len(sd) == 1:
+            misfit = (self.counts @ squares + self.scatter.sum()) / sd[0] ** 2
+            return -0.5 * misfit - self.counts.sum() * log_scale[0]
+        precision = sd**-2.0
+        misfit = self.counts @ (squares * precision) + self.scatter @ precision
+        return -0.5 * misfit - self.counts @ log_scale
 
     def pooled(self) -> "Readings":
         """Merge replicates, which loses nothing under normal noise."""
