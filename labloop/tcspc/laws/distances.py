@@ -19,6 +19,7 @@ from labloop.tcspc.laws.law import (
     fractions,
     numbered,
     numbered_names,
+    side_by_side,
 )
 
 Nodes = tuple[FloatArray, FloatArray]
@@ -30,6 +31,11 @@ _GAUSSIAN_REACH = 5.5
 _CLOSEST_NM = 0.1
 
 
+def _across(span: FloatArray, shares: FloatArray) -> FloatArray:
+    """Return a column times a row, laid out as `side_by_side` does."""
+    return (shares[:, None] * span.T).T
+
+
 def _single(p: Parameters) -> Nodes:
     return p["mean_nm"], np.ones(1)
 
@@ -37,7 +43,7 @@ def _single(p: Parameters) -> Nodes:
 def _gaussian(p: Parameters) -> Nodes:
     """A Gaussian in r, cut at zero."""
     low = np.maximum(-_GAUSSIAN_REACH, -p["mean_nm"] / p["sd_nm"])
-    z = low + (_GAUSSIAN_REACH - low) * _EVEN
+    z = low + _across(_GAUSSIAN_REACH - low, _EVEN)
     return p["mean_nm"] + p["sd_nm"] * z, np.exp(-0.5 * z * z)
 
 
@@ -68,7 +74,7 @@ def _radii(p: Parameters) -> Parameters:
 
 def between_radii(p: Parameters) -> Nodes:
     """A spherical shell of uniform density."""
-    nodes_nm = p["r1_nm"] + (p["r2_nm"] - p["r1_nm"]) * (_LEGENDRE + 1) / 2
+    nodes_nm = p["r1_nm"] + _across(p["r2_nm"] - p["r1_nm"], (_LEGENDRE + 1) / 2)
     return nodes_nm, nodes_nm * nodes_nm * _LEGENDRE_WEIGHTS
 
 
@@ -84,7 +90,7 @@ def _states(p: Parameters) -> Parameters:
 
 def _two_state(p: Parameters) -> Nodes:
     share = p["near_fraction"]
-    return np.hstack([*_states(p).values()]), np.hstack([share, 1 - share])
+    return side_by_side([*_states(p).values()]), side_by_side([share, 1 - share])
 
 
 def _chain_masses(logits: FloatArray, stiffness: FloatArray) -> Nodes:
@@ -125,7 +131,7 @@ def _chain_lengths(p: Parameters) -> Parameters:
 def _worm_like_chain(p: Parameters) -> Nodes:
     """The end-to-end distance of a semiflexible chain, in Thirumalai and Ha's mean-field form."""
     stiffness, mean, low, high = _chain_shape(p)
-    extension, masses = _chain_masses(low + (high - low) * _EVEN, stiffness)
+    extension, masses = _chain_masses(low + _across(high - low, _EVEN), stiffness)
     return p["mean_nm"] / mean * extension, masses
 
 

@@ -5,16 +5,24 @@ acceptor that it feeds emits k/(k - kA) photons at rate kA, less kA/(k - kA) at 
 components share one radiative rate, so tauD is their amplitude-weighted mean lifetime.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from labloop.core.measurement import FloatArray, Setting
 from labloop.tcspc.laws.kinetics import components, speedup
-from labloop.tcspc.laws.law import Law, Parameters, fractions, numbered
-from labloop.tcspc.laws.optics import Optics
+from labloop.tcspc.laws.law import (
+    Law,
+    Parameters,
+    fractions,
+    numbered,
+    numbered_names,
+    side_by_side,
+)
+from labloop.tcspc.laws.optics import Channel, Optics
 from labloop.tcspc.laws.orientation import ORDER, over_orientations
-from labloop.tcspc.laws.rates import Exponentials
+from labloop.tcspc.laws.rates import Exponentials, by_particle
 from labloop.tcspc.laws.spectral_errors import EMISSION_ERROR, EXCITATION_ERROR
 
 # Parameters for an acceptor's unlisted components, each with its lifetime over the listed one.
@@ -44,32 +52,30 @@ class Fret:
 
         transfer, weights = self._transfer(p)
         rates, photons = transfer_photons(
-            donor_rates,
-            amplitudes,
-            mean_ns[:, 0],
-            transfer,
-            weights,
+            by_particle(donor_rates),
+            by_particle(amplitudes),
+            1 / mean_ns[:, 0],
+            by_particle(transfer),
+            by_particle(weights),
             np.array(p["donor_only_fraction"][:, 0]),
-            direct.rates_per_ns,
-            direct.photons[0],
+            by_particle(direct.rates_per_ns),
+            by_particle(direct.photons[0]),
         )
-        return [Exponentials(rates, photons), direct]
+        return [Exponentials(rates.T, photons.mT), direct]
 
-    def weights(self, p: Parameters, role: str, setting: Setting) -> list[FloatArray | float]:
-        if role != "main":
-            return [1.0]
-        channel = self.optics(setting)
-        gain: FloatArray | float = channel.acceptor_gain
-        direct: FloatArray | float = channel.acceptor_absorption
+    def weights(self, p: Parameters, settings: Sequence[Setting]) -> FloatArray:
+        channels = [self.optics(setting) for setting in settings]
+        known = [(c.donor_absorption * c.donor_gain, *_acceptor_light(c)) for c in channels]
+        weights = np.repeat(np.array(known)[..., None], len(p["forster_nm"]), axis=2)
         if "acceptor_gain" in p:
-            tilt = p["gain_slope"] * channel.emission_offset
-            tilt = tilt + _error(p, EMISSION_ERROR, channel.emission_errors)
-            gain = gain * p["acceptor_gain"] * np.exp(tilt)
-            tilt = p["direct_slope"] * channel.excitation_offset
-            tilt = tilt + _error(p, EXCITATION_ERROR, channel.excitation_errors)
-            direct = direct * p["direct_excitation"] * np.exp(tilt)
-        absorbed = channel.donor_absorption
-        return [absorbed * channel.donor_gain, absorbed * gain, direct * gain]
+            emission = [(c.emission_offset, *c.emission_errors) for c in channels]
+            gain = _error(p, "acceptor_gain", "gain_slope", EMISSION_ERROR, emission)
+            weights[:, 1:] *= gain[:, None]
+            excitation = [(c.excitation_offset, *c.excitation_errors) for c in channels]
+            weights[:, 2] *= _error(
+                p, "direct_excitation", "direct_slope", EXCITATION_ERROR, excitation
+            )
+        return weights
 
     def derived(self, p: Parameters) -> Parameters:
         transfer, weights = self._transfer(p)
@@ -89,13 +95,23 @@ class Fret:
 def _acceptor(p: Parameters, lifetime_ns: FloatArray) -> Exponentials:
     extras = {name: ratio for name, ratio in ACCEPTOR_EXTRAS.items() if name in p}
     ratios = np.array([1, *extras.values()])
-    photons = ratios * np.hstack([np.ones_like(lifetime_ns), *(p[name] for name in extras)])
+    photons = ratios * side_by_side([np.ones_like(lifetime_ns), *(p[name] for name in extras)])
     photons /= photons.sum(axis=1, keepdims=True)
-    return Exponentials(speedup(p) / (ratios * lifetime_ns), photons[None])
+    return Exponentials(speedup(p) / (ratios[:, None] * lifetime_ns.T).T, photons[None])
 
 
-def _error(p: Parameters, stem: str, modes: tuple[float, ...]) -> FloatArray | float:
-    return sum(p[f"{stem}{k}"] * mode for k, mode in enumerate(modes, 1))
+def _acceptor_light(channel: Channel) -> tuple[float, float]:
+    """Return the weights of the sensitised and of the directly excited acceptor."""
+    gain = channel.acceptor_gain
+    return channel.donor_absorption * gain, channel.acceptor_absorption * gain
+
+
+def _error(
+    p: Parameters, scale: str, slope: str, stem: str, loadings: list[tuple[float, ...]]
+) -> FloatArray:
+    """Return the factor (n_settings, n) by which a spectrum errs: a scale, a slope and modes."""
+    names = slope, *numbered_names(stem + "{}", len(loadings[0]) - 1)
+    return p[scale].T * np.exp(np.array(loadings) @ side_by_side([p[name] for name in names]).T)
 
 
 def _donor(p: Parameters) -> tuple[FloatArray, FloatArray, FloatArray]:

@@ -1,5 +1,6 @@
 """From a law to the light of each cuvette, and the simplest case: one fluorophore."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,8 +29,8 @@ class Kinetics(Protocol):
 
     def curves(self, p: Parameters, role: str) -> list[Exponentials]: ...
 
-    def weights(self, p: Parameters, role: str, setting: Setting) -> list[FloatArray | float]:
-        """Return one weight for each curve, in order."""
+    def weights(self, p: Parameters, settings: Sequence[Setting]) -> FloatArray:
+        """Return shape (n_settings, n_curves, n), for a sample that has several curves."""
 
     def derived(self, p: Parameters) -> Parameters: ...
 
@@ -71,8 +72,8 @@ class Fluorophore:
             photons /= photons.sum(axis=1, keepdims=True)
         return [Exponentials(speedup(p) * p.get(RATE_FACTOR, 1) / lifetimes_ns, photons[None])]
 
-    def weights(self, p: Parameters, role: str, setting: Setting) -> list[FloatArray | float]:
-        return [1.0]
+    def weights(self, p: Parameters, settings: Sequence[Setting]) -> FloatArray:
+        return np.ones((len(settings), 1, 1))
 
     def derived(self, p: Parameters) -> Parameters:
         """These are the dye's own, so at the stated temperature and angle."""

@@ -4,7 +4,7 @@ A law's functions get each parameter as a column, of shape (n_particles, 1), so 
 against a row of components.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -80,18 +80,23 @@ class DistanceLaw(Law):
     widest_spread: Callable[[], float] | None = None
 
 
+def side_by_side(columns: Sequence[FloatArray]) -> FloatArray:
+    """Join columns and keep each one contiguous, since NumPy is slow along short rows."""
+    return np.concatenate([each.T for each in columns]).T
+
+
 def numbered(p: Parameters, pattern: str) -> FloatArray:
     """Return the parameters named by `pattern` with 1, 2, ... side by side."""
     columns = [np.empty((len(next(iter(p.values()))), 0))]
     while (name := pattern.format(len(columns))) in p:
         columns.append(p[name])
-    return np.hstack(columns)
+    return side_by_side(columns)
 
 
 def fractions(p: Parameters, pattern: str) -> FloatArray:
     """Return numbered fractions, followed by their remainder."""
     stated = numbered(p, pattern)
-    return np.column_stack([stated, 1 - stated.sum(axis=1)])
+    return side_by_side([stated, 1 - stated.sum(axis=1, keepdims=True)])
 
 
 def numbered_names(pattern: str, n: int) -> tuple[str, ...]:

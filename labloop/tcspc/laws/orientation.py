@@ -4,38 +4,46 @@ Each dye wobbles quickly about an axis that is random, and fixed for a lifetime.
 parameter is 0 if it turns freely and 1 if it is frozen (Dale, Eisinger and Blumberg, Biophys. J.
 26, 161, 1979). Both dyes share one here.
 
-A decay is a smooth function of the log of its transfer rate. So any distribution of rates can be
-moved onto one short grid, where averaging over orientations is a matrix product.
+Any exponential is very nearly a weighted sum of a few fixed ones. So any distribution of transfer
+rates can be moved onto one short grid, where averaging over orientations is a matrix product.
 """
 
 from functools import cache
+from math import ceil
 
 import numpy as np
-from scipy.interpolate import BSpline, make_interp_spline
 
 from labloop.core.measurement import FloatArray
 from labloop.tcspc.laws.rates import Exponentials, RateTable, rate_grid, tabulate
 
 ORDER = "order_parameter"
-# The log of transfer over the donor's own rate. The error stays under the noise of 1e8 photons.
-_LOG_GRID = np.linspace(-9.0, 9.0, 41)
+# Transfer rates are over the donor's own. Decays are matched for about 1 / _SLOW lifetimes.
+_SLOW = 0.1
+_GRID = _SLOW * (np.cosh(0.5 * np.arange(24)) - 1)
+_LEAST_TRANSFER = 1e-5
 # Densest near 1, where the slowest transfer rates change fastest.
 _ORDERS = 1 - np.linspace(1, 0, 17) ** 2
 
 
-@cache
-def _onto_grid() -> BSpline:
-    return make_interp_spline(_LOG_GRID, np.eye(len(_LOG_GRID)), k=7)
+def _weights_at(transfer: FloatArray) -> FloatArray:
+    """Return the grid's weights along a new last axis.
 
-
-def _weights_at(log_transfer: FloatArray) -> FloatArray:
-    return _onto_grid()(log_transfer.clip(_LOG_GRID[0], _LOG_GRID[-1]))
+    They are those of rational interpolation with the nodes' mirror images as poles, which is least
+    squares over time. The last pole is left out, so that the weights sum to 1.
+    """
+    rates = np.minimum(transfer, _GRID[-1])[..., None]
+    poles, weights = -2 * _SLOW - _GRID[:-1], []
+    for k, node in enumerate(_GRID):
+        others = np.delete(_GRID, k)
+        factors = (rates - others) / (rates - poles) * ((node - poles) / (node - others))
+        weights.append(factors.prod(axis=-1))
+    return np.stack(weights, axis=-1)
 
 
 @cache
 def _table() -> RateTable:
-    transfers = rate_grid(*np.exp(_LOG_GRID[[0, -1]]))
-    return tabulate(transfers, _weights_at(np.log(transfers)))
+    transfers = rate_grid(1 / _GRID[-1], 1 / _LEAST_TRANSFER)
+    return tabulate(transfers, _weights_at(transfers))
 
 
 def _kappa_squared(order: float) -> tuple[FloatArray, FloatArray]:
@@ -57,7 +65,9 @@ def _averaging(level: int) -> FloatArray:
     logs = np.log(1.5 * values)
     cells = np.unique(np.round(50 * logs), return_inverse=True)[1]
     pooled = np.bincount(cells, shares)
-    return pooled @ _weights_at(np.add.outer(_LOG_GRID, np.bincount(cells, shares * logs) / pooled))
+    factors = np.tile(np.exp(np.bincount(cells, shares * logs) / pooled), (len(_GRID), 1))
+    spread = Exponentials(_GRID[:, None] * factors + 1e-300, np.tile(pooled, (1, len(_GRID), 1)))
+    return _table().superpose(spread)[0]
 
 
 def over_orientations(
@@ -65,10 +75,8 @@ def over_orientations(
 ) -> tuple[FloatArray, FloatArray]:
     """Return transfer rates and weights, from those at κ² = 2/3. Each has a row for a particle."""
     (free,) = _table().superpose(Exponentials(transfer, weights[None]))
-    position = np.interp(np.nan_to_num(order), _ORDERS, np.arange(len(_ORDERS)))
-    averaged = np.zeros_like(free)
-    for level in range(len(_ORDERS)):
-        nearness = 1 - np.abs(position - level)
-        if (rows := nearness[:, 0] > 0).any():
-            averaged[rows] += nearness[rows] * (free[rows] @ _averaging(level))
-    return np.tile(np.exp(_LOG_GRID), (len(free), 1)), averaged
+    position = np.interp(np.nan_to_num(order[:, 0]), _ORDERS, np.arange(len(_ORDERS)))
+    averaged = np.zeros_like(free.T)
+    for level in range(int(position.min(initial=len(_ORDERS))), ceil(position.max(initial=0)) + 1):
+        averaged += _averaging(level).T @ free.T * np.maximum(1 - np.abs(position - level), 0)
+    return np.repeat(_GRID[:, None], len(free), axis=1).T, averaged.T

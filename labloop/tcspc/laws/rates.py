@@ -32,11 +32,21 @@ class RateTable:
 
     def superpose(self, exponentials: Exponentials) -> FloatArray:
         """Return the summed curves (s, n, n_columns). Rates beyond the grid sit at its ends."""
-        from labloop.tcspc.laws.kernels import superpose
+        from labloop.tcspc.laws.kernels import spread
 
-        positions = (np.log(exponentials.rates_per_ns) - self.first_log_rate) / LOG_STEP
-        photons = np.ascontiguousarray(exponentials.photons)
-        return superpose(np.ascontiguousarray(positions), photons, self.coefficients)
+        first, amplitudes = spread(
+            by_particle(np.log(exponentials.rates_per_ns)),
+            by_particle(exponentials.photons),
+            self.first_log_rate,
+            LOG_STEP,
+            len(self.coefficients),
+        )
+        return (self.coefficients[first : first + amplitudes.shape[2]].T @ amplitudes.mT).mT
+
+
+def by_particle(values: FloatArray) -> FloatArray:
+    """Return values (..., n, m) as the compiled loops take them, with the particles last."""
+    return np.require(values.mT, float, "CW")
 
 
 def rate_grid(shortest_ns: float, longest_ns: float) -> FloatArray:
@@ -68,8 +78,7 @@ def spline_coefficients(values: FloatArray) -> FloatArray:
 
 def spline_at(coefficients: FloatArray, positions: FloatArray) -> FloatArray:
     """Return the spline's columns, along a new last axis. Positions beyond it sit at its ends."""
-    from labloop.tcspc.laws.kernels import superpose
+    from labloop.tcspc.laws.kernels import interpolate
 
-    column = np.ascontiguousarray(positions, dtype=float).reshape(-1, 1)
-    found = superpose(column, np.ones((1, *column.shape)), coefficients)
+    found = interpolate(positions.astype(float).ravel(), coefficients)
     return found.reshape(*positions.shape, -1)

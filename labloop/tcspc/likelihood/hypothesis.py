@@ -22,6 +22,7 @@ from labloop.tcspc.likelihood.fitted import FittedDecay, fitted_decays, overshif
 from labloop.tcspc.likelihood.histogram import Histogram
 from labloop.tcspc.likelihood.joint import Joint
 from labloop.tcspc.likelihood.noise import PhotonNoise
+from labloop.tcspc.likelihood.sample_terms import Sample
 from labloop.tcspc.likelihood.terms import Allowance
 
 # Populations pass through in blocks whose arrays stay in the processor's cache.
@@ -227,7 +228,7 @@ class Population:
     def __init__(self, hypothesis: PhotonHypothesis, particles: FloatArray) -> None:
         self.hypothesis, self.n = hypothesis, len(particles)
         self.values = {k: v[:, None] for k, v in hypothesis.priors.constrain(particles).items()}
-        self._curves: dict[Hashable, list[FloatArray]] = {}
+        self._curves: dict[Hashable, FloatArray] = {}
         self._coordinates: dict[Histogram, FloatArray] = {}
 
     def at(self, setting: Setting) -> Parameters:
@@ -240,29 +241,38 @@ class Population:
 
     def coordinates(self, setting: Setting) -> FloatArray:
         """Return the decay at a setting, in proportion to its photons; shape (n, n_coordinates)."""
-        sample, kinetics = self.hypothesis.noise.sample(setting), self.hypothesis.kinetics
-        if sample.role == "blank":  # Its light is stray, so any decay stands for it.
-            return np.tile(sample.response.free_coordinates.mean(axis=0), (self.n, 1))
-        key, p = (sample, *map(setting.get, self.hypothesis.conditions)), self.at(setting)
-        if key not in self._curves:
-            if sample.role == "reference":
-                sums = [Exponentials(1 / p["reference_tau_ns"], np.ones((1, self.n, 1)))]
-            else:
-                sums = kinetics.curves(p, sample.role)
-            self._curves[key] = [c for s in sums for c in sample.response.table.superpose(s)]
-        first, *others = self._curves[key]
-        if not others:
-            return first
-        weight, *weights = kinetics.weights(p, sample.role, setting)
-        total = first * weight
-        for curve, weight in zip(others, weights, strict=True):
-            total += curve * weight
-        return total
+        return self._at_colours([setting])[0]
 
     def departures(self, joint: Joint) -> list[FloatArray]:
-        histograms = [part.model.histogram for part in joint.parts]
-        for histogram in histograms:
-            if histogram not in self._coordinates:
-                self._coordinates[histogram] = self.coordinates(histogram.setting)
-        pairs = zip(joint.parts, histograms, strict=True)
-        return [part.departure(self._coordinates[histogram]) for part, histogram in pairs]
+        alike: dict[Hashable, list[Histogram]] = {}
+        for part in joint.parts:
+            if (histogram := part.model.histogram) not in self._coordinates:
+                alike.setdefault(self._key(histogram.setting), []).append(histogram)
+        for histograms in alike.values():
+            found = self._at_colours([each.setting for each in histograms])
+            self._coordinates.update(zip(histograms, found, strict=True))
+        return [part.departure(self._coordinates[part.model.histogram]) for part in joint.parts]
+
+    def _key(self, setting: Setting) -> Hashable:
+        """Settings with one key have the same curves, in other proportions."""
+        return self.hypothesis.noise.sample(setting), *map(setting.get, self.hypothesis.conditions)
+
+    def _at_colours(self, settings: Sequence[Setting]) -> Sequence[FloatArray] | FloatArray:
+        key, p = self._key(settings[0]), self.at(settings[0])
+        if key not in self._curves:
+            self._curves[key] = self._curves_of(self.hypothesis.noise.sample(settings[0]), p)
+        curves = self._curves[key]
+        if len(curves) == 1:
+            return [curves[0].T] * len(settings)
+        return np.einsum("scn,ckn->skn", self.hypothesis.kinetics.weights(p, settings), curves).mT
+
+    def _curves_of(self, sample: Sample, p: Parameters) -> FloatArray:
+        """Return shape (n_curves, n_coordinates, n)."""
+        if sample.role == "blank":  # Its light is stray, so any decay stands for it.
+            decay = sample.response.free_coordinates.mean(axis=0)
+            return np.broadcast_to(decay[:, None], (1, len(decay), self.n))
+        if sample.role == "reference":
+            sums = [Exponentials(1 / p["reference_tau_ns"], np.ones((1, self.n, 1)))]
+        else:
+            sums = self.hypothesis.kinetics.curves(p, sample.role)
+        return np.concatenate([sample.response.table.superpose(each).mT for each in sums])

@@ -7,9 +7,11 @@ then added at the terms' best values, as a Laplace step does.
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
 from scipy.special import chdtrc, ndtri
 
 from labloop.core.measurement import FloatArray
@@ -46,14 +48,27 @@ class Whitened:
     def photons(self) -> float:
         return float(np.abs(self.model.signal).sum())
 
-    def departure(self, coordinates: FloatArray) -> FloatArray:
-        if not self.gauge.any():  # A blank, about which no hypothesis says anything.
-            return np.zeros_like(coordinates)
+    @cached_property
+    def is_blank(self) -> bool:
+        """No hypothesis says anything about a blank."""
+        return not self.gauge.any()
+
+    @cached_property
+    def _readers(self) -> FloatArray:
         # A decay nothing like the data may read as zero or less. It is then merely very unlikely.
-        least = _LEAST_SCALE * (coordinates @ self.model.basis.sum(axis=0)) / self.photons
-        departure = coordinates / np.maximum(coordinates @ self.gauge, least)[:, None]
+        return np.stack([self.gauge, _LEAST_SCALE * self.model.basis.sum(axis=0) / self.photons])
+
+    def departure(self, coordinates: FloatArray) -> FloatArray:
+        if self.is_blank:
+            return np.zeros_like(coordinates)
+        scale = np.maximum(*(self._readers @ coordinates.T))
+        departure = coordinates * (1 / scale[:, None])
         departure -= self.model.histogram.anchor.coordinates[:-1]
         return departure
+
+
+def _inverted(lower: FloatArray) -> FloatArray:
+    return dtrtri(lower, lower=True)[0] if lower.size else lower
 
 
 def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Whitened:
@@ -66,7 +81,7 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
     weighted = np.linalg.solve(marginal, dye) + model.share_of_signal / _SCALE_SD**2
     reading = max(float(weighted @ (net - model.stray)), 0.1 / _SCALE_SD**2)
     factor = np.linalg.cholesky(covariance + np.outer(dye, dye))
-    inverse = solve_triangular(factor, np.eye(len(factor)), lower=True, check_finite=False)
+    inverse = _inverted(factor)
     precision = inverse.T @ inverse
     return Whitened(
         model,
@@ -84,14 +99,15 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
     )
 
 
-@dataclass(frozen=True, eq=False)
-class _Compressed:
-    """A histogram's part in the deviance. Each pair is an offset and a matrix for departures."""
+class _Compressed(NamedTuple):
+    """A histogram's part in the deviance: its residual, then its excess in pooled bins.
 
-    residual: tuple[FloatArray, FloatArray]
-    coupling: FloatArray  # departures -> the change in the shared terms
-    excess: tuple[FloatArray, FloatArray]  # fitted over anchor counts, less 1, in pooled bins
-    excess_by_shared: FloatArray
+    The excess is the fitted over the anchor's counts, less 1.
+    """
+
+    at_anchor: FloatArray
+    by_departure: FloatArray
+    excess_by_change: FloatArray
     variance: FloatArray
     counts: FloatArray
 
@@ -114,52 +130,84 @@ class Joint:
                     n_shared += block.shape[1]
         self._n_shared = n_shared
 
-        precision, pull, couplings = np.eye(n_shared), np.zeros(n_shared), []
+        precision, pull = np.eye(n_shared), np.zeros(n_shared)
         for part in parts:
-            shared = self.known_columns(part)
-            precision += shared.T @ shared
-            pull += part.residual @ shared
+            at, shared = self._own_columns(part)
+            precision[np.ix_(at, at)] += shared.T @ shared
+            pull[at] += part.residual @ shared
             for key, noise_gain in part.noise_gains.items():
                 pull[self._columns[key]] -= noise_gain
-            couplings.append(shared.T @ part.basis)
         factor = np.linalg.cholesky(precision)
         # Shared terms are root' u, with u ~ N(pull - couplings · departures, 1) given the data.
-        self.root = solve_triangular(factor, np.eye(n_shared), lower=True, check_finite=False)
+        self.root = _inverted(factor)
         self.pull = self.root @ pull
-        couplings = [self.root @ coupling for coupling in couplings]
-        reach = [
-            coupling * part.model.histogram.response.reach * part.photons
-            for coupling, part in zip(couplings, parts, strict=True)
-        ]
-        directions, sizes, _ = np.linalg.svd(
-            np.hstack([np.empty((n_shared, 0)), *reach]), full_matrices=False
-        )
-        self.directions = directions[:, sizes > _NEGLIGIBLE_SDS]
-        self._pull = self.pull @ self.directions
-        self._compressed = [self._compress(*pair) for pair in zip(parts, couplings, strict=True)]
-        inside = [each.residual[0] for each in self._compressed]
-        self._constant = _squares(*(part.residual for part in parts)) - _squares(*inside)
-        self._constant -= _squares(self.pull) - _squares(self._pull)
         self.log_normaliser = sum(p.log_normaliser for p in parts) - np.log(np.diag(factor)).sum()
         self.n_bins = sum(len(part.residual) for part in parts)
 
-    def _compress(self, part: Whitened, coupling: FloatArray) -> _Compressed:
+    def _own_columns(self, part: Whitened) -> tuple[np.ndarray, FloatArray]:
+        """Return the places of a histogram's shared terms, and its columns for them."""
+        places = np.concatenate([np.empty(0, int), *map(self._columns.__getitem__, part.shared)])
+        return places, np.hstack([np.empty((len(part.residual), 0)), *part.shared.values()])
+
+    @cached_property
+    def _couplings(self) -> FloatArray:
+        """Stacked departures -> the change in u."""
+        couplings = [np.empty((self._n_shared, 0))]
+        for part in (each for each in self.parts if not each.is_blank):
+            at, shared = self._own_columns(part)
+            couplings.append(-self.root[:, at] @ (shared.T @ part.basis))
+        return np.hstack(couplings)
+
+    @cached_property
+    def directions(self) -> FloatArray:
+        """As columns, the directions in u that a decay can move."""
+        lit = [part for part in self.parts if not part.is_blank]
+        reach = [part.model.histogram.response.reach * part.photons for part in lit]
+        moves = self._couplings * np.concatenate([np.empty(0), *reach])
+        directions, sizes, _ = np.linalg.svd(moves, full_matrices=False)
+        return directions[:, sizes > _NEGLIGIBLE_SDS]
+
+    @cached_property
+    def _coupling(self) -> FloatArray:
+        return self.directions.T @ self._couplings
+
+    @cached_property
+    def _compressed(self) -> list[_Compressed]:
+        # Each shared term's change along the directions, and then its value at the anchors.
+        terms = self.root.T @ np.column_stack([self.directions, self.pull])
+        return [self._compress(part, terms) for part in self.parts]
+
+    def _compress(self, part: Whitened, terms: FloatArray) -> _Compressed:
         histogram = part.model.histogram
         span, triangle = np.linalg.qr(part.basis)
         starts = np.arange(0, len(part.residual), _POOLED_BINS)
         variance = np.add.reduceat(histogram.variance, starts)
         surplus = np.add.reduceat(histogram.counts - histogram.anchor.expected, starts)
         to_excess = np.add.reduceat(part.to_counts, starts) / variance[:, None]
-        by_shared = to_excess @ self.known_columns(part) @ self.root.T
-        at_anchor = surplus / variance - to_excess @ part.residual + by_shared @ self.pull
+        at, shared = self._own_columns(part)
+        by_shared = to_excess @ shared @ terms[at]
+        excess = surplus / variance - to_excess @ part.residual + by_shared[:, -1]
         return _Compressed(
-            (-part.residual @ span, triangle.T),
-            coupling.T @ self.directions,
-            (at_anchor, (to_excess @ part.basis).T),
-            (by_shared @ self.directions).T,
+            np.concatenate([-part.residual @ span, excess]),
+            np.vstack([triangle, to_excess @ part.basis]),
+            by_shared[:, :-1],
             variance,
             variance + surplus,
         )
+
+    @cached_property
+    def _excess_by_change(self) -> FloatArray:
+        blocks = (each.excess_by_change for each in self._compressed)
+        return np.vstack([np.empty((0, self.directions.shape[1])), *blocks])
+
+    @cached_property
+    def _twice_pull(self) -> FloatArray:
+        return 2 * self.pull @ self.directions
+
+    @cached_property
+    def _constant(self) -> float:
+        inside = _squares(*(each.at_anchor[: -len(each.counts)] for each in self._compressed))
+        return _squares(*(part.residual for part in self.parts)) - inside - _squares(self.pull)
 
     def known_columns(self, part: Whitened) -> FloatArray:
         """Return a histogram's columns for the shared terms that these data bear on."""
@@ -183,10 +231,9 @@ class Joint:
 
     def shared_change(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return how far each particle moves the shared terms' mean, along `directions`."""
-        change = np.zeros((n, len(self._pull)))
-        for departure, each in zip(departures, self._compressed, strict=True):
-            change -= departure @ each.coupling
-        return change
+        pairs = zip(self.parts, departures, strict=True)
+        lit = (departure.T for part, departure in pairs if not part.is_blank)
+        return (self._coupling @ np.concatenate([np.empty((0, n)), *lit])).T
 
     def shared_terms(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return each particle's best values of the shared terms, in their prior sds."""
@@ -217,18 +264,17 @@ class Joint:
 
     def deviance(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return each particle's deviance, which has `n_bins` degrees of freedom at the truth."""
-        change = self.shared_change(departures, n)
-        explained = change + self._pull
-        total = self._constant - np.einsum("nk,nk->n", explained, explained)
+        from labloop.tcspc.laws.kernels import add_misfit
+
+        change = self.shared_change(departures, n).T
+        excess = self._excess_by_change @ change
+        total = self._constant - self._twice_pull @ change - np.einsum("kn,kn->n", change, change)
+        start = 0
         for departure, each in zip(departures, self._compressed, strict=True):
-            residual = departure @ each.residual[1]
-            residual += each.residual[0]
-            total += np.einsum("nk,nk->n", residual, residual)
-            excess = departure @ each.excess[1]
-            excess += change @ each.excess_by_shared
-            excess += each.excess[0]
-            np.maximum(excess, -0.9, out=excess)
-            total += 2 * ((excess - np.log1p(excess)) @ each.counts) - excess**2 @ each.variance
+            own = excess[start : (start := start + len(each.counts))]
+            moved = each.by_departure @ departure.T
+            add_misfit(total, own, moved, each.at_anchor, each.counts, each.variance)
+            total -= 2 * (each.counts @ np.log1p(own, out=own))
         return total
 
     def log_likelihood(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
