@@ -11,7 +11,7 @@ import numpy as np
 from labloop.core.wording import printable
 from labloop.reports.presenter import CsvFiles, Rows
 from labloop.reports.results import Results, interval_of, open_results
-from labloop.study.data.rows import EXPORTED, ROW
+from labloop.study.data.rows import EXPORTED
 from labloop.study.study import Study
 from labloop.tables.cells import plain_name
 from labloop.tables.writer import write_csv
@@ -66,14 +66,13 @@ def _measurements(results: Results) -> Rows:
     variables, presenter = list(results.study.space.variables), results.presenter
     reasons, origins = results.reasons, results.provenance.origins
     headings = [EXPORTED[0], *variables, *presenter.outcome_columns, *EXPORTED[1:]]
-    kept = {n: each.details.get(ROW, {}).get("columns", {}) for n, each in results.numbered.items()}
-    own = list(dict.fromkeys(name for columns in kept.values() for name in columns))
+    own = results.own_columns
     taken = set(map(plain_name, headings))
     yield [*headings, *(f"{name} (in file)" if plain_name(name) in taken else name for name in own)]
     for number, each in results.numbered.items():
         source = [reasons[number], origins[number]] if isinstance(number, int) else _EARLIER
+        setting, cells = [*map(each.setting.get, variables)], [c.get(number) for c in own.values()]
         for outcome in presenter.outcome_rows(each):
-            setting, cells = map(each.setting.get, variables), map(kept[number].get, own)
             yield [number, *setting, *outcome, each.seconds, each.suspect, *source, *cells]
 
 

@@ -78,12 +78,15 @@ def fits(results: Results) -> Blocks:
 
 def parameters(results: Results) -> Blocks:
     for rank, name in enumerate(results.ranked):
-        if name in results.drawn and (figure := posteriors_figure(results, name)):
+        priors, rows = results.prior_parameters(name), []
+        # Nuisance parameters describe the instrument and the controls, so they are drawn only once.
+        repeated = results.summary.get("nuisance", ()) if rank else ()
+        shown = {key: values for key, values in priors.items() if key not in repeated}
+        if name in results.drawn and (figure := posteriors_figure(results, name, shown)):
             caption = f"Posteriors of {name} (colour) and priors (grey), scaled to a peak of 1."
             if rank == 0:
                 caption += " Where the two look alike, the data say little about that parameter."
             yield Picture(f"posterior-{results.study.names.index(name) + 1}", caption, figure)
-        priors, rows = results.prior_parameters(name), []
         for key, values in results.parameters[name].items():
             found = interval_of(values)
             prior = interval_of(priors[key]) if key in priors else None

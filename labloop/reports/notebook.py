@@ -16,7 +16,6 @@ from labloop.reports.plots.progress import evidence_figure
 from labloop.reports.plots.readings import Readings, readings_figure, stated_sd, time_figure
 from labloop.reports.presenter import Rows
 from labloop.reports.results import CampaignResults
-from labloop.study.data.rows import ROW
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -57,9 +56,13 @@ def plot(campaign: Campaign, name: str, hypothesis: str | None) -> Figure:
         if name == "evidence":
             raise InputError("the evidence is plotted for all hypotheses; leave out hypothesis")
         results.ranked = [hypothesis]
+    best = results.ranked[0]
     makers: dict[str, tuple[Callable[[], Figure | None], str]] = {
         "fits": (lambda: readings_figure(results, _readings(results)), "a measurement"),
-        "posteriors": (lambda: posteriors_figure(results, results.ranked[0]), "a free parameter"),
+        "posteriors": (
+            lambda: posteriors_figure(results, best, results.prior_parameters(best)),
+            "a free parameter",
+        ),
         "evidence": (
             lambda: evidence_figure(results) if len(results.ranked) > 1 else None,
             "two hypotheses",
@@ -97,13 +100,10 @@ def _measurements(results: CampaignResults) -> Rows:
     """Give a row to each value, under the export's names, so that `tell` accepts the table."""
     variables = list(results.study.space.variables)
     headings = ["measurement", *variables, "value", "sd", "left_out"]
-    kept = {n: each.details.get(ROW, {}).get("columns", {}) for n, each in results.numbered.items()}
-    own = [
-        *dict.fromkeys(name for cells in kept.values() for name in cells if name not in headings)
-    ]
+    own = {name: cells for name, cells in results.own_columns.items() if name not in headings}
     yield [*headings, *own]
     for key, each in results.numbered.items():
-        setting, cells = [*map(each.setting.get, variables)], [*map(kept[key].get, own)]
+        setting, cells = [*map(each.setting.get, variables)], [c.get(key) for c in own.values()]
         for value, sd in zip(each.values.tolist(), stated_sd(each).tolist(), strict=True):
             yield [key, *setting, value, sd, each.suspect, *cells]
 

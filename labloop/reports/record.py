@@ -1,11 +1,11 @@
 """The sections of a report that say what happened, and how to do it again."""
 
 import hashlib
-import shlex
 from datetime import UTC, datetime
 from pathlib import PureWindowsPath
 
 from labloop.core.measurement import Measurement, Status
+from labloop.core.shell import command_line
 from labloop.core.wording import count, describe_duration, describe_setting, is_left_out
 from labloop.reports.blocks import Blocks, Listing, Paragraph, TextTable
 from labloop.reports.results import Results
@@ -62,15 +62,17 @@ def repeating(results: Results) -> Blocks:
     in_python = header.text.startswith(BUILT_IN_PYTHON) or MARK in " ".join(header.overrides)
     arguments = "RUN, study=study" if command[1] == "reanalyse" else "study"
     call = f"labloop.{command[1]}({arguments}, seed={header.seed})"
-    yield Listing(call if in_python else shlex.join(command))
+    yield Listing(call if in_python else command_line(command))
     if journal.last("amendment"):
         yield Paragraph(
             "Some of those values were changed during the run, so early decisions may differ."
         )
-    facts = [["Started", moment(header.created)], ["Seed", str(header.seed)]]
-    facts.append(
-        ["Versions", ", ".join(f"{name} {each}" for name, each in header.versions.items())]
-    )
+    releases = ", ".join(f"{name} {each}" for name, each in header.versions.items())
+    facts = [
+        ["Started", moment(header.created)],
+        ["Seed", str(header.seed)],
+        ["Versions", releases],
+    ]
     if started := journal.last("started"):
         facts += [[role.capitalize(), name] for role, name in started.data["devices"].items()]
     facts += [

@@ -90,6 +90,15 @@ class CampaignResults:
         return dict([*earlier, *enumerate(self.campaign.measurements, 1)])
 
     @cached_property
+    def own_columns(self) -> dict[str, dict[int | str, str]]:
+        """The other columns of the user's tables, such as a well, with cells as in `numbered`."""
+        columns: dict[str, dict[int | str, str]] = {}
+        for number, each in self.numbered.items():
+            for name, cell in each.details.get(ROW, {}).get("columns", {}).items():
+                columns.setdefault(name, {})[number] = cell
+        return columns
+
+    @cached_property
     def draws(self) -> dict[str, FloatArray]:
         """Equally weighted particles, shuffled so that any first few are a fair sample."""
         rng, posteriors = self.campaign.rng("results"), self.campaign.posteriors
@@ -109,11 +118,9 @@ class CampaignResults:
             for name, particles in self.draws.items()
         }
 
-    def prior_draws(self, name: str) -> FloatArray:
-        return self.hypotheses[name].sample_prior(_PRIOR_DRAWS, self.campaign.rng("priors"))
-
     def prior_parameters(self, name: str) -> dict[str, FloatArray]:
-        return self._parameters_of(name, self.prior_draws(name))
+        particles = self.hypotheses[name].sample_prior(_PRIOR_DRAWS, self.campaign.rng("priors"))
+        return self._parameters_of(name, particles)
 
     def _parameters_of(self, name: str, particles: FloatArray) -> dict[str, FloatArray]:
         with np.errstate(all="ignore"):

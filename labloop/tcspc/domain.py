@@ -24,6 +24,8 @@ def _describe(histogram: "Measurement") -> str:
     if file := histogram.details.get("file"):
         words += " added since it was last read" * ("grown" in histogram.details)
         words = f"{file}, as {describe_setting(histogram.setting)}: {words}"
+    for warning in histogram.details.get("warnings", ()):
+        words += f" (warning: {warning.removeprefix(f'{file}: ').rstrip('.')})"
     if requests := histogram.details.get("requests"):
         words += f" (you would have been asked to {'; then to '.join(requests)})"
     if histogram.suspect == Status.CALIBRATION and not file:

@@ -56,6 +56,14 @@ def test_the_fit_plot_names_each_model_as_typed(tmp_path):
         assert part in text
 
 
+def test_a_decay_figure_keeps_its_style_when_the_user_saves_or_shows_it(tmp_path):
+    with style.styled():
+        figure = fits_figure({"1exp": fitted(3.0)}, {"1exp": style.colour(0)}, "", MAX_POINTS)
+    figure.savefig(tmp_path / "later.svg")
+    assert "Counts per bin" in text_of(tmp_path / "later.svg")
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
 @pytest.mark.parametrize(("suffix", "magic"), [("png", b"\x89PNG"), ("pdf", b"%PDF")])
 def test_the_format_follows_the_name(tmp_path, suffix, magic):
     path = plot_fits({"fit": fitted(3.0, 65536)}, tmp_path / f"fit.{suffix}")

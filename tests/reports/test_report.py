@@ -12,8 +12,10 @@ import labloop
 from labloop.cli.app import app
 from labloop.core.wording import describe_probability as probability
 from labloop.reports import readings as presenter
+from labloop.reports import record
 from labloop.reports.blocks import bayes_factor, between, number, with_error
-from labloop.runtime.runs import open_run
+from labloop.reports.results import open_results
+from labloop.runtime.runs import create_run, open_run
 from tests.reports.runs import FORMULA, HTML, LINES, PEAK, PLANE, WORDS, make_run
 
 
@@ -90,6 +92,13 @@ def test_a_finished_run_opens_with_its_ending(tmp_path, values, headline):
     text = Page(labloop.report(folder)).text
     assert headline in text and "provisional" not in text
     assert ("Robustness" in text) == ("favour" in headline)
+
+
+def test_the_command_that_repeats_a_run_is_quoted_for_windows_too(tmp_path):
+    (tmp_path / "my study.toml").write_text(PEAK, encoding="utf-8")
+    with open_results(create_run(tmp_path / "my study.toml", tmp_path / "run", seed=1)) as results:
+        _, command, *_ = record.repeating(results)
+    assert command.text.startswith('labloop suggest "my study.toml" --seed 1')
 
 
 def test_a_run_with_no_data_names_its_first_setting(tmp_path):

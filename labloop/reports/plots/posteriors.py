@@ -1,5 +1,7 @@
 """Posteriors against their priors."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -18,9 +20,10 @@ _POINTS = 100
 _CONTEXT = 1.5
 
 
-def posteriors_figure(results: CampaignResults, name: str) -> Figure | None:
-    """Draw each free parameter's posterior and prior, each scaled to a peak of 1."""
-    priors = results.prior_parameters(name)
+def posteriors_figure(
+    results: CampaignResults, name: str, priors: Mapping[str, FloatArray]
+) -> Figure | None:
+    """Draw the posterior and prior of each free parameter in `priors`, scaled to a peak of 1."""
     free = [
         key
         for key, values in priors.items()

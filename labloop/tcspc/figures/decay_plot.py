@@ -41,7 +41,7 @@ def fits_figure(
     heights_in = [2.2] + [0.62] * len(fits)
     top_in = 0.36 if title else 0.1
     height_in = sum(heights_in) + 0.13 * len(fits) + 0.42 + top_in
-    figure = Figure(figsize=(style.WIDTH_IN, height_in))
+    figure = style.StyledFigure(figsize=(style.WIDTH_IN, height_in))
     grid = figure.add_gridspec(
         len(heights_in),
         2,

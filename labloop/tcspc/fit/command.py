@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from labloop.core.errors import InputError, did_you_mean
 from labloop.core.progress import counted, with_progress
+from labloop.tables.reader import FilePath
 from labloop.tables.writer import write_csv
 from labloop.tcspc.fit.compare import compare_models
 from labloop.tcspc.fit.models import chosen_models
-from labloop.tcspc.fit.options import Curve, FilePath, FitOptions, listed
+from labloop.tcspc.fit.options import Curve, FitOptions, listed
 from labloop.tcspc.fit.prepare.sources import Reader, Source
 from labloop.tcspc.fit.result import BatchResult, FailedFit, FitResult
 
@@ -67,7 +68,7 @@ def fit(
     sources = reader.sources(listed(decays))
     is_batch = not chosen.link and (isinstance(decays, list) or len(sources) > 1)
     _check_count(len(sources), chosen)
-    stems = _stems(sources) if is_batch else ["global"] if chosen.link else _stems(sources)
+    stems = ["global"] if chosen.link else _stems(sources)
     pictures = _paths(plot, "--plot", [f"{stem}_fit.png" for stem in stems])
     tables = _paths(curves, "--curves", [f"{stem}_curves.csv" for stem in stems])
     _check_outputs([*pictures, *tables, csv], pictures, [*listed(decays), *options.values()])

@@ -4,14 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 from typing import TypeVar
 
 import numpy as np
 
 from labloop.core.errors import InputError
+from labloop.tables.reader import FilePath
 
-FilePath = str | PathLike[str]
 # A saved histogram, or its counts.
 Curve = FilePath | np.ndarray
 Column = str | int

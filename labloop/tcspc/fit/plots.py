@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from labloop.core.measurement import FloatArray
 from labloop.reports import style
 from labloop.tcspc.figures.decay_plot import MAX_POINTS, fits_figure, mean_of
+from labloop.tcspc.figures.distance_plot import draw_distances
 from labloop.tcspc.figures.times import time_unit
 from labloop.tcspc.fit.result import DecayFacts, FitResult
 from labloop.tcspc.laws.anisotropy import G_FACTOR
@@ -37,7 +38,10 @@ def figure_of(result: FitResult) -> Figure:
     _draw_decays(top, strips, result)
     side = figure.add_subplot(grid[:, 1])
     if leader.distances is not None:
-        _draw_distances(side, result, colours)
+        densities = {name: m.distances[1] for name, m in result.models.items() if m.distances}
+        forster_nm = leader.parameters["forster_nm"].mean
+        entries = draw_distances(side, leader.distances[0], densities, colours, forster_nm)
+        side.legend(*zip(*entries, strict=True))
     elif G_FACTOR in leader.parameters:
         _draw_anisotropy(side, result, colours)
     else:
@@ -85,24 +89,6 @@ def _draw_decays(top: Axes, strips: list[Axes], result: FitResult) -> None:
 def _short_name(decay: DecayFacts, result: FitResult) -> str:
     is_one_file = all(each.file == decay.file for each in result.decays)
     return f"column {decay.column}" if is_one_file else Path(decay.name).name
-
-
-def _draw_distances(axes: Axes, result: FitResult, colours: dict[str, str]) -> None:
-    for name, model in result.models.items():
-        assert model.distances is not None
-        distance_nm, densities = model.distances
-        low, high = np.quantile(densities, [0.025, 0.975], axis=0)
-        axes.fill_between(distance_nm, low, high, color=colours[name], alpha=0.2, lw=0)
-        axes.plot(distance_nm, densities.mean(axis=0), color=colours[name], label=style.label(name))
-    forster_nm = result.models[result.leader].parameters["forster_nm"].mean
-    axes.axvline(forster_nm, color=style.GREY, lw=0.8, ls="--", label="Förster radius")
-    shares = np.cumsum(densities.mean(axis=0))
-    end_nm = max(distance_nm[np.searchsorted(shares, 0.999 * shares[-1])], forster_nm)
-    axes.set(xlabel="Distance (nm)", ylabel="P(r) (1/nm)", xlim=(0, 1.3 * end_nm))
-    # A narrow distribution of uncertain place has a band far above its mean.
-    tallest = max(np.max(line.get_ydata()) for line in axes.lines[:-1])
-    axes.set_ylim(0, min(axes.get_ylim()[1], 2 * tallest))
-    axes.legend()
 
 
 def _draw_anisotropy(axes: Axes, result: FitResult, colours: dict[str, str]) -> None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from labloop.core.errors import InputError
 from labloop.core.measurement import FloatArray
-from labloop.tcspc.fit.options import FilePath
+from labloop.tables.reader import FilePath
+from labloop.tcspc.figures.residuals import weighted_residuals
 from labloop.tcspc.likelihood.fitted import FittedDecay
 
 if TYPE_CHECKING:
@@ -218,7 +219,7 @@ class FitResult(dict[str, object]):
         columns = {"time_ns": first.time_ns, "counts": first.counts, "irf": first.irf}
         for name, curve in curves.items():
             columns[f"fit_{name}"] = curve.expected
-            columns[f"residual_{name}"] = (curve.counts - curve.expected) / np.sqrt(curve.expected)
+            columns[f"residual_{name}"] = weighted_residuals(curve.counts, curve.expected)
         return columns
 
     def table(self) -> "DataFrame":

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from labloop.campaign.beliefs import Beliefs, reanalyse
+from labloop.core.wording import UNCONVERGED
 from labloop.models.formula import parse_formula
 from labloop.models.priors import Priors
-from labloop.reports.blocks import Blocks, TextTable, bayes_factor
+from labloop.reports.blocks import Blocks, Paragraph, TextTable, bayes_factor
 from labloop.reports.results import Results
 from labloop.tcspc.laws.orientation import ORDER
 from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis
@@ -36,10 +35,16 @@ def assumptions(results: Results, study: PhotonStudy, leader: PhotonHypothesis) 
         [subject, assumed, measured, f"{needs[name]:.1f} sd" if name in needs else ""]
         for subject, assumed, measured, name in _rows(results, study, leader)
     ]
-    yield TextTable(["What", "Assumed", "Measured by", "Fitted deviation"], rows)
-    if results.summary["verdict"] and not results.verdict_is_outdated:
-        header = ["If instead", "The Bayes factor is", "The verdict"]
-        yield TextTable(header, list(_breaking_points(results, study)))
+    yield TextTable(["What", "Assumed", "Measured by", "Fitted deviation"], rows, n_words=3)
+    if not results.summary["verdict"] or results.verdict_is_outdated or len(results.ranked) < 2:
+        return
+    if rows := list(_breaking_points(results, study)):
+        best, second = results.ranked[:2]
+        yield Paragraph(
+            f"The next table shows how far the assumptions can change before {best} is no longer "
+            f"decisively ahead of {second}. Only these two hypotheses were analysed again."
+        )
+        yield TextTable(["If instead", "Bayes factor", "Still decisive"], rows)
 
 
 def _rows(
@@ -109,13 +114,13 @@ def _breaking_points(results: Results, study: PhotonStudy) -> Iterator[list[str]
         label = "The inner filter were 0 ± {:g} %"
         series.append({label.format(100 * loss): _with_inner_filter(loss) for loss in losses})
     for changes in series:
-        yield from _until_undone(results, changes)
+        yield from _until_indecisive(results, changes)
 
 
-def _until_undone(results: Results, changes: Mapping[str, Change]) -> Iterator[list[str]]:
-    """Carry the winner and its closest rival through ever larger changes."""
+def _until_indecisive(results: Results, changes: Mapping[str, Change]) -> Iterator[list[str]]:
+    """Analyse the best two hypotheses again under ever larger changes."""
     campaign, study = results.campaign, results.study
-    pair = np.argsort(-campaign.probabilities, kind="stable")[:2]
+    pair = [study.names.index(name) for name in results.ranked[:2]]
     beliefs = Beliefs(tuple(campaign.beliefs.posteriors[k] for k in pair), (0.5, 0.5))
     current = [study.analysis.hypotheses[k] for k in pair]
     for label, change in changes.items():
@@ -124,9 +129,12 @@ def _until_undone(results: Results, changes: Mapping[str, Change]) -> Iterator[l
         )
         current = [change(each) for each in current if isinstance(each, PhotonHypothesis)]
         beliefs = reanalyse(question, beliefs, current, results.data, campaign.rng(label))
+        if beliefs.unconverged:  # An evidence may be far too low, which would exaggerate the lead.
+            yield [label, UNCONVERGED, "Unknown"]
+            return
         lead = beliefs.lead_of(0).log_factor
         holds = lead >= math.log(study.stop.decisive)
-        yield [label, bayes_factor(lead), "Holds" if holds else "Is undone"]
+        yield [label, bayes_factor(lead), "Yes" if holds else "No"]
         if not holds:
             return
 

@@ -7,12 +7,13 @@ import numpy as np
 
 from labloop.core.measurement import EXPOSURE, SAMPLE, FloatArray, Measurement, Setting
 from labloop.core.wording import count, describe_setting
+from labloop.reports import style
 from labloop.reports.blocks import Blocks, Picture, Point, TextTable, number
 from labloop.reports.presenter import CsvFiles, Presenter, Rows
 from labloop.reports.results import FIT_DRAWS, Results
 from labloop.tcspc.experiment import PhotonExperiment
 from labloop.tcspc.figures.decay_plot import fits_figure
-from labloop.tcspc.figures.distance_plot import distances_figure
+from labloop.tcspc.figures.distance_plot import draw_distances, furthest_nm
 from labloop.tcspc.figures.residuals import mean_square
 from labloop.tcspc.likelihood.fitted import FittedDecay
 from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis
@@ -23,6 +24,7 @@ from labloop.tcspc.report.series import SeriesCharts
 
 _DRAWN_MAIN_DECAYS = 3
 _DECAY_POINTS = 1100
+_ALL_DISTANCES_NM, _DISTANCE_DRAWS = np.linspace(0.02, 30, 600), 400
 
 
 class PhotonPresenter(Presenter):
@@ -47,6 +49,7 @@ class PhotonPresenter(Presenter):
 
     def trust(self) -> Iterator[Point]:
         yield from trust.calibration(self.results)
+        yield from trust.files(self.results)
         if fret := self.experiment.sample.fret:
             yield from trust.spectra(self.results, fret)
 
@@ -122,7 +125,13 @@ class PhotonPresenter(Presenter):
             caption += (
                 " It assumes κ² = 2/3, so for dyes that barely rotate it is an apparent distance."
             )
-        if figure := distances_figure(self._densities, results.colour, forster_nm):
+        if coarse := self._densities(_ALL_DISTANCES_NM, _DISTANCE_DRAWS // 8):
+            end_nm = furthest_nm(_ALL_DISTANCES_NM, coarse.values())
+            distance_nm = np.linspace(_ALL_DISTANCES_NM[0], end_nm, 300)
+            densities = self._densities(distance_nm, _DISTANCE_DRAWS)
+            figure, colours = style.new_figure(2.6), {n: results.colour(n) for n in densities}
+            entries = draw_distances(figure.subplots(), distance_nm, densities, colours, forster_nm)
+            style.legend(figure, entries)
             yield Picture("distances", caption, figure)
 
     def _densities(self, distance_nm: FloatArray, n_draws: int) -> dict[str, FloatArray]:

@@ -1,4 +1,4 @@
-"""How far a photon study's calibration and spectra can be trusted."""
+"""How far a photon study's calibration, files and spectra can be trusted."""
 
 from collections.abc import Iterator
 
@@ -30,6 +30,12 @@ def calibration(results: Results) -> Iterator[Point]:
             yield Point("good", "Calibrated", text)
         else:
             yield Point("warning", "Uncalibrated", text)
+
+
+def files(results: Results) -> Iterator[Point]:
+    found = [warning for each in results.data for warning in each.details.get("warnings", ())]
+    if found:
+        yield Point("warning", "Saved files", " ".join(dict.fromkeys(found)))
 
 
 def spectra(results: Results, fret: FretSection) -> Iterator[Point]:

@@ -23,7 +23,8 @@ from labloop.core.space import Choices, CostModel, Space
 from labloop.instruments.devices import TimeAxis
 from labloop.study.variables import parse_setting
 from labloop.tcspc.facts import EMISSION, EXCITATION, IRF, POLARISER, TEMPERATURE, PhotonCounter
-from labloop.tcspc.readers.curves import Conditions, SavedDecay
+from labloop.tcspc.readers.counts import check_counts
+from labloop.tcspc.readers.curves import Conditions, RawCurve, SavedDecay
 from labloop.tcspc.readers.decays import read_decay
 from labloop.tcspc.readers.live_time import implied_live_time
 from labloop.tcspc.readers.pulses import outline
@@ -188,7 +189,9 @@ class Exports:
                 f"{path}: it was recorded at {saved_mhz:.4g} MHz, but the study's repetition_mhz "
                 f"is {own_mhz:.4g}; make the two agree"
             )
-        return replace(decay, counts=np.pad(decay.counts, (0, n_bins))[:n_bins])
+        # The reader's other warnings ask for options that only `fit` has.
+        warnings = tuple(check_counts(RawCurve(decay.counts, source=path.name), irf=is_response))
+        return replace(decay, counts=np.pad(decay.counts, (0, n_bins))[:n_bins], warnings=warnings)
 
     def _with_header(
         self, setting: Setting, stated: Setting, header: Conditions, path: Path
@@ -259,7 +262,8 @@ def stamp_of(path: Path) -> str:
 
 def _measurement(setting: Setting, decay: SavedDecay, path: Path) -> Measurement:
     timed = {"live_s": decay.live_s} if decay.live_s else implied_live_time(setting, decay.counts)
-    details = {"file": path.name, "stamp": stamp_of(path), **timed}
+    warnings = {"warnings": list(decay.warnings)} if decay.warnings else {}
+    details = {"file": path.name, "stamp": stamp_of(path), **timed, **warnings}
     return Measurement(setting, decay.counts, details=details)
 
 

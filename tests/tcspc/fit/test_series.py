@@ -124,7 +124,7 @@ def test_a_titration_shares_one_distance():
             < truth
             < fit.parameters["donor_only_fraction"].high
         )
-    assert "P(r) (1/nm)" in [axes.get_ylabel() for axes in result.plot().axes]
+    assert "Probability density (1/nm)" in [axes.get_ylabel() for axes in result.plot().axes]
 
 
 def polarised(rotations, g_factor):

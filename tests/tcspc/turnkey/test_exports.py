@@ -10,6 +10,9 @@ from labloop.cli.app import app
 from labloop.core.errors import AlreadyTaken, InputError
 from labloop.core.measurement import Status
 from labloop.core.wording import describe_status
+from labloop.reports.results import open_results
+from labloop.runtime.runs import create_run
+from labloop.tcspc.report import trust
 from labloop.tcspc.turnkey.names import named_in
 from tests.tcspc.turnkey.spectrometer import STUDY, counts, save, write_study
 
@@ -76,6 +79,18 @@ def test_a_file_answers_the_suggestion_unless_its_name_or_header_says_otherwise(
 def test_a_contradiction_is_refused(take, name, header, stated, message):
     with pytest.raises(InputError, match=message):
         take(name, counts(1), (), header, **stated)
+
+
+def test_the_log_and_the_report_warn_of_a_smoothed_file(tmp_path):
+    smoothed = np.convolve(counts(1), np.ones(5) / 5, "same").round()
+    run = create_run(write_study(tmp_path), tmp_path / "run", seed=1)
+    for name, values in {"raw.txt": counts(2), "smooth.txt": smoothed}.items():
+        labloop.tell(run, file=save(tmp_path / name, values), at=AT)
+    with open_results(run) as results:
+        lines = map(results.study.domain.describe, results.campaign.measurements)
+        assert ["less noise than photon counts" in line for line in lines] == [False, True]
+        (point,) = trust.files(results)
+    assert point.tone == "warning" and point.text.startswith("smooth.txt: it has less noise")
 
 
 def test_flat_light_is_left_out_unless_it_is_a_blanks(take):

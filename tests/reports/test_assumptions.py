@@ -1,0 +1,46 @@
+from dataclasses import replace
+
+import pytest
+
+from labloop.campaign.beliefs import Beliefs
+from labloop.reports.results import open_results
+from labloop.runtime.runs import open_run
+from labloop.tcspc.report import assumptions
+from tests.reports.runs import DECAYS, FORMULA, HTML, make_run, simulated
+
+TWO_LIFETIMES = "parameters = { tau1_ns = 1.0, tau2_ns = 4.0, amplitude1 = 0.5 }"
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    study = DECAYS.replace('truth = "single"', f"truth = '{HTML}'")
+    study = study.replace("parameters = { tau1_ns = 3.0 }", TWO_LIFETIMES)
+    study += '[stop]\nchecks = 0\n[analysis]\npolarisation = "magic_angle"\n'
+    readings = [simulated({"exposure_s": 10.0, "sample": FORMULA})]
+    folder = make_run(tmp_path_factory.mktemp("two"), study, readings)
+    with open_run(folder, write=True) as run:
+        assert run.decide().data["verdict"] == HTML
+    with open_results(folder) as results:
+        yield results
+
+
+def section(results):
+    return list(results.presenter.sections()["What was assumed"]())
+
+
+def test_a_verdict_is_tested_against_more_impurity_until_it_fails(results):
+    _, sentence, table = section(results)
+    assert f"before {HTML} is no longer decisively ahead of single" in sentence.text
+    assert table.rows[0][0] == "Impurities were 0 ± 1 %"
+    *passed, failed = table.rows
+    assert passed and {row[2] for row in passed} == {"Yes"}
+    assert failed[2] == "No" and float(failed[1]) < 100
+
+
+def test_an_analysis_that_did_not_converge_does_not_confirm_a_verdict(results, monkeypatch):
+    def stuck(question, beliefs, *arguments):
+        best, second = beliefs.posteriors
+        return Beliefs((best, replace(second, converged=False)), beliefs.prior)
+
+    monkeypatch.setattr(assumptions, "reanalyse", stuck)
+    assert section(results)[-1].rows == [["Impurities were 0 ± 1 %", "unconverged", "Unknown"]]
