@@ -1,1 +1,1 @@
-"""Transports, devices and the spectrometer that composes them."""
+"""Connections, device drivers, and the spectrometer that is made of the devices."""

@@ -1,4 +1,4 @@
-"""Finds the weakest filter that is safe, by probes that begin with a dark one."""
+"""Finds the weakest safe filter by short test exposures (probes), starting with the darkest."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from labloop.tcspc.rig.simulation import Stage
 from labloop_drivers.by_hand import DENSITY, Operator
 from labloop_drivers.light_path import LightPath
 
-# A probe's rate is taken to be this many standard errors above what it counted.
+# To be safe, a probe's true rate is assumed to be this many standard errors above its count.
 PROBE_SIGMAS = 4.0
 
 
@@ -41,10 +41,11 @@ class Attenuation:
     def choose(
         self, dark_hz: float, inspect: Callable[[Recording], Anomaly | None]
     ) -> tuple[float, Recording, Anomaly | None]:
-        """Work up from the darkest filter, each step to one that the last probe proves safe.
+        """Return the chosen transmission, its probe, and what was wrong, if anything.
 
-        A filter that was put in by hand is the start, and stays unless it is too bright or the
-        operator is there anyway.
+        The search starts at the darkest filter. Each step goes to a filter that the last probe
+        shows to be safe. If filters are changed by hand, it starts at the one in place. That one
+        stays, unless it is too bright or the operator is present anyway.
         """
         least_dark_hz = max(dark_hz - PROBE_SIGMAS * rate_error_hz(dark_hz, PROBE_S), 0.0)
         current = self._first()
@@ -83,7 +84,7 @@ class Attenuation:
             self._stage.adjust("attenuator", slot)
 
     def _limit_hz(self, probe: Recording) -> float:
-        """Return the working rate, or a lower one where photons crowd into one dead time."""
+        """Return the working rate, or less if many photons arrive within one dead time."""
         counter, allowed_hz = self._counter, self._crowded_limit_hz
         if not counter.dead_time_ns:
             return counter.max_rate_hz
@@ -92,9 +93,11 @@ class Attenuation:
 
     def _too_bright(self, rate_hz: float, limit_hz: float) -> Anomaly:
         if len(self._counter.transmissions) > 1:
-            return Anomaly("count_rate", f"{rate_hz:,.0f} counts/s even at full attenuation")
+            cause = "even at full attenuation"
+        else:
+            cause = "and there is no attenuator"
         return Anomaly(
             "count_rate",
-            f"{rate_hz:,.0f} counts/s is too near or above the limit of {limit_hz:,.0f}, and there "
-            "is no attenuator; dim the source",
+            f"the count rate of {rate_hz:,.0f}/s is near or above the limit of {limit_hz:,.0f}/s, "
+            f"{cause}; dim the source",
         )

@@ -1,4 +1,4 @@
-"""What the operator has put in place, and the words in which more is asked for."""
+"""What the operator has set by hand, and the requests for further changes."""
 
 from collections.abc import Collection
 
@@ -6,15 +6,21 @@ from labloop.core.measurement import SAMPLE, Setting
 from labloop.instruments.protocol import OperatorNeeded
 from labloop.tcspc.facts import EMISSION, Passbands
 
-# Beside the design variables, the operator may see to these.
+# The operator may set these two as well as the design variables.
 SHUTTER, DENSITY = "shutter", "attenuator_od"
 
 
 class Operator:
-    """Sets each of `duties` on request. A `simulated` one does so at once.
+    """The person who sets each of `duties` on request. A `simulated` one does so at once.
 
-    `is_present` says whether a request has been met since the last measurement, and `met` holds
-    those that a simulated operator has met since then.
+    Attributes
+    ----------
+    in_place
+        What is known to be set now.
+    is_present
+        Whether the operator has carried out a request since the last measurement.
+    met
+        The requests that a simulated operator has carried out since the last measurement.
     """
 
     def __init__(self, duties: Collection[str], passbands_nm: Passbands, simulated: bool) -> None:
@@ -40,9 +46,10 @@ class Operator:
         return [n for n in self.duties if n in wanted and self.in_place.get(n) != wanted[n]]
 
     def require(self, wanted: Setting) -> None:
-        """Raise `OperatorNeeded`, unless all of this that is the operator's is in place."""
+        """Raise `OperatorNeeded`, unless the operator's part of `wanted` is already set."""
         if self._met_unknown_request:
-            # It was made before a restart, for this setting. What protects is asked for again.
+            # The request was for this setting, before a restart. To be safe, the shutter and the
+            # attenuator are asked for again.
             self.in_place |= {k: v for k, v in wanted.items() if k not in (SHUTTER, DENSITY)}
             self._met_unknown_request = False
         if not (names := self.changes(wanted)):

@@ -20,7 +20,7 @@ OptionsT = TypeVar("OptionsT", bound=LibraryOptions)
 class LibraryDevice(Generic[OptionsT]):
     """Every function returns a `STATUS`, which is negative for an error.
 
-    A dry run passes a stand-in as `library`. `SIGNATURES` holds each function's argument types.
+    A dry run passes a simulated `library`. `SIGNATURES` holds each function's argument types.
     """
 
     Options: ClassVar[type[LibraryOptions]]
@@ -40,8 +40,8 @@ class LibraryDevice(Generic[OptionsT]):
             function = getattr(self._library, name)
         except (OSError, AttributeError) as error:
             raise InstrumentError(
-                f"histogrammer: {self.options.library} cannot be used ({error}); install the "
-                "maker's 64-bit library, or give its full path as `library`"
+                f"histogrammer: {self.options.library} cannot be loaded ({error}); install the "
+                "manufacturer's 64-bit library, or give its full path as `library`"
             ) from None
         function.argtypes, function.restype = self.SIGNATURES[name], self.STATUS
         return function(*arguments)
@@ -55,12 +55,12 @@ class LibraryDevice(Generic[OptionsT]):
         return DeviceError(f"{name} returned {code}: {self.explain(code) or 'no reason given'}")
 
     def explain(self, code: int) -> str:
-        """Return the library's own words for an error."""
+        """Return the library's own text for an error code."""
         raise NotImplementedError
 
     def not_found(self, others: list[str]) -> DeviceError:
         return DeviceError(
-            f"no unit has the serial number {self.options.serial!r}; "
+            f"no device has the serial number {self.options.serial!r}; "
             f"found: {', '.join(others) or 'none'}"
         )
 

@@ -89,13 +89,13 @@ DRIVERS: Mapping[str, Mapping[str, type]] = {
     "thermostat": _THERMOSTATS,
 }
 
-# The keys that say where a device is, and how the built-in drivers name each as a resource.
+# The keys that locate a device, each with the prefix that the built-in drivers give its resource.
 _WHEREABOUTS = {"address": "", "usb_serial": "USB serial ", "serial": "serial number "}
 
 
 @dataclass(frozen=True)
 class Fitting:
-    """A driver, called as its class would be, with its validated options."""
+    """A device's model, its driver (a class, or a function that builds one) and its options."""
 
     model: str
     driver: Callable[..., Device]
@@ -103,7 +103,7 @@ class Fitting:
 
 
 class _OwnOptions(Section):
-    """What the rig must know of a lab's own device before its class has been imported."""
+    """The options of a lab's own device that are needed before its class is imported."""
 
     resource: str
     move_timeout_s: PositiveFloat = LinkOptions().move_timeout_s
@@ -117,7 +117,7 @@ def default_model(role: str) -> str:
 def fit(role: str, table: Mapping[str, object], context: RigContext, dry: bool = False) -> Fitting:
     """Validate one entry of `[instrument.devices]`. A lab's own model is "file.py:Class".
 
-    A `dry` run's stand-ins read no device's files, so those need not exist.
+    In a `dry` run the simulated devices read no configuration files, so those need not exist.
     """
     place = f"instrument.devices.{role}"
     prefix = f"{context.source}: {place}"
@@ -147,7 +147,10 @@ def _fit_own(model: str, table: Mapping[str, object], context: RigContext, place
     def build(options: _OwnOptions, axis: TimeAxis, clock: Clock) -> Device:
         driver = load()
         if not hasattr(driver, "Options"):
-            raise InputError(f"{prefix}: {model} is no driver; see docs/adding-a-driver.md")
+            raise InputError(
+                f"{prefix}: {model} is not a driver, because it has no `Options`; "
+                "see docs/how-to/add-a-driver.md"
+            )
         return driver(parse_section(driver.Options, table, context.source, place), axis, clock)
 
     known = {key: table[key] for key in _OwnOptions.model_fields.keys() & table.keys()}

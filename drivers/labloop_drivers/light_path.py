@@ -1,4 +1,4 @@
-"""The shutter and the detector: everything that happens while light may reach it."""
+"""Opens and closes the shutter, and watches the count rate while light may reach the detector."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,10 +19,12 @@ _POLL_S = 0.02
 
 
 class Tripped(Exception):
-    """The count rate passed the hard limit. The light has been cut, as far as it can be."""
+    """The count rate passed the safety limit. The light has been blocked as far as possible."""
 
     def __init__(self, rate_hz: float, limit_hz: float, has_shutter: bool) -> None:
-        message = f"the count rate of {rate_hz:,.0f}/s tripped the limit of {limit_hz:,.0f}/s"
+        message = (
+            f"the count rate of {rate_hz:,.0f}/s is over the safety limit of {limit_hz:,.0f}/s"
+        )
         if not has_shutter:
             message += (
                 "; labloop has no shutter, so block the beam, switch the source off or dim it"
@@ -31,7 +33,7 @@ class Tripped(Exception):
 
 
 class LightPath:
-    """`gate` is the role that cuts the light: the shutter, or else the attenuator, or None.
+    """`gate` is the role that blocks the light: the shutter, or else the attenuator, or None.
 
     An attenuator is closed at `darkest_slot`, and open at the slot that was last selected.
     """
@@ -81,12 +83,12 @@ class LightPath:
         self.devices.secure(gate, self._gate_action(False))
 
     def confirm_closed(self) -> None:
-        """Ask the shutter itself, whatever it last said."""
+        """Close the shutter, even if it was last known to be closed."""
         self._open = None
         self.set_open(False)
 
     def _close(self, gate: str) -> None:
-        """Close the shutter. If that takes long, each monochromator's own stands in meanwhile."""
+        """Close the shutter. If it fails, close the monochromators' shutters, and keep trying."""
         close = partial(self._try_to_close, gate)
         try:
             return self.devices.retry(gate, close, FIRST_ATTEMPTS)
@@ -135,7 +137,7 @@ class LightPath:
     def record(self, duration_s: float, lit: bool, fraction: float = 0.0) -> Recording:
         """Take one record, leaving the shutter as it was asked for.
 
-        A failure closes the shutter and so spoils the record's live time: it is begun again.
+        A failure closes the shutter, which makes the live time wrong, so the record starts again.
         """
         recording = self.devices.retry(
             "histogrammer", lambda: self._record(duration_s, lit, fraction)
@@ -158,13 +160,13 @@ class LightPath:
         devices.once("histogrammer", lambda device: self._wait(device, end + _OVERRUN_S))
         recording = devices.call("histogrammer", lambda device: device.read())
         if recording is None:
-            raise DeviceError("the record was lost while it was being read")
+            raise DeviceError("the histogram was lost while it was being read")
         return recording
 
     def _wait(self, histogrammer: Histogrammer, deadline: float) -> None:
         while not histogrammer.finished():
             if self._clock.now() > deadline:
-                raise DeviceError("the record did not end on time")
+                raise DeviceError("the acquisition did not end on time")
             self._clock.sleep(_POLL_S)
 
     def _trip_above_limit(self, rate_hz: float) -> None:

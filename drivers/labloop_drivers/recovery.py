@@ -1,4 +1,4 @@
-"""Calls to devices that reconnect, check identity and try again, a bounded number of times."""
+"""Calls a device. After a failure it reconnects, checks the identity and tries again."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +28,7 @@ DeviceT = TypeVar("DeviceT", bound=Device)
 # Waits between retries; the first retry is at once, since a shutter may be open. The last wait
 # repeats, and outlasts the time that a USB adapter takes to come back.
 BACK_OFF_S = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 30.0)
-# For when waiting long would be wrong: someone is watching the start, or light may be getting in.
+# Fewer attempts, for when someone is waiting for the start or light may be reaching the detector.
 FIRST_ATTEMPTS = 4
 
 
@@ -36,7 +36,7 @@ class Stranger(DeviceError):
     """Another device answers at the address."""
 
     def __init__(self, found: str, expected: str) -> None:
-        super().__init__(f"it is now {found!r}, not {expected!r}")
+        super().__init__(f"the device at this address is now {found!r}, not {expected!r}")
 
 
 class Devices(Generic[DeviceT]):
@@ -79,7 +79,7 @@ class Devices(Generic[DeviceT]):
             raise KeyboardInterrupt
 
     def is_in_doubt(self, role: str) -> bool:
-        """Whether its last call has not returned, and no other device has answered in its place."""
+        """Whether its last call failed or is under way, and no other device has answered for it."""
         return role not in self._connected and role not in self._strangers
 
     def once(self, role: str, action: Callable[[DeviceT], T]) -> T:
@@ -91,7 +91,7 @@ class Devices(Generic[DeviceT]):
             return self._act(role, action)
 
     def secure(self, role: str, action: Callable[[DeviceT], T]) -> T:
-        """Make one attempt at a step towards safety, even if the device does not say who it is."""
+        """Make one attempt at a safety step, even if the device does not identify itself."""
         with self._in_use[role]:
             try:
                 self._reconnect(role)
@@ -148,7 +148,7 @@ class Devices(Generic[DeviceT]):
         try:
             return retrying(step)
         except DeviceError as error:
-            cause = first if str(first) == str(error) else f"{first}; at last: {error}"
+            cause = first if str(first) == str(error) else f"{first}; the last error was: {error}"
             raise InstrumentError(f"{role} failed {attempts} times: {cause}") from None
 
     def _recover(self, role: str, error: BaseException | None) -> None:
@@ -181,7 +181,7 @@ def _error_of(state: RetryCallState) -> BaseException | None:
 
 
 def uninterrupted(step: Callable[[], None]) -> None:
-    """Finish a repeatable step whatever the number of Ctrl+C, and only then pass one on."""
+    """Repeat a step until Ctrl+C does not interrupt it. Then raise the interrupt, if any."""
     interrupt = None
     while True:
         try:

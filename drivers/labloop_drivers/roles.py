@@ -15,7 +15,7 @@ from labloop_drivers.catalogue import DRIVERS
 from labloop_drivers.tcspc_section import NONE, OPERATOR, TcspcSection
 
 WHEEL = "filter_wheel"
-# Each with the name under which the operator sees to it.
+# The roles that protect the detector, each with its name in a request to the operator.
 _PROTECTIONS = {"attenuator": DENSITY, "shutter": SHUTTER}
 _FIXABLE = {"attenuator", *(axis.role for axis in AXES if axis.drive)}
 
@@ -29,7 +29,10 @@ class Roles:
 
 
 def assign_roles(section: TcspcSection, context: RigContext) -> Roles:
-    """A real rig must say that it lacks a protection. A dry run fills in what is unsaid."""
+    """Decide who fills each role. A dry run simulates any device that the study leaves out.
+
+    A real instrument without a shutter or an attenuator must say so.
+    """
     place, stated = f"{context.source}: instrument.devices", _stated(section, context.source)
     driven = [axis for axis in axes_of(context.variables) if axis.drive]
     if section.emission_filters:
@@ -54,12 +57,12 @@ def assign_roles(section: TcspcSection, context: RigContext) -> Roles:
             if role in _PROTECTIONS
         ]
         advice += [f"For {a.name}, {_ways_out(a)}" for a in varied if a.role in missing]
-        problem = f"add {', '.join(missing)}; or add an [instrument.simulation] table for a dry run"
+        problem = f"add {', '.join(missing)}. For a dry run, add [instrument.simulation] instead"
         raise InputError(f"{place}: {'. '.join([problem, *advice])}")
 
     entries = {role: {} for role in needed} | stated
     tables = {role: entry for role, entry in entries.items() if isinstance(entry, dict)}
-    # The response is measured at the excitation's wavelength, so even a fixed emission changes.
+    # The IRF is measured at the excitation's wavelength, so even a fixed emission changes.
     changed = [a for a in driven if a in varied or (a.name == EMISSION and section.irf.sample)]
     on_request = [SAMPLE] if has_cuvettes and "changer" not in tables else []
     on_request += [axis.name for axis in changed if axis.role not in tables]
@@ -76,8 +79,8 @@ def _stated(section: TcspcSection, source: str) -> dict[str, object]:
             stated[role] = NONE
     if stated.get("attenuator") == NONE and len(section.densities(source)) > 1:
         raise InputError(
-            f"{source}: instrument.attenuator_od: there is no attenuator to change "
-            "filters; remove this key, or list the one fixed filter"
+            f"{source}: instrument.attenuator_od: it lists several filters, but there is no "
+            "attenuator; remove this key, or list the one fixed filter"
         )
     if section.emission_filters and isinstance(stated.get("emission"), dict):
         raise InputError(
@@ -115,31 +118,31 @@ def _ways_out(axis: Axis) -> str:
 
 
 def cautions(roles: Collection[str], on_request: Collection[str]) -> Iterator[str]:
-    """Say what a rig with only these devices does not protect."""
+    """Yield a warning for each protection that an instrument with these devices lacks."""
     if "shutter" not in roles:
         lack, remedy = "There is no shutter", "Switch the source off yourself"
         if SHUTTER in on_request:
             lack, remedy = "labloop cannot close the shutter", "Close it yourself"
         stand_in = (
-            "The attenuator's darkest filter stands in for it, but brighter ones may pass through "
-            "the beam as it moves"
+            "The attenuator's darkest filter is used instead, but brighter filters may pass "
+            "through the beam while it moves"
             if "attenuator" in roles
-            else "A trip ends the exposure, but nothing cuts the light"
+            else "Too high a count rate ends the exposure, but nothing blocks the light"
         )
         yield (
             f"{lack}. Light reaches the sample and the detector all the time: during "
             f"moves and pauses, and after a fault or the end of the run. {stand_in}. "
-            "guards.max_dose_s counts only exposures, and room light is not checked for before "
-            f"them. {remedy}."
+            "guards.max_dose_s counts only the exposures. labloop cannot check for room light "
+            f"before them. {remedy}."
         )
     if DENSITY in on_request:
         yield (
             "labloop cannot move the attenuator. It asks for the darkest filter whenever it asks "
-            "for another change, but a setting that a device changes meets the filter in place."
+            "for another change. When a device changes the setting, the current filter stays in."
         )
     elif "attenuator" not in roles:
         yield (
-            "There is no attenuator. Each sample meets the full light, with no dim probe first, "
-            "so a bright one overloads the detector until the rate is next looked at. Dim the "
-            "source yourself: an exposure that is too bright is ended and left out."
+            "There is no attenuator. Each sample gets the full light, with no dim test exposure "
+            "first. A bright sample overloads the detector until the count rate is next checked. "
+            "Dim the source yourself. An exposure that is too bright is stopped and excluded."
         )

@@ -1,4 +1,8 @@
-"""A TCSPC spectrometer composed of devices: move, check the dark, probe, expose in slices."""
+"""A TCSPC spectrometer that is made of separate devices.
+
+For each measurement it moves the devices, measures the dark rate, and chooses a filter by short
+test exposures (probes). It then exposes in parts (slices), and checks and saves each part.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -42,9 +46,9 @@ class Setup:
     Attributes
     ----------
     positions
-        Each sample's place in the changer.
+        Each sample's position in the changer.
     should_glow
-        Whether the spectra promise light at a setting, so that its absence is a fault.
+        Whether the spectra predict light at a setting, so that no light there is a fault.
     on_request
         What the operator is asked to change.
     slots_nm
@@ -126,10 +130,12 @@ class Spectrometer:
     def acquire(self, setting: Setting, observer: Observer) -> Measurement:
         for constraint in self._setup.constraints:
             if not constraint.allows(setting):
-                raise InputError(f"the rig refuses {dict(setting)}: {constraint.rule}")
+                raise InputError(
+                    f"the instrument does not allow {dict(setting)}: {constraint.rule}"
+                )
         history = self._history
         if self._setup.irf.sample and history.responses.is_due:
-            # The loop asks for its own setting again, since a calibration does not answer it.
+            # The IRF is measured first. The run then asks for its own setting again.
             setting = self._scatter_setting(setting)
         history.refuse_beyond_limits(setting, self._setup.timing.exposure(setting))
         if self._stage:
@@ -185,15 +191,15 @@ class Spectrometer:
                     "counts": recheck.values.tolist(),
                 }
                 planned_s += _RECHECK_S + timing.probing_s
-        finally:  # The histogram is whole, whatever becomes of the recheck and the shutter.
+        finally:  # Save the complete histogram, even if the recheck or the shutter fails.
             if anomaly:
                 details["finding"] = anomaly.kind
             seconds, suspect = self._clock.now() - started, anomaly.message if anomaly else None
             if self._stage:  # Simulated devices are never slower than the cost model allows.
                 seconds = max(seconds, planned_s)
             measurement = replace(measurement, seconds=seconds, details=details, suspect=suspect)
-            if is_scatter and anomaly:  # The setting that was asked for has had no turn.
-                measurement = measurement.interrupted("the instrument response was not measured")
+            if is_scatter and anomaly:  # The requested setting has not been tried.
+                measurement = measurement.interrupted("the IRF was not measured")
             hand_over(measurement, observer)
         self._light.set_open(False)
         observer.progress(1.0, details["rate_hz"])
@@ -202,7 +208,7 @@ class Spectrometer:
         return measurement, anomaly
 
     def _set_by_hand(self, setting: Setting) -> None:
-        """Ask for what no device sets. What is new meets the darkest filter first."""
+        """Ask the operator for what no device sets. Any change starts at the darkest filter."""
         wanted, operator = {**setting, SHUTTER: "open"}, self._operator
         if operator.changes(setting) or DENSITY not in operator.in_place:
             wanted[DENSITY] = density_of(self._darkest)
@@ -235,7 +241,7 @@ class Spectrometer:
             deadline = self._clock.now() + _SETTLE_LIMIT_S
             while not self._devices.call(role, methodcaller("settled_at", value)):
                 if self._clock.now() > deadline:
-                    raise InstrumentError(f"{role}: it did not settle at {value:g} in an hour")
+                    raise InstrumentError(f"{role}: it did not settle at {value:g} within an hour")
                 self._wait()
 
     def _wait(self) -> None:
@@ -287,7 +293,8 @@ class Spectrometer:
     def _wait_for_dark(self) -> float:
         """Return the dark rate, once the sync is there and no light leaks in.
 
-        Without a shutter there is no dark: the rate is taken as 0, and a trip is not waited out.
+        Without a shutter the dark rate cannot be measured, so it is taken as 0. A rate over the
+        safety limit is then raised at once.
         """
         has_shutter = self._light.has_shutter
         deadline, reported = self._clock.now() + self._guards.patience_s, False
@@ -297,7 +304,9 @@ class Spectrometer:
                 anomaly = self._inspect(dark)
                 excess_hz = dark.rate_hz - PROBE_SIGMAS * rate_error_hz(dark.rate_hz, dark.gate_s)
                 if has_shutter and not anomaly and excess_hz > self._guards.max_dark_hz:
-                    message = f"room light gives {dark.rate_hz:,.0f} counts/s with the shutter shut"
+                    message = (
+                        f"room light gives {dark.rate_hz:,.0f} counts/s with the shutter closed"
+                    )
                     anomaly = Anomaly("room_light", message)
             except Tripped as trip:
                 if not has_shutter:
@@ -306,7 +315,9 @@ class Spectrometer:
             if anomaly is None:
                 return dark.rate_hz if has_shutter else 0.0
             if self._clock.now() >= deadline:
-                raise InstrumentError(f"{anomaly.message} (still so after guards.patience_s)")
+                raise InstrumentError(
+                    f"{anomaly.message}; this lasted longer than instrument.guards.patience_s"
+                )
             if not reported:
                 self._devices.observer.incident("guard", f"{anomaly.message}; waiting")
                 reported = True
@@ -317,12 +328,12 @@ class Spectrometer:
         if abs(recording.sync_hz - self._repetition_hz) > tolerance_hz:
             return Anomaly(
                 "lost_sync",
-                f"the sync rate is {recording.sync_hz / 1e6:.3g} MHz, not the stated "
+                f"the sync rate is {recording.sync_hz / 1e6:.3g} MHz, but the study gives "
                 f"{self._repetition_hz / 1e6:.3g} MHz",
             )
         if recording.counts.max() >= self._setup.bin_depth:
             return Anomaly(
-                "overflow", "a bin's counter overflowed; shorten instrument.guards.slice_s"
+                "overflow", "a bin's counter overflowed; reduce instrument.guards.slice_s"
             )
         return Anomaly("device", recording.complaint) if recording.complaint else None
 
@@ -333,7 +344,9 @@ class Spectrometer:
         if not self._light.has_shutter:  # With no dark rate to compare, only the shape can tell.
             fingerprint = replace(fingerprint, dark_hz=fingerprint.rate_hz)
         if shows_no_light(fingerprint) and self._setup.should_glow(measurement.setting):
-            return Anomaly("empty", "only dark counts: the cuvette is empty or the source off")
+            return Anomaly(
+                "empty", "there are only dark counts: the cuvette is empty or the source is off"
+            )
         return None
 
     def _measurement(

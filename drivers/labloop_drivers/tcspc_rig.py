@@ -36,7 +36,7 @@ from labloop_drivers.spectrometer import Setup, Spectrometer
 from labloop_drivers.tcspc_section import TcspcSection
 from labloop_drivers.wire import WireDevice
 
-# The share of its peak brightness at which a dye should certainly be seen.
+# The fraction of its peak brightness at which a dye should certainly be seen.
 _GLOWING = 0.2
 
 
@@ -118,7 +118,7 @@ class TcspcRig:
         return fittings
 
     def _playable(self, role: str, fitting: Fitting) -> Fitting:
-        """Let the role's default model stand in for one that has no simulator."""
+        """Use the role's default model instead of one that has no simulator."""
         if issubclass(DRIVERS[role].get(fitting.model, object), WireDevice | LibraryDevice):
             return fitting
         return fit(role, {"model": default_model(role)}, self._context)
@@ -129,12 +129,12 @@ class TcspcRig:
             return
         if WHEEL in self._fittings and None not in section.emission_filters:
             raise InputError(
-                f"{place}.emission_filters: the response is measured with no emission filter; "
+                f"{place}.emission_filters: the IRF is measured without an emission filter; "
                 f'list an empty slot of the wheel as "{OPEN}"'
             )
         if EMISSION in variables and EXCITATION not in variables:
             raise InputError(
-                f"{place}.irf.sample: the response is measured at the source's wavelength; state "
+                f"{place}.irf.sample: the IRF is measured at the source's wavelength; give "
                 "that under [instrument.devices], as in excitation = { fixed = 485 }"
             )
 
@@ -159,7 +159,7 @@ class TcspcRig:
         if places and len(places) < n_needed:
             raise InputError(
                 f"{self._context.source}: instrument.devices.{role}.places: it lists "
-                f"{len(places)}, but {key} needs {n_needed}; make the two agree"
+                f"{len(places)} positions, but {key} needs {n_needed}; add the missing ones"
             )
 
     def _should_glow(self, setting: Setting) -> bool:
@@ -220,7 +220,7 @@ class TcspcRig:
         if self._simulation is None:
             raise InputError(
                 f"{self._context.source}: instrument: add an [instrument.simulation] table "
-                "to rehearse this rig"
+                "to rehearse with this instrument"
             )
         devices, stage = self._simulation.twin(seed, truth)
         # Two slices, not watched in between, keep a long exposure as quick as a short one.

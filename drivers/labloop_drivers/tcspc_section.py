@@ -19,7 +19,7 @@ class TcspcSection(CounterSection):
     simulation: dict[str, object] | None = None
 
     def densities(self, source: str) -> tuple[float, ...]:
-        """Without an attenuator there is one, which is 0 unless a fixed filter's is stated."""
+        """Return the filters' optical densities. With no attenuator: a fixed filter's, or 0."""
         devices = self.devices or {}
         fixed = fixed_value(devices, "attenuator", source)
         is_absent = devices.get("attenuator") == NONE or fixed is not None

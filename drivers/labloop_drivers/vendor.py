@@ -41,7 +41,7 @@ class VendorDevice:
 
 @contextmanager
 def recoverable() -> Iterator[None]:
-    """Make whatever a maker's package raises a reason to reconnect. Also a decorator."""
+    """Turn any error of a maker's package into a `DeviceError`. It also works as a decorator."""
     try:
         yield
     except LabloopError:

@@ -14,7 +14,7 @@ from labloop_drivers.links import MAX_REPLY_BYTES, Link, LinkOptions, VisaLink
 # A command from a study file: one line of printable ASCII.
 Command = Annotated[str, StringConstraints(pattern=r"^[ -~]+$")]
 
-# Stale replies that are skipped while looking for the answer to an identity query.
+# How many stale replies are skipped while looking for the expected one.
 _MAX_STALE = 20
 
 
@@ -53,12 +53,12 @@ def poll(clock: Clock, done: Callable[[], bool], limit_s: float, failure: str) -
 
 
 def own_answer(read: Callable[[], str], pattern: str) -> str:
-    """Skip late replies to earlier commands until the answer to an identity query comes."""
+    """Return the first match of `pattern`, skipping late replies to earlier commands."""
     for _ in range(_MAX_STALE):
         reply = read()
         if found := re.search(pattern, reply):
             return found.group()
-    raise DeviceError(f"it does not identify itself; its last reply was {reply[:80]!r}")
+    raise DeviceError(f"it did not give the expected reply; its last reply was {reply[:80]!r}")
 
 
 def unexpected(command: str, reply: str, remark: str = "") -> DeviceError:
@@ -91,11 +91,11 @@ def read_block(link: Link, expected_bytes: int, terminated: bool = True) -> byte
     """Read an IEEE 488.2 block. Its size is known, so an indefinite block can be read too."""
     header = link.read_exactly(2)
     if not re.fullmatch(rb"#\d", header):
-        raise DeviceError(f"a binary block began with {header!r}")
+        raise DeviceError(f"a binary block began with {header!r}, not with # and a digit")
     digits = link.read_exactly(int(header[1:]))
     if digits and not (digits.isdigit() and int(digits) == expected_bytes <= MAX_REPLY_BYTES):
-        raise DeviceError(f"a binary block claims {digits!r} bytes, not {expected_bytes}")
+        raise DeviceError(f"a binary block's header gives {digits!r} bytes, not {expected_bytes}")
     block = link.read_exactly(expected_bytes)
     if terminated and link.read_until("\n").strip():
-        raise DeviceError("a binary block is longer than it claims")
+        raise DeviceError("a binary block is longer than its header says")
     return block

@@ -1,7 +1,7 @@
-"""Messages through apprise when a run ends, a guard trips or a person is needed.
+"""Messages through apprise when a run ends, a guard acts or a person is needed.
 
 The URLs hold credentials. They come from the environment alone, and nothing here repeats them or
-an error that might quote them: a service is known only by its place in the list.
+an error that might quote them: a service is known only by its position in the list.
 """
 
 import os
@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from labloop.console.logfile import log_line, timestamp, write_lines
-from labloop.core.wording import one_line
+from labloop.core.wording import count, one_line
 from labloop.runtime.journal.reader import Event, Journal
 from labloop.runtime.messages.listeners import Listener
 
@@ -25,7 +25,7 @@ ATTEMPTS = 3
 RETRY_S = 60.0
 # How long the end of a run waits for alerts that are still under way.
 FLUSH_S = 15.0
-# A flickering guard must not ring all night, or use up a service's quota before a real fault.
+# A guard that acts again and again must not send alerts all night, or use up a service's quota.
 GUARD_ALERTS_AN_HOUR = 5
 
 
@@ -39,7 +39,7 @@ class Alert:
 
 
 class Sentry:
-    """Picks the events that deserve an alert, and words them."""
+    """Chooses the events that need an alert, and writes its text."""
 
     def __init__(self, name: str, folder: Path) -> None:
         self._run = one_line(f"{name}, in {folder.absolute()}")
@@ -57,7 +57,8 @@ class Sentry:
             times.append(event.time)
         lines = [one_line(event.message), f"{self._run}, at {timestamp(event.time)}"]
         if self._held_back:
-            lines.append(f"{self._held_back} earlier guard trip(s) raised no alert; see run.log.")
+            earlier = count(self._held_back, "earlier guard warning")
+            lines.append(f"No alert was sent for {earlier}; see run.log.")
             self._held_back = 0
         kind = {"error": "failure", "warning": "warning"}.get(event.level, "info")
         # Users' names stay out of the title, which some services do not escape.
@@ -70,7 +71,8 @@ def _title(event: Event) -> str | None:
         titles = {"fault": "stopped by a fault", "interrupted": "interrupted"}
         return titles.get(event.data["state"], f"finished ({reason})")
     if event.kind == "incident":
-        return {"guard": "a guard tripped", "operator": "waiting for you"}.get(event.data["kind"])
+        titles = {"guard": "a guard found a problem", "operator": "waiting for you"}
+        return titles.get(event.data["kind"])
     return None
 
 

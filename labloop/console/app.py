@@ -27,7 +27,7 @@ REFRESH_S = 1.0
 REPLY_SHOWN_S = 6.0
 # From this many columns there is room for a fourth panel.
 _WIDE = 120
-_KEYS = {"p": "pause", "r": "resume", "s": "stop", "↑↓": "log", "q": "leave (the run goes on)"}
+_KEYS = {"p": "pause", "r": "resume", "s": "stop", "↑↓": "log", "q": "quit (the run continues)"}
 
 
 class Reply(Message):
@@ -145,14 +145,14 @@ class Console(App[LabloopError]):
 
     def _show_keys(self) -> None:
         if self._asking_to_stop:
-            question = " Stop the run now? The counts so far are kept.  y stop   n carry on "
+            question = " Stop the run now? The counts so far are kept.  y stop   n continue "
             text = Text(question, f"bold #000000 on {panels.LEVEL_COLOURS['warning']}")
         elif self._reply and time.monotonic() < self._reply_until:
             colour = panels.LEVEL_COLOURS[self._reply.level]
             text = Text(f" {one_line(self._reply.text)}", f"bold {colour}")
         else:
             text = Text()
-            for key, job in (_KEYS if self.scene.live else {"↑↓": "log", "q": "leave"}).items():
+            for key, job in (_KEYS if self.scene.live else {"↑↓": "log", "q": "quit"}).items():
                 text.append(f" {key} ", "bold").append(f"{job}  ", MUTED)
         self.query_one("#keys", Label).show(text)
 
@@ -178,9 +178,9 @@ class Console(App[LabloopError]):
             threading.Thread(target=self._send, args=(command,), daemon=True).start()
 
     def _is_live(self) -> bool:
-        """Whether there is a process to steer. If not, tell the operator."""
+        """Whether there is a process to control. If not, tell the operator."""
         if not self.scene.live:
-            advice = "The run is not live. Only `labloop resume` in a terminal can start it."
+            advice = "The run is not running. To start it, use `labloop resume` in a terminal."
             self.post_message(Reply("warning", advice))
         return self.scene.live
 

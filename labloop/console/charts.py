@@ -28,10 +28,10 @@ def chart(
 ) -> list[Text]:
     """Draw `n_rows` rows and an axis below them.
 
-    `labels` names rows, counted from the bottom. If `ruled`, a line marks the foot of each.
+    `labels` names rows, counted from the bottom. If `ruled`, a line marks the bottom of each.
     """
     margin = max(map(len, labels.values()), default=0)
-    # Rounded up: a column enters a row as soon as it passes its foot, and none looks missing.
+    # Rounded up: a column enters a row as soon as it passes its bottom, and none looks missing.
     heights = [(max(math.ceil(8 * n_rows * min(h, 1.0)), 1), colour) for h, colour in columns]
     lines = []
     for row in reversed(range(n_rows)):

@@ -19,10 +19,22 @@ POLL_S = 1.0
 
 
 def watch(folder: Path | str, *, plain: bool = False) -> RunStatus:
-    """Show a run, live or not, and return its `status` on leaving. The run is not affected.
+    """Show a run in a full-screen console, while it runs or afterwards.
 
-    With `plain`, or with no terminal, this prints the run's log from its start, and returns once
-    no process is running it.
+    Closing the console does not affect the run.
+
+    Parameters
+    ----------
+    folder
+        The run's folder.
+    plain
+        Print the run's log from its start instead, and return when the run is no longer running.
+        This is also what happens if there is no terminal.
+
+    Returns
+    -------
+    RunStatus
+        The same as `status`, at the time when the console closes.
     """
     terminal = sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
     with Follower(folder) as follower:
@@ -37,7 +49,7 @@ def watch(folder: Path | str, *, plain: bool = False) -> RunStatus:
 
 
 def plain_lines(follower: Follower) -> Iterator[str]:
-    """Yield the run's log, and a line for what the run cannot say: that it is quiet or dead."""
+    """Yield the run's log, with an extra line if the run stops responding or dies."""
     scene, was_quiet = Scene(follower.journal), False
     while True:
         for event in scene.follow(follower, POLL_S if follower.live else 0.1):
@@ -50,7 +62,7 @@ def plain_lines(follower: Follower) -> Iterator[str]:
         if health.word in ("DIED", "BY HAND") or (quiet and not was_quiet):
             yield _remark(health.level, f"{health.sentence} {health.advice}")
         elif was_quiet and not quiet and scene.live:
-            yield _remark("info", "The run is heard from again.")
+            yield _remark("info", "The run is responding again.")
         if not scene.live and health.word != "STARTING":
             return
         was_quiet = quiet

@@ -47,7 +47,7 @@ def learned(scene: Scene) -> Text:
 
 
 def _standing(scene: Scene) -> Text:
-    """Give the evidence, without letting a large Bayes factor pass for a verdict."""
+    """Give the evidence, so that a large Bayes factor is not mistaken for a verdict."""
     summary = scene.summary
     if not summary["hypotheses"]:
         return Text("Nothing is measured yet.", MUTED)
@@ -58,8 +58,8 @@ def _standing(scene: Scene) -> Text:
     if target and target["wanted_sd"]:
         text.append(f" (goal ± {target['wanted_sd']:.2g})", "not bold")
     if scene.state is not State.FINISHED and not target and _is_past_decisive(scene):
-        because = f", as {one_line(summary['withheld'])}" if summary["withheld"] else ""
-        text.append(f", but this is no verdict yet{because}", "not bold")
+        because = f", because {one_line(summary['withheld'])}" if summary["withheld"] else ""
+        text.append(f", but there is no verdict yet{because}", "not bold")
     return text
 
 
@@ -96,9 +96,9 @@ def _progress(scene: Scene, gauge_width: int) -> Text:
         expected = describe_duration(scene.decision["expected_seconds"])
         words = f"{fraction:.0%} of about {expected}" if scene.progress else "under way"
     elif latest and latest["number"] >= scene.decision.get("number", 0):
-        fraction, words = (0.0, "left out") if is_left_out(latest["suspect"]) else (1.0, "done")
+        fraction, words = (0.0, "excluded") if is_left_out(latest["suspect"]) else (1.0, "done")
     else:
-        fraction, words = 0.0, "cut off" if scene.state is State.ACQUIRING else "not begun"
+        fraction, words = 0.0, "interrupted" if scene.state is State.ACQUIRING else "not started"
     if rate_hz is None or not scene.live:
         rate_hz, when = latest.get("details", {}).get("rate_hz"), " last time"
     text = Text.assemble(bar(fraction, gauge_width, COLOURS[0]), f" {words}")
@@ -108,7 +108,7 @@ def _progress(scene: Scene, gauge_width: int) -> Text:
 
 
 def _utility(scene: Scene, gauge_width: int) -> Text:
-    """Set the best plan's `kl` against the threshold, as the stopping rule does."""
+    """Compare the best plan's `kl` utility with the threshold, as the stopping rule does."""
     scored, threshold = scene.scored, math.log(scene.header.limits["threshold"] or 1.0)
     if not scored:
         return Text(f"not estimated yet; the threshold is {threshold:.3g} nats", MUTED)

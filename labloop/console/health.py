@@ -16,10 +16,10 @@ PATIENCE_FACTOR = 3.0
 _LAUNCH_S = 30.0
 
 _ACTIVITIES = {
-    State.STARTING: "Opening the rig",
+    State.STARTING: "Connecting to the instrument",
     State.DECIDING: "Choosing a setting",
     State.ACQUIRING: "Acquiring measurement {number}",
-    State.UPDATING: "Updating beliefs",
+    State.UPDATING: "Updating the posteriors",
     State.PAUSED: "Waiting, with any shutter closed",
 }
 
@@ -44,8 +44,8 @@ def assess(scene: Scene, now: float) -> Health:
             "DIED",
             "error",
             f"The run has died while {scene.state}: its process is gone.",
-            f"Last heard {timestamp(scene.latest_time or now)}. Check that the shutter is closed. "
-            f"{_resume(scene)}",
+            f"Its last message was at {timestamp(scene.latest_time or now)}. "
+            f"Check that the shutter is closed. {_resume(scene)}",
         )
     if scene.live or (scene.latest_time is None and now - scene.header.created < _LAUNCH_S):
         return Health("STARTING", "info", "Waiting for the run to start.")
@@ -82,7 +82,7 @@ def _quiet(scene: Scene, now: float) -> Health | None:
         return Health(
             "QUIET",
             "error",
-            f"The run has gone quiet: no heartbeat for {_seconds(scene.silent_s)}.",
+            f"The run has sent no heartbeat for {_seconds(scene.silent_s)}.",
             "Its process exists, but may be frozen or suspended. Check the shutter.",
         )
     normal_s = scene.longest_s.get(scene.state, 0.0)
@@ -94,7 +94,7 @@ def _quiet(scene: Scene, now: float) -> Health | None:
     return Health(
         "QUIET",
         "warning",
-        f"The run has gone quiet: {scene.state} for {_seconds(quiet_s)} with no word.",
+        f"The run has been {scene.state} for {_seconds(quiet_s)} with no report of progress.",
         "That is far longer than usual. It still answers commands.",
     )
 

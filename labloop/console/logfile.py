@@ -18,7 +18,7 @@ def timestamp(unix_time: float) -> str:
 
 
 def is_routine(event: Event) -> bool:
-    """Whether an event is a mere sign of life, or a step that the next event describes better."""
+    """Whether the log skips an event: a heartbeat, progress, or a step that the next describes."""
     if event.kind == "state":
         return event.data["state"] != "paused"
     return event.kind in ("progress", "heartbeat")
@@ -29,7 +29,7 @@ def log_line(event: Event) -> str:
 
 
 def write_lines(path: Path, lines: Iterable[str], mode: str = "a") -> None:
-    """Write to a log. A full disk or a locked file costs these lines, and never the run."""
+    """Write to a log. A full disk or a locked file loses these lines, but the run goes on."""
     with suppress(OSError), path.open(mode, encoding="utf-8", errors="backslashreplace") as file:
         file.writelines(f"{line}\n" for line in lines)
 
@@ -38,7 +38,7 @@ def write_lines(path: Path, lines: Iterable[str], mode: str = "a") -> None:
 def log_file(folder: Path) -> Iterator[Listener]:
     """Bring the run's log up to date from the journal, and yield a listener that extends it."""
     with Journal(folder) as journal:
-        # Written afresh, since a crash or a step by hand leaves events that no listener heard.
+        # Written again from the start, since a crash or a step by hand leaves unlogged events.
         write_lines(folder / LOG, _entries(journal.events()), "w")
     yield lambda event: write_lines(folder / LOG, _entries([event]))
 

@@ -65,7 +65,7 @@ def _colours(scene: Scene) -> dict[str, str]:
 
 
 def beliefs(scene: Scene, width: int, height: int) -> list[Text]:
-    """List the hypotheses, likeliest first, and then as many of the leader's parameters as fit."""
+    """List the hypotheses, most probable first, and then the leading one's parameters."""
     hypotheses, colours = scene.summary["hypotheses"], _colours(scene)
     if len(hypotheses) < 2:
         return _parameters(scene, width, height) if hypotheses else []
@@ -108,7 +108,7 @@ def _parameters(scene: Scene, width: int, height: int) -> list[Text]:
 
 
 def _timeline(scene: Scene, n_columns: int) -> tuple[list[Step], tuple[str, str]]:
-    """Give each column the standing that the measurement under way at that time led to."""
+    """Return for each column the step after the measurement at that time, and the axis labels."""
     steps, last = scene.steps, scene.steps[-1]
     if last.instrument_seconds:
         places = [step.instrument_seconds for step in steps]
@@ -120,7 +120,7 @@ def _timeline(scene: Scene, n_columns: int) -> tuple[list[Step], tuple[str, str]
 
 
 def evidence(scene: Scene, width: int, height: int) -> list[Text]:
-    """Chart the lead over the strongest rival, in the colour of whichever led at the time."""
+    """Chart the Bayes factor of the leading hypothesis, in the colour of the leader at the time."""
     if not scene.steps:
         return []
     rows_a_band = max((height - 1) // len(_BANDS), 1)
@@ -146,7 +146,7 @@ def precision(scene: Scene, width: int, height: int) -> list[Text]:
     if not target or not known:
         return []
     n_rows, wanted = max(height - 1, 2), target["wanted_sd"]
-    # The foot of the second row is the sd wanted or, failing that, the best so far.
+    # The bottom of the second row is the wanted sd or, if there is none, the best so far.
     floor = wanted or min(known)
     row_nats = max(math.log(max(known) / floor), 1.0) / (n_rows - 1)
     labels = {n_rows - 1: f"{floor * math.exp(row_nats * (n_rows - 2)):.2g}"}
@@ -181,7 +181,7 @@ def readings(scene: Scene, width: int, height: int) -> list[Text]:
 
 def _outcome(reading: EventData) -> str:
     if reading["suspect"]:
-        return "left out"
+        return "excluded"
     return (
         f"{reading['n_values']} values" if reading["value"] is None else f"{reading['value']:.5g}"
     )

@@ -1,4 +1,4 @@
-"""What a console knows of a run, folded from its events."""
+"""What a console knows of a run, built up from its events."""
 
 import math
 import time
@@ -24,7 +24,7 @@ _NOTHING_YET: Standing = {
 
 @dataclass(frozen=True)
 class Step:
-    """The standing after one update. `sd` is each target's, by label."""
+    """The results after one update. `sd` is each target's, by label."""
 
     number: int
     instrument_seconds: float
@@ -43,7 +43,7 @@ class Scene:
     decision, scored
         The latest decision's data, and that of the latest which estimated a utility.
     trouble
-        The latest warning or error that no sound measurement has yet followed.
+        The latest warning or error, until a valid measurement follows it.
     request
         What the operator is asked for during the acquisition under way.
     command
@@ -77,7 +77,7 @@ class Scene:
         self.levels: Counter[str] = Counter()
 
     def follow(self, follower: Follower, timeout_s: float) -> Iterator[Event]:
-        """Yield the run's news, each event once it has been taken in."""
+        """Yield the run's new events, each after it has been added to the scene."""
         events = follower.poll(timeout_s)
         self.live, self.silent_s = follower.live, follower.silent_seconds
         for event in events:
@@ -127,7 +127,7 @@ class Scene:
 
     @property
     def simulation_label(self) -> str:
-        """What goes before a result, so that simulated data never pass for measured."""
+        """The prefix of a result, so that simulated data are never mistaken for measured data."""
         simulated = self.provenance.listed(Origin.SIMULATED)
         mixed = self.provenance.listed(Origin.BY_HAND) or self.document.get("measurements")
         if simulated and mixed:
@@ -159,7 +159,7 @@ class Scene:
         self.summary = {"spent": spent, **summary}
         if self.steps and self.steps[-1].number == number:
             self.steps.pop()
-        # JSON has no infinity, so a factor is missing where every rival is ruled out.
+        # JSON has no infinity, so a factor is missing if all other hypotheses are ruled out.
         log_factor = summary["log_bayes_factor"]
         self.steps.append(
             Step(

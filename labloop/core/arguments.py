@@ -1,4 +1,4 @@
-"""Checks a public function's arguments against its annotations, so that a slip is explained."""
+"""Checks a public function's arguments against its annotations, and explains any mistake."""
 
 import inspect
 import os
@@ -16,7 +16,7 @@ from labloop.core.errors import ArgumentError
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# What serves for each type, and its name in a message. NumPy's numbers count as numbers.
+# What is accepted for each type, and its name in a message. NumPy's numbers count as numbers.
 _PLAIN: dict[object, tuple[type, str]] = {
     int: (Integral, "a whole number"),
     float: (Real, "a number"),
@@ -28,7 +28,7 @@ _BY_NAME = {kind.__name__: kind for kind in (int, float, str, Path)} | {"None": 
 
 
 def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Raise `ArgumentError` where Python would raise `TypeError`, now or deep inside."""
+    """Decorate a function, so that a missing, unknown or mistyped argument is explained."""
     signature, name = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
     # Whatever takes an array converts it, and explains its own failure.
     kinds = {
@@ -95,7 +95,7 @@ def _in_words(kind: object) -> str:
         if base in _PLAIN:
             words.append(_PLAIN[base][1])
         elif base is Mapping:
-            words.append("a dict by name")
+            words.append("a dict with names as keys")
         elif base is Callable:
             words.append("a function")
         elif get_args(each):

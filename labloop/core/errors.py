@@ -5,13 +5,13 @@ from difflib import get_close_matches
 
 
 class LabloopError(Exception):
-    """Base of every error that labloop explains itself."""
+    """The base class of labloop's errors. A command prints the message and exits with status 1."""
 
     exit_status = 1
 
 
 class InputError(LabloopError, ValueError):
-    """Bad input. The message names the file, the place and the mend."""
+    """Invalid input. The message says what is wrong, where, and how to fix it. Exit status 2."""
 
     exit_status = 2
 
@@ -21,7 +21,7 @@ class ArgumentError(InputError, TypeError):
 
 
 class InstrumentError(LabloopError):
-    """A device failed and could not be recovered. The message names the device."""
+    """A device failed and could not be recovered. The message names the device. Exit status 3."""
 
     exit_status = 3
 

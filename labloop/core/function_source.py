@@ -1,4 +1,4 @@
-"""A user's function, with all that it reads, as the text of a Python file."""
+"""Copies a user's function, with the values that it reads, into the text of a Python file."""
 
 import ast
 import linecache

@@ -55,7 +55,7 @@ class Spent(TypedDict):
 
 
 class NoiseSummary(TypedDict):
-    """The probability of each kind of noise, and its size supposing that it is there."""
+    """The probability of each kind of noise, and its size if it is present."""
 
     independent: float
     correlated: float
@@ -65,7 +65,7 @@ class NoiseSummary(TypedDict):
 
 
 class Standing(TypedDict, total=False):
-    """The beliefs. A run lacks most keys until its first update, and an old run the newer ones."""
+    """The current posteriors. Most keys are absent before the first update, some in old runs."""
 
     hypotheses: Required[dict[str, Belief]]
     leader: str
@@ -83,9 +83,8 @@ class Standing(TypedDict, total=False):
     # These are added at the end of a run.
     limit: str | None
     finding: str | None
-    at_prior_edge: list[
-        str
-    ]  # The leader's parameters whose median is in an outer 1 % of the prior.
+    # The leading hypothesis's parameters whose median is in an outer 1 % of the prior.
+    at_prior_edge: list[str]
     noise: NoiseSummary | None
     outlier: int | None
     analysis: Mapping[str, object]
@@ -182,16 +181,17 @@ class SettingUtility(TypedDict):
 
 
 class EvidenceOdds(TypedDict):
-    """What a planned measurement may show, supposing that one hypothesis is true.
+    """What a planned measurement may show, if one hypothesis is true.
 
-    All refer to the Bayes factor that it alone gives that hypothesis over its strongest rival.
+    All refer to the Bayes factor, from this measurement alone, of that hypothesis over the next
+    best one.
 
     Attributes
     ----------
     substantial, strong, decisive
         The chance of a factor of at least 3.2, 10 and 100.
     misleading
-        The chance of a factor of at least 3.2 for a rival.
+        The chance of a factor of at least 3.2 for another hypothesis.
     log_factor_interval
         The 5 % and 95 % points, in nats.
     """
@@ -205,7 +205,7 @@ class EvidenceOdds(TypedDict):
 
 
 class Utility(SettingUtility, total=False):
-    """One setting's value or, where variables were left open, the best of a `surface`."""
+    """One setting's utility. If some variables were not given, the best of a `surface`."""
 
     utility_name: Required[str]
     estimator: Required[str]

@@ -1,4 +1,4 @@
-"""Commands for a person to paste, which cmd, PowerShell and sh all read alike."""
+"""Commands for a person to paste, which work in cmd, PowerShell and sh."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Reading what a run has stored, which must not fail for a refusal that was added since."""
+"""Turns off newer input checks while a stored study is read, so that old runs keep opening."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ _stored = ContextVar("stored", default=False)
 
 @contextmanager
 def as_stored() -> Iterator[None]:
-    """Within the block, read whatever an earlier release took, as that release read it."""
+    """Within the block, accept what an earlier release accepted, with the same meaning."""
     token = _stored.set(True)
     try:
         yield
@@ -18,5 +18,5 @@ def as_stored() -> Iterator[None]:
 
 
 def strict() -> bool:
-    """Whether a refusal applies that some release of journal format 1 did not make."""
+    """Whether to apply a check that some earlier release with journal format 1 did not have."""
     return not _stored.get()

@@ -13,7 +13,7 @@ from labloop.core.errors import InputError, did_you_mean
 
 Locate = Callable[[str], Path]
 
-# Each study has a `locate` of its own, so its objects share a file's globals and no other's do.
+# Each study has its own `locate`, so a file's globals are shared only within one study.
 _modules: WeakKeyDictionary[Locate, dict[Path, ModuleType]] = WeakKeyDictionary()
 
 
@@ -28,7 +28,7 @@ def defer_object(reference: str, locate: Locate, place: str) -> Callable[[], Any
     if file is None:
         raise InputError(f'{place}: write it as "file.py:name" (found {reference!r})')
     name, path = reference.rpartition(":")[2], locate(file).absolute()
-    # Read now: an edit from here on is not the text that a run has stored.
+    # Read now, so that a later edit cannot make it differ from the text that a run has stored.
     source = path.read_bytes()
 
     def load() -> Any:
@@ -57,7 +57,7 @@ def strings_in(value: object) -> Iterator[str]:
 
 
 def files_named(value: object) -> Iterator[str]:
-    """Yield the file of each "file.py:name" among them."""
+    """Yield the file of each "file.py:name" in a study's tables."""
     return filter(None, map(_file_of, strings_in(value)))
 
 

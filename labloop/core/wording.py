@@ -18,19 +18,19 @@ if TYPE_CHECKING:
 
 # Jeffreys' scale, as Bayes factors.
 JEFFREYS = {"substantial": 3.2, "strong": 10.0, "very strong": 32.0, "decisive": 100.0}
-# Stands in for the scale's word, and marks each error bar, where a sampler failed its checks.
+# Replaces the scale's word, and marks each error bar, if a sampler failed its checks.
 UNCONVERGED = "unconverged"
 _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Replace the characters by which a name in a study could steer a terminal."""
+    """Replace the characters by which a name in a study could control a terminal."""
     return _CONTROL_CHARACTERS.sub("?", text.replace("\r\n", "\n"))
 
 
 def one_line(text: str) -> str:
-    """Return text that can neither steer a terminal nor pass for a second line of a log."""
+    """Return text that can neither control a terminal nor look like a second line of a log."""
     return " ".join(printable(text).split())
 
 
@@ -39,7 +39,10 @@ def count(n: int, noun: str) -> str:
 
 
 def describe_number(value: float, sd: float | None = None) -> str:
-    """Write a number to two digits of its error; with none to three, and if exact to six."""
+    """Write a number, rounded to the second significant digit of its `sd`.
+
+    With no `sd` it has three significant digits, and with an `sd` of 0 it has six.
+    """
     if not sd or not math.isfinite(sd):
         digits = 3 if sd is None else 6
         return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
@@ -117,19 +120,19 @@ def describe_values(measurement: "Measurement") -> str:
 
 
 def is_left_out(suspect: str | None) -> bool:
-    """A calibration is not fitted, but later measurements rest on it."""
+    """Whether a measurement is excluded. A calibration is not, since later measurements use it."""
     return bool(suspect) and suspect != Status.CALIBRATION
 
 
 def describe_resume(folder: Path | str) -> str:
-    return f"Carry on with: {command_line(['labloop', 'resume', Path(folder)])}"
+    return f"Continue with: {command_line(['labloop', 'resume', Path(folder)])}"
 
 
 def describe_outcome(measurement: "Measurement", describe: Callable[["Measurement"], str]) -> str:
     """Say what was measured, in the words of the study's domain."""
     outcome = describe(measurement) if measurement.values.size else "nothing"
     return (
-        f"{outcome}, left out ({reason})" if is_left_out(reason := measurement.suspect) else outcome
+        f"{outcome}, excluded ({reason})" if is_left_out(reason := measurement.suspect) else outcome
     )
 
 
@@ -144,10 +147,10 @@ def describe_evidence(summary: Standing) -> str:
             f"{summary['jeffreys']}"
         )
     elif len(summary["hypotheses"]) > 1:
-        clauses.append(f"the data rule out every rival of {summary['leader']}")
+        clauses.append(f"the data rule out every hypothesis except {summary['leader']}")
     for target in summary.get("targets", ()):
         clauses.append(f"{target['label']} = {describe_target(target)}")
-    return "; ".join(clauses) or "beliefs are updated"
+    return "; ".join(clauses) or "the posterior is updated"
 
 
 def describe_ending(ending: RunStatus | EventData) -> str:
@@ -163,8 +166,8 @@ def describe_prior_edge(standing: Standing) -> str | None:
         return None
     return (
         f"The data push {', '.join(names)} of {standing['leader']} into the outer 1 % of the "
-        "prior. The truth may lie beyond it, or be none of the hypotheses, and the evidence may "
-        "depend on that limit. Try a wider prior with `labloop reanalyse`."
+        "prior. The true value may be outside the prior, or none of the hypotheses may be right. "
+        "The evidence may depend on that limit. Try a wider prior with `labloop reanalyse`."
     )
 
 
@@ -175,7 +178,7 @@ def describe_status(status: RunStatus) -> str:
     total = count(len(measurements) or earlier, "measurement")
     line = f"{status['run']}: {status['state']}, {total}"
     if left_out := sum(1 for entry in measurements if is_left_out(entry["suspect"])):
-        line += f" ({left_out} left out)"
+        line += f" ({left_out} excluded)"
     if earlier:
         line += f" and {earlier}" * bool(measurements) + " from before the run"
     if status["instrument_seconds"]:

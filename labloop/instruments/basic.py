@@ -16,7 +16,7 @@ from labloop.instruments.disturbance import Disturbances, DisturbedNoise
 from labloop.instruments.protocol import Instrument, Observer, RigContext, Truth
 from labloop.models.noise import Gaussian, Noise, Shiftable
 
-# Keeps the readings' random numbers apart from the loop's, which come from the same seed.
+# Keeps the readings' random numbers apart from the run's, which come from the same seed.
 _NOISE_STREAM = 0x51A1
 
 
@@ -99,7 +99,10 @@ class SimulatedInstrument(BasicInstrument):
 
 
 class BasicRig:
-    """Has a flat cost and no constraints; its twin plays a hypothesis. Subclasses add `open`."""
+    """Has a fixed cost and no constraints. Its twin simulates a hypothesis.
+
+    Subclasses add `open`.
+    """
 
     constraints: tuple[Constraint, ...] = ()
     truth: Truth | None = None
@@ -116,8 +119,8 @@ class BasicRig:
         for name, model in self.models.items():
             if section.noise and not isinstance(model.noise, Shiftable):
                 raise InputError(
-                    f"{self.source}: instrument.noise: the noise of {name} is of a family that "
-                    "cannot be disturbed; remove this table"
+                    f"{self.source}: instrument.noise: correlation, drift and outliers cannot be "
+                    f"added to the kind of noise that {name} has; remove this table"
                 )
 
     def seconds(self, previous: Setting | None, setting: Setting) -> float:
@@ -135,8 +138,8 @@ class BasicRig:
         truth = truth or self.truth
         if truth is None or truth.hypothesis not in self.models:
             raise InputError(
-                f"{self.source}: instrument: there is no truth to simulate; set "
-                'kind = "simulated", with a hypothesis as truth and its parameters'
+                f"{self.source}: instrument: there is no true model to simulate; set "
+                'kind = "simulated", name a hypothesis as `truth`, and give its `parameters`'
             )
         return SimulatedInstrument(
             self.models[truth.hypothesis], truth, self.seconds, seed, self._noise
@@ -144,7 +147,7 @@ class BasicRig:
 
 
 def was_sound(measurement: Measurement) -> bool:
-    """Whether it was sound when taken, and so moved a simulation's noise on."""
+    """Whether it was valid when measured, and so advanced a simulation's random noise."""
     return measurement.status in (Status.SOUND, Status.RETRACTED)
 
 

@@ -17,15 +17,15 @@ BIN_WIDTH_TOLERANCE = 1e-4
 
 
 class DeviceError(InstrumentError):
-    """An exchange failed, so the link and the command's outcome are both unknown.
+    """Communication failed, so it is not known whether the device carried out the command.
 
-    It is answered by reconnecting and trying again. A plain `InstrumentError` ends the run.
+    labloop reconnects and tries again. Any other `InstrumentError` ends the run.
     """
 
 
 class Device(Protocol):
     def connect(self) -> str:
-        """Open or resynchronise the link, set the device up and return its identity.
+        """Open or reset the connection, set the device up and return its identity.
 
         Must not move anything, open a shutter or erase a record.
         """
@@ -71,7 +71,7 @@ class TimeAxis:
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """One timed record.
+    """One histogram, as the device recorded it.
 
     Attributes
     ----------

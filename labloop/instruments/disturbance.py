@@ -1,4 +1,4 @@
-"""What a night does to simulated noise: correlation, drift and outliers."""
+"""Adds correlation, drift and outliers to simulated noise, as in a long real run."""
 
 import math
 
@@ -8,7 +8,7 @@ from pydantic import Field
 from labloop.core.measurement import FloatArray
 from labloop.core.sections import Section
 
-# Keeps these random numbers apart from the loop's, which come from the same seed.
+# Keeps these random numbers apart from the run's, which come from the same seed.
 _STREAM = 0xD21F
 
 
@@ -18,11 +18,13 @@ class Disturbances(Section):
     Attributes
     ----------
     correlation
-        Of successive readings. It leaves the sd of normal noise as it is, and adds to other noise.
+        The correlation of successive readings. Normal noise keeps its sd. Any other kind of noise
+        gets correlated noise added to it.
     drift, trend
-        What each reading adds to an offset that starts at zero: a random step of this sd, and this.
+        An offset starts at zero. Each reading adds to it a random step whose sd is `drift`, and a
+        fixed step of `trend`.
     outliers
-        The chance that a reading is off by `outlier_size`, either way.
+        The chance that a reading is too high or too low by `outlier_size`.
     """
 
     correlation: float = Field(default=0.0, gt=-1, lt=1)
@@ -35,7 +37,7 @@ class Disturbances(Section):
 class DisturbedNoise:
     """A series of deviates that depends on the seed alone, so that a resumed run continues it.
 
-    It is the `whole` of the noise, or else an offset under noise that is drawn separately.
+    With `whole` it is all of the noise. Otherwise it is an offset, and the noise is drawn apart.
     """
 
     def __init__(self, sizes: Disturbances, n_values: int, seed: int, whole: bool) -> None:
@@ -46,7 +48,7 @@ class DisturbedNoise:
 
     @property
     def deviates(self) -> FloatArray:
-        """Those of the next outcome."""
+        """The deviates of the next reading."""
         return self._noise_sd * self._noise + self._offset + self._outliers
 
     def step(self) -> None:

@@ -61,7 +61,7 @@ class FunctionInstrument(BasicInstrument):
         try:
             self._measuring.append(threading.get_ident())
             result = self._function(**setting)
-            if not self._measuring:  # It caught the interrupt, and read a rig that was off.
+            if not self._measuring:  # It caught the interrupt, and read with the source off.
                 raise KeyboardInterrupt
         finally:
             self._measuring.clear()
@@ -109,7 +109,7 @@ class FunctionRig(BasicRig):
         if section.make_safe is not None:
             self._load_make_safe = _loader(section.make_safe, "make_safe", (), context)
         if isinstance(section.make_safe, str):
-            # What needs making safe is hardware, and the file is all the address that it has.
+            # Only hardware needs `make_safe`. Its file is reserved, since it has no other address.
             file = Path(section.make_safe.rpartition(":")[0]).expanduser()
             self.resources = (str((Path(context.source).parent / file).resolve()),)
 
@@ -137,7 +137,7 @@ class _ObjectInstrument(FunctionInstrument):
 
 
 class ObjectRig(BasicRig):
-    """An object with `measure` and `make_safe`, or a whole `Instrument`. It is never closed."""
+    """An object with `measure` and `make_safe`, or a full `Instrument`. It is never closed."""
 
     def __init__(self, section: ObjectSection, context: RigContext) -> None:
         super().__init__(section, context)

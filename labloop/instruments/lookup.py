@@ -23,10 +23,14 @@ def load_plug_in(group: str, name: object, place: str) -> Any:
 def build_rig(section: object, context: RigContext) -> Rig:
     """Validate an `[instrument]` table. Its plug-in receives it without `kind`."""
     if not isinstance(section, Mapping):
-        raise InputError(f'{context.source}: instrument: write a table, with kind = "manual"')
+        raise InputError(
+            f'{context.source}: instrument: it must be a table, with a kind such as "manual"'
+        )
     options = dict(section)
     if options and "kind" not in options:
-        raise InputError(f'{context.source}: instrument.kind: add it, as in kind = "manual"')
+        raise InputError(
+            f'{context.source}: instrument.kind: this key is missing; add it, as in kind = "manual"'
+        )
     kind = options.pop("kind", "manual")
     builder: RigBuilder = load_plug_in(
         "labloop.instruments", kind, f"{context.source}: instrument.kind"

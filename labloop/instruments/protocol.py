@@ -1,4 +1,8 @@
-"""The instrument that the loop drives, and the rig that a plug-in builds from a study file."""
+"""The protocols of instruments.
+
+A plug-in builds a `Rig` from a study's `[instrument]` table. The rig opens an `Instrument`, which
+measures and reports to an `Observer`.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
@@ -17,32 +21,34 @@ class SampleChanged(InstrumentError):
 
 
 class OperatorNeeded(LabloopError):
-    """A person must act, as in swapping a cuvette. The rig is safe, and the run pauses."""
+    """A person must act, such as by changing a cuvette. The instrument is safe; the run pauses."""
 
 
 class Observer(Protocol):
-    """Hears from an instrument while it works.
+    """Receives an instrument's reports while it measures.
 
-    A run's observer never holds up the light for long. Each call may raise, to end the step.
+    A run's observer returns quickly, so the light is not left on while it works. Any call may
+    raise an exception, to end the measurement.
     """
 
     def progress(self, fraction: float, rate_hz: float | None) -> None:
-        """Report on the acquisition. Also a heartbeat: called after every step and slice."""
+        """Report progress. Call it after each move and each part of an exposure, as a heartbeat."""
 
     def incident(self, kind: str, message: str) -> None:
-        """Report a recovered fault ("recovery") or a guard's trip ("guard").
+        """Report something that the user should know.
 
-        A request that is waited for within `acquire`, with no pause, is of the kind "operator".
+        `kind` is "recovery" for a fault that was overcome, "guard" if a guard acted, or "operator"
+        for a request that `acquire` itself waits for, without pausing the run.
         """
 
     def keep(self, partial: Measurement) -> None:
         """Hand over the counts so far, replacing earlier ones, so that a crash loses none."""
 
     def finished(self, measurement: Measurement) -> None:
-        """Hand over the whole reading before any step that could fail, such as making safe.
+        """Hand over the complete reading before any step that could fail, such as making safe.
 
-        A run records it as it stands, and ignores any later `keep`. `acquire` must still return
-        it. Of an instrument that never calls this, a run records what `acquire` returns.
+        The run saves it at once, and ignores any later `keep`. `acquire` must still return it.
+        If an instrument never calls this, the run saves what `acquire` returns.
         """
 
 
@@ -58,10 +64,11 @@ class Instrument(Protocol):
     def identify(self) -> dict[str, str]:
         """Return each device's identity, by role."""
 
-    def acquire(self, setting: Setting, observer: Observer) -> Measurement: ...
+    def acquire(self, setting: Setting, observer: Observer) -> Measurement:
+        """Measure at this setting, and leave the instrument safe."""
 
     def remember(self, measurement: Measurement) -> None:
-        """Take in a measurement from before a resume, for guards that compare with the past."""
+        """Receive a measurement from before a resume, for guards that compare with earlier data."""
 
     def operator_done(self) -> None:
         """Accept that the operator did what the last `OperatorNeeded` asked."""
@@ -70,14 +77,14 @@ class Instrument(Protocol):
         """Close the shutter, or switch the source off. It may be called any number of times.
 
         A stop raises KeyboardInterrupt in `acquire` after 1 s. If `acquire` has still not returned
-        after 2 s, this is called from another thread. It must then get through at once, and that
-        `acquire` must switch nothing on again.
+        after 2 s, this is called from another thread. It must then work at once, and that
+        `acquire` must not switch anything on again.
         """
 
 
 @runtime_checkable
 class Collector(Protocol):
-    """An instrument that a person operates. labloop lights nothing, and only collects its files."""
+    """An instrument that a person operates. labloop only collects the files that it saves."""
 
     def files_from_before(self, time_s: float) -> list[str]:
         """Identify the files that are older than this time, in seconds since the epoch."""
@@ -88,16 +95,16 @@ class Collector(Protocol):
 
 @dataclass(frozen=True)
 class Truth:
-    """What a simulator plays. `hypothesis` is None when it is none of the study's."""
+    """The true model of a simulation. `hypothesis` is None if the study does not include it."""
 
     hypothesis: str | None
     parameters: Mapping[str, float]
 
 
 class Rig(Protocol):
-    """A validated instrument section. Building one touches no device.
+    """A validated `[instrument]` table, which can open the instrument. Building it opens nothing.
 
-    A rig that lacks a usual protection says so in `cautions`, a tuple of sentences.
+    If the instrument lacks a usual protection, the rig says so in `cautions`, a tuple of sentences.
     """
 
     @property
@@ -105,18 +112,18 @@ class Rig(Protocol):
 
     @property
     def truth(self) -> Truth | None:
-        """The stated truth of a simulated rig. Only rehearsal's scoring reads it."""
+        """The true model of a simulated instrument, or None for a real one."""
 
     @property
     def resources(self) -> tuple[str, ...]:
-        """Addresses of real devices, which one run at a time may own."""
+        """Addresses of real devices, which only one run at a time may use."""
 
     @property
     def silence_limit_s(self) -> float:
         """The longest that a healthy acquisition goes without reporting progress."""
 
     def seconds(self, previous: Setting | None, setting: Setting) -> float:
-        """The cost model: exposure, moves, probes and settling."""
+        """Return the time that a measurement takes, with moves, test exposures and settling."""
 
     def serve(self, seed: int) -> AbstractContextManager[dict[str, str]]:
         """Run the simulated devices, if any, and yield their addresses by role."""
@@ -125,7 +132,7 @@ class Rig(Protocol):
         """Connect and make safe. `addresses` comes from `serve`, maybe in another process."""
 
     def twin(self, seed: int, truth: Truth | None = None) -> Instrument:
-        """Return an in-process stand-in, playing `truth` or else the stated one."""
+        """Return a simulated instrument in this process, for `truth` or else the study's own."""
 
 
 @dataclass(frozen=True)

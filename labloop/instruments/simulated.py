@@ -15,7 +15,7 @@ from labloop.models.noise import NORMAL, Noise
 
 
 class SimulatedSection(BasicSection):
-    """The truth is a hypothesis or, to rehearse being wrong, a formula with normal noise."""
+    """The true model is a hypothesis, or a formula with normal noise that none of them matches."""
 
     truth: str | None = None
     parameters: dict[str, float] = {}

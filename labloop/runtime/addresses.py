@@ -19,11 +19,11 @@ _FORMS = {
     }.items()
 }
 # VXI-11, HiSLIP and the raw SCPI port all lead to a host's one instrument.
-_MAIN_DOORS = ("inst0", "hislip0", "hislip0,4880", "5025")
+_MAIN_PORTS = ("inst0", "hislip0", "hislip0,4880", "5025")
 
 
 def device_names(address: str) -> set[str]:
-    """Return names of which two addresses share at least one if they lead to the same device."""
+    """Return the device's names. Two addresses of the same device share at least one name."""
     bare = re.sub(r"::(INSTR|SOCKET|RAW)$", "", address.strip(), flags=re.IGNORECASE)
     forms = (
         (name, *found.groups()) for name, form in _FORMS.items() if (found := form.fullmatch(bare))
@@ -31,9 +31,9 @@ def device_names(address: str) -> set[str]:
     match next(forms, None):
         case ("adapter", serial_number):
             return {bare.upper()}.union(*map(device_names, _ports_of(serial_number)))
-        case ("url" | "lan", host, door):
-            door = (door or "inst0").lower().lstrip("0")
-            return {f"{each} {'inst0' if door in _MAIN_DOORS else door}" for each in _hosts(host)}
+        case ("url" | "lan", host, port):
+            port = (port or "inst0").lower().lstrip("0")
+            return {f"{each} {'inst0' if port in _MAIN_PORTS else port}" for each in _hosts(host)}
         case ("com", number):
             return {f"COM{int(number)}"}
         case ("path", path):

@@ -1,6 +1,6 @@
-"""The Python objects that stored runs lack, as this process has been given them.
+"""Python objects that a journal cannot store, which this process keeps for their runs.
 
-Only models are remembered. An instrument must be named each time that it is to be driven.
+Only models are remembered. An instrument must be passed again each time that it is used.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from labloop.study.python.objects import Objects, Place, dotted, of_instrument, 
 from labloop.study.study import Study, StudyInputs
 
 BUDGET = ("max_measurements", "max_hours")
-_REANALYSE = "`labloop.reanalyse` makes a new run from the same data"
+_REANALYSE = "To analyse the same data in another way, use `labloop.reanalyse`"
 
 _models: dict[tuple[float, int], Objects] = {}
 
@@ -33,15 +33,15 @@ def attach(journal: Journal, study: Study) -> None:
     for place in {**then, **now}:
         if then.get(place) != now.get(place):
             raise InputError(
-                f"{journal.folder}: began with {dotted(place)} = {then.get(place)!r:.80}, but this "
-                f"study has {now.get(place)!r:.80}; pass the study as it was. {_REANALYSE}"
+                f"{journal.folder}: the run began with {dotted(place)} = {then.get(place)!r:.80}, "
+                f"but this study has {now.get(place)!r:.80}; pass the study as it was. {_REANALYSE}"
             )
     require_same_models(study, journal)
     keep_models(header, given)
 
 
 def changed_budget(header: Header, study: Study) -> list[str]:
-    """Return overrides for the budgets that a study states anew."""
+    """Return an override for each budget that the study has changed since the run began."""
     then, now = (_table(each.text, "stop") for each in (header, study.inputs))
     return [
         f"stop.{key}={now[key]}"
@@ -74,7 +74,7 @@ def require_same_models(study: Study, journal: Journal) -> None:
 
 
 def _judged_by(text: str, source: str) -> dict[Place, object]:
-    """Return each value of a study but its instrument, its budget and its models' code."""
+    """Return each value of a study except its instrument, its budget and its models' code."""
     values: dict[Place, object] = {}
 
     def add(value: object, place: Place) -> None:

@@ -1,4 +1,4 @@
-"""Who owns a rig, a run and a journal. The system frees each lock when its process dies."""
+"""Locks on an instrument, a run and a journal. The system frees a lock when its process dies."""
 
 import hashlib
 import os
@@ -28,7 +28,7 @@ def _holding(path: Path, wait_s: float, refusal: LabloopError) -> Iterator[None]
     except OSError as error:
         raise InputError(
             f"{path.parent}: cannot be written ({error.strerror}); "
-            "copy the run to a folder of your own to carry it on"
+            "copy the run to a folder of your own to continue it"
         ) from None
     try:
         yield
@@ -38,7 +38,7 @@ def _holding(path: Path, wait_s: float, refusal: LabloopError) -> Iterator[None]
 
 @contextmanager
 def own_rig(resources: Iterable[str]) -> Iterator[None]:
-    """Own each device against every other run on this PC, whoever started it."""
+    """Reserve each device, so that no other run on this PC can use it, whoever started that."""
     # Not the temporary folder, which differs between users and between shells.
     shared = Path(
         os.environ.get("PROGRAMDATA", "C:/ProgramData" if sys.platform == "win32" else "/tmp")
@@ -51,13 +51,13 @@ def own_rig(resources: Iterable[str]) -> Iterator[None]:
                 descriptor = _open_for_everyone(path)
             except OSError as error:
                 raise InstrumentError(
-                    f"{address}: cannot be reserved, since {path} cannot be opened "
-                    f"({error.strerror}); have that file removed, or its folder made writable"
+                    f"{address}: cannot be reserved, because {path} cannot be opened "
+                    f"({error.strerror}); remove that file, or make its folder writable"
                 ) from None
             stack.callback(os.close, descriptor)
             if not _try_lock(descriptor):
                 raise InstrumentError(
-                    f"{address}: is in use by another run on this PC; wait for it, or stop it"
+                    f"{address}: is in use by another run on this PC; wait for that run, or stop it"
                 )
         yield
 

@@ -1,4 +1,4 @@
-"""The states of a run, and the one table of moves between them."""
+"""The states of a run, and the table of allowed moves between them."""
 
 from enum import StrEnum
 from typing import TypedDict, Unpack
@@ -24,7 +24,7 @@ class State(StrEnum):
 ENDINGS = {State.FINISHED, State.INTERRUPTED, State.FAULT}
 # States in which no process is expected.
 AT_REST = {State.WAITING, *ENDINGS}
-# Work can be cut off at any point: the run then ends, or is taken up afresh by a worker or by hand.
+# Work can be cut off at any point. The run then ends, or continues with a new worker or by hand.
 _CUT_OFF = {State.STARTING, State.WAITING, *ENDINGS}
 
 NEXT_STATES = {
@@ -52,7 +52,7 @@ def current_state(journal: Journal) -> State:
 
 
 def enter(journal: JournalWriter, state: State) -> Event:
-    """Journal a move to a state that is not an ending."""
+    """Record a move to a state that is not an ending."""
     _check(journal, state)
     return journal.append("state", f"{state.capitalize()}.", {"state": state.value})
 
@@ -71,7 +71,7 @@ def ending(
 
 
 def end(journal: JournalWriter, data: EventData) -> Event:
-    """Journal an `ending`."""
+    """Record an `ending`."""
     _check(journal, State(data["state"]))
     level = "error" if data["stop_reason"] in ("fault", "sample_changed") else "info"
     return journal.append("ended", describe_ending(data), data, level)

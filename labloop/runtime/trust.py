@@ -1,7 +1,7 @@
 """Whether this account lets the code in a stored study run.
 
-The account's own folder lists a hash of each study that it has run or trusted. A run's folder
-holds no mark, so its maker has none to forge, and it may be moved, copied or read-only.
+The account's own folder lists a hash of each study that it has run or trusted. Nothing in a run's
+folder records trust, so it cannot be forged there. The run may be moved, copied or read-only.
 """
 
 import hashlib
@@ -17,7 +17,7 @@ from labloop.core.user_code import files_named
 from labloop.study.document import stored_document
 from labloop.study.study import StudyInputs
 
-# The keys of [instrument] whose Python is imported only when the rig is opened.
+# The keys of [instrument] whose Python is imported only when the instrument is opened.
 _ONLY_TO_MEASURE = ("function", "make_safe", "devices")
 _INSTALLED_VISAS = ("", "@py", "@ivi")
 
@@ -56,10 +56,10 @@ def admit(
         return False
     listed = "".join(f"\n  {each}" for each in _code(inputs, measuring=True))
     raise InputError(
-        f"{run}: this account has no record of making this run on this PC, and it would run, "
-        f"with all your rights:{listed}\n"
-        "If you made the run or trust its maker, repeat this once with --trust (in Python, "
-        "trust=True). `labloop status` needs no trust, and Journal(RUN).files() holds the code."
+        f"{run}: this account has no record of making this run on this PC. Opening it would run "
+        f"this code, with all your permissions:{listed}\n"
+        "If you made the run or trust its author, repeat the command once with --trust (in Python, "
+        "trust=True). `labloop status` needs no trust. To read the code, use Journal(RUN).files()."
     )
 
 
@@ -72,7 +72,7 @@ def _entry(inputs: StudyInputs) -> Path:
 
 
 def _code(inputs: StudyInputs, measuring: bool) -> list[str]:
-    """Describe all that a study would have run: to measure, or else only to analyse."""
+    """List the code that a study would run: to measure, or else only to analyse."""
     document = stored_document(inputs.text, inputs.path, inputs.overrides)
     instrument = document.get("instrument")
     if not measuring and isinstance(instrument, dict):
@@ -82,7 +82,7 @@ def _code(inputs: StudyInputs, measuring: bool) -> list[str]:
     names = dict.fromkeys([*files_named(document), *stored])
     found = [f"the Python file {name!r}" for name in names]
     if found:
-        found.append(f"what that imports, also from beside {inputs.path!r}")
+        found.append(f"anything that this imports, also from the folder of {inputs.path!r}")
     for address in _values(document.get("inference"), "dask"):
         found.append(f"whatever the Dask scheduler at {address!r} sends back")
     for library in _values(instrument, "visa_library") if measuring else ():

@@ -21,13 +21,13 @@ _IRF_MOVE_NS = 0.15
 _SURGE = 30.0
 # The share of the rate limit at which an operator leaves the brightest sample.
 _DIMMED_TO = 0.7
-# Keeps the photons' random numbers apart from the loop's, which come from the same seed.
+# Keeps the photons' random numbers apart from the run's, which come from the same seed.
 _NOISE_STREAM = 0x7C59
 
 
 @dataclass
 class SafetyRecord:
-    """The simulator's own account, which no driver can touch."""
+    """The simulator's own record of unsafe events, which no driver can change."""
 
     moves_with_shutter_open: list[str] = field(default_factory=list)
     seconds_over_limit: float = 0.0
@@ -38,7 +38,10 @@ class SafetyRecord:
 
 
 class Bench:
-    """Also the simulated clock: time passes only when someone sleeps or waits for a move."""
+    """The state of all simulated devices, and their clock.
+
+    Time passes only when a caller sleeps or waits for a move.
+    """
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 class SimulatedDevice:
-    """Where a real device's behaviour is unknown or disputed, `either` picks one by the seed.
+    """Where a real device's behaviour is unknown or disputed, `either` chooses a variant by seed.
 
     Attributes
     ----------

@@ -55,7 +55,7 @@ _N_DISTANCES = 400
 
 @runtime_checkable
 class OwnLaw(Protocol):
-    """A lab's law, which is the one piece of physics that the analysis shares."""
+    """A lab's own decay or distance model: the only physics that is shared with the analysis."""
 
     priors: Mapping[str, str | float]
     variables: tuple[str, ...]
@@ -68,7 +68,7 @@ Model = str | OwnLaw
 
 
 class Parameters:
-    """A truth's values, which remembers the names that were asked for.
+    """The true parameter values. It remembers which names were asked for.
 
     A name without a value follows from its formula, if it has one.
     """
@@ -90,14 +90,14 @@ class Parameters:
 
     def fraction(self, name: str) -> float:
         if not 0 <= (value := self.get(name)) <= 1:
-            raise InputError(f"{self.place}.{name}: it must lie between 0 and 1 (found {value:g})")
+            raise InputError(f"{self.place}.{name}: it must be between 0 and 1 (found {value:g})")
         return value
 
     def get(self, name: str, default: float | None = None) -> float:
         if name not in self:
             if default is not None:
                 return default
-            raise InputError(f"{self.place}: add {name}")
+            raise InputError(f"{self.place}: add {name}, which the simulated model needs")
         if name in self._values:
             return float(self._values[name])
         formula = self._formulas[name]
@@ -167,7 +167,7 @@ def _components(values: Parameters, prefix: str, n: int) -> tuple[FloatArray, Fl
     stem = prefix + ("intensity" if of_photons else "amplitude")
     shares = [values.fraction(f"{stem}{i}") for i in range(1, n)]
     if sum(shares) > 1 + 1e-9:
-        what = "shares of the photons" if of_photons else "amplitudes"
+        what = "photon fractions" if of_photons else "amplitudes"
         raise InputError(f"{values.place}: the {what} add up to more than 1")
     amplitudes = np.array([*shares, 1 - sum(shares)])
     if of_photons:
@@ -192,7 +192,7 @@ def _warming(values: Parameters) -> float:
 
 
 def _dye(values: Parameters, faults: Faults) -> tuple[FloatArray, FloatArray]:
-    """Return the amplitudes and lifetimes of a dye that is quenched, or turns."""
+    """Return the amplitudes and lifetimes of the dye in a quenching or a rotation model."""
     stated = [i for i in range(1, 5) if f"tau{i}_ns" in values]
     if not stated and "tau0_ns" in values:
         own = np.ones(1), np.array([values.positive("tau0_ns")])
@@ -299,7 +299,7 @@ def _shell_radii(values: Parameters) -> tuple[float, float]:
     mean_nm, sd_nm = values.positive("mean_nm"), values.positive("sd_nm")
     if sd_nm > _WIDEST_SHELL * mean_nm * (1 + 1e-9):
         raise InputError(
-            f"{values.place}.sd_nm: no shell with a mean of {mean_nm:g} nm has an sd above "
+            f"{values.place}.sd_nm: for a shell with a mean of {mean_nm:g} nm it must be at most "
             f"{_WIDEST_SHELL * mean_nm:.3f} nm"
         )
     ratio = np.linspace(0.9995, 0, 4000)  # Inner radius over outer.

@@ -1,4 +1,4 @@
-"""Stand-ins for C libraries: C function pointers that pass each call on to a simulated device.
+"""Simulated C libraries: C function pointers that pass each call on to a simulated device.
 
 The pointers have the header's signatures, so a driver's own declarations are put to the test.
 """
@@ -32,7 +32,7 @@ class SimulatedLibrary(SimulatedDevice):
     Attributes
     ----------
     link_failure
-        The status of a call that gets no sound answer from the device.
+        The status of a call that gets no valid answer from the device.
     """
 
     transport = "socket"

@@ -38,7 +38,7 @@ _BUFFER, _IMPURITY, _SCATTER = range(6, 9)
 
 
 class Optics:
-    """Holds each kind of light, convolved with the response, as a running total over time."""
+    """Holds each kind of light, convolved with the IRF, as a running total over time."""
 
     def __init__(
         self,

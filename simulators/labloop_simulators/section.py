@@ -18,7 +18,7 @@ _Shift = Annotated[float, Field(ge=-0.5, le=0.5)]
 
 
 class Episode(Section):
-    """A spell of simulated instrument time."""
+    """A period of simulated instrument time."""
 
     from_s: NonNegativeFloat = 0.0
     until_s: PositiveFloat | None = None
@@ -86,7 +86,7 @@ class Faults(Section):
     link_faults: Annotated[tuple[LinkFault, ...], Field(min_length=1)] = LINK_FAULTS
 
     def with_ordinary(self, rng: Generator, at_magic_angle: bool, frozen: bool) -> Self:
-        """Add the flaws of a good real rig and sample, at random sizes, where none is stated."""
+        """Add the errors of a good real instrument and sample, at random sizes, unless given."""
         drawn: dict[str, object] = {
             "shift_ns": rng.uniform(-0.03, 0.03),
             "shift_ns_per_100nm": rng.uniform(-0.03, 0.03),
@@ -117,7 +117,7 @@ class Faults(Section):
         return self._where_unstated(drawn)
 
     def with_ordinary_series(self, rng: Generator) -> Self:
-        """Add the flaws of a series of cuvettes, angles or temperatures, in the same way."""
+        """Add the errors of a series of cuvettes, angles or temperatures, in the same way."""
         drawn: dict[str, object] = {
             "pipetting": 0.015,
             "cuvette_brightness": 0.02,
@@ -151,7 +151,7 @@ class SimulationSection(Section):
 
     @property
     def reply_timeout_s(self) -> float:
-        """Short where replies will go missing; otherwise too long for a busy PC to reach."""
+        """Short if the faults will lose replies; otherwise long enough even for a busy PC."""
         faults = self.faults
         lossy = faults.link_errors or faults.fail_exchange or faults.dead_device
         return self.timeout_s or (0.25 if lossy else 10.0)

@@ -15,7 +15,7 @@ STREAM = 0x5E21
 
 @dataclass(frozen=True)
 class Series:
-    """`highest` has the top value of each thing that the cuvettes carry."""
+    """`highest` has the largest value of each quantity that differs between the cuvettes."""
 
     faults: Faults
     seed: int

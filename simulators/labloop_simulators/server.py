@@ -1,4 +1,4 @@
-"""Serves simulated devices on loopback sockets from one thread, and breaks their links to order."""
+"""Serves simulated devices on loopback sockets from one thread, with any connection faults."""
 
 import json
 import socket
@@ -24,7 +24,7 @@ _Endpoint = socket.socket | zmq.Socket
 
 @dataclass
 class _Line:
-    """Unfinished input and overdue output. A serial line's outlive its connections."""
+    """Incomplete input and late output. On a serial line they survive a reconnection."""
 
     typed: bytes = b""
     overdue: bytes = b""

@@ -1,4 +1,4 @@
-"""A run's end of the line to the simulated bench, which keeps the clock that both share."""
+"""A run's connection to the simulated bench, which keeps the clock that both share."""
 
 import json
 import socket
@@ -16,7 +16,7 @@ class RemoteStage:
         host, _, port = addresses[STAGE].rpartition(":")
         self._address, self._n_calls = (host, int(port)), 0
         self._socket: socket.socket | None = None
-        self._lock = threading.Lock()  # A second thread may make the rig safe.
+        self._lock = threading.Lock()  # A second thread may make the instrument safe.
 
     def __enter__(self) -> Self:
         self.now()  # The first call stops the bench from following the wall clock.
@@ -59,5 +59,5 @@ class RemoteStage:
                     if number == self._n_calls:
                         return result
             except OSError as error:
-                raise InstrumentError(f"the simulated rig has stopped: {error}") from None
-            raise InstrumentError("the simulated rig has stopped")
+                raise InstrumentError(f"the simulated instrument has stopped: {error}") from None
+            raise InstrumentError("the simulated instrument has stopped")

@@ -1,4 +1,4 @@
-"""The plug-in that plays a spectrometer, on sockets for a dry run or in process for a rehearsal."""
+"""Simulates a spectrometer: on sockets for a dry run, or in this process for a rehearsal."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -98,7 +98,7 @@ class TcspcSimulation:
         if truth is None:
             raise InputError(f"{self._place}.truth: name the hypothesis to simulate")
         model, stated = model_of(truth, section, context), {**context.assumed, **section.parameters}
-        if "r2_nm" in truth.parameters:  # Stated moments must not outrank these radii.
+        if "r2_nm" in truth.parameters:  # These radii take precedence over a given mean.
             stated.pop("mean_nm", None)
         if section.orientation:
             stated["order_parameter"] = float(section.orientation == "static")

@@ -29,11 +29,11 @@ def model_of(truth: Truth, section: SimulationSection, context: RigContext) -> k
     if ".py" in model:
         law = load_object(model, context.locate, f"{place}.model")
         if not isinstance(law, kinetics.OwnLaw):
-            raise InputError(f"{place}.model: {model} is no DecayLaw or DistanceLaw")
+            raise InputError(f"{place}.model: {model} must be a DecayLaw or a DistanceLaw")
         return law
     known = kinetics.DISTANCE_MODELS + kinetics.DECAY_MODELS
     if model.lower() not in known:
-        raise InputError(f"{place}.model: {model!r}: {did_you_mean(model, known)}")
+        raise InputError(f"{place}.model: unknown model {model!r}; {did_you_mean(model, known)}")
     return model.lower()
 
 

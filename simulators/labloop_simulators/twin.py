@@ -1,11 +1,11 @@
-"""In-process devices on a bench, for rehearsals that need no wire."""
+"""In-process devices on a bench, for rehearsals, which need no sockets."""
 
 from labloop.instruments.devices import Device, Recording
 from labloop_simulators.bench import Bench
 
 
 class _Twin:
-    """Plays the device of any role."""
+    """Simulates the device of any role."""
 
     def __init__(self, bench: Bench, role: str) -> None:
         self._bench, self._role = bench, role

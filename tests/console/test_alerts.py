@@ -66,7 +66,7 @@ def test_guards_requests_and_faults_raise_alerts_and_nothing_else_does(script, s
         for event in script.journal.events():
             listen(event)
     assert sorted((alert["title"], alert["type"]) for alert in service.received) == [
-        ("labloop: a guard tripped", "warning"),
+        ("labloop: a guard found a problem", "warning"),
         ("labloop: stopped by a fault", "failure"),
         ("labloop: waiting for you", "warning"),
     ]
@@ -76,7 +76,10 @@ def test_guards_requests_and_faults_raise_alerts_and_nothing_else_does(script, s
 def test_a_flickering_guard_is_held_back_but_an_open_shutter_is_not(script):
     sentry, trip = Sentry("night", script.folder), script.incident("guard", "room light?")
     assert [bool(sentry.alert(trip)) for _ in range(8)] == [True] * 5 + [False] * 3
-    assert "3 earlier guard trip(s)" in sentry.alert(replace(trip, level="error")).body
+    assert (
+        "No alert was sent for 3 earlier guard warnings"
+        in sentry.alert(replace(trip, level="error")).body
+    )
     assert sentry.alert(replace(trip, time=trip.time + 3601))
 
 

@@ -25,7 +25,7 @@ def test_plain_lines_tell_once_of_a_silence_and_once_of_its_end(script):
 
     follower.poll = poll
     update, quiet, back, dead = plain_lines(follower)
-    assert "Update 0" in update and "gone quiet" in quiet and "again" in back and "died" in dead
+    assert "Update 0" in update and "no heartbeat" in quiet and "again" in back and "died" in dead
 
 
 @pytest.mark.parametrize(("kind", "label"), [("simulated", "Simulated: "), ("visa", "")])

@@ -140,7 +140,7 @@ def test_watchers_say_when_the_run_is_killed(tmp_path, capsys):
         run.kill()
         await sees(pilot, "DIED", "The run has died while acquiring")
         await pilot.press("p")
-        await sees(pilot, "The run is not live")
+        await sees(pilot, "The run is not running")
 
     try:
         wait_until(lambda: events(folder, "decision"))

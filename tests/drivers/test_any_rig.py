@@ -53,7 +53,7 @@ def attended(rig):
 @pytest.mark.parametrize(
     ("devices", "message"),
     [
-        ({}, 'add shutter, attenuator; .*If there is no shutter, write shutter = "none"'),
+        ({}, 'add shutter, attenuator[.] .*If there is no shutter, write shutter = "none"'),
         ({"attenuator": "none", "shuter": {"address": "ASRL4::INSTR"}}, "did you mean 'shutter'"),
         (BARE | {"shutter": "sc10"}, 'shutter: give a table with its model, or "none", or "oper'),
         (BARE | {"shutter": False}, "shutter: give a table"),
@@ -69,16 +69,18 @@ def test_a_real_rig_lacks_a_protection_only_by_saying_so(devices, message):
 def test_filters_without_an_attenuator_are_refused_but_for_a_fixed_one():
     assert make_rig(devices=BARE).photon_counter.transmissions == (1.0,)
     assert make_rig(devices=BARE, attenuator_od=[1]).photon_counter.transmissions == (0.1,)
-    with pytest.raises(InputError, match="attenuator_od: there is no attenuator"):
+    with pytest.raises(
+        InputError, match="attenuator_od: it lists several filters, but there is no attenuator"
+    ):
         make_rig(devices=BARE, attenuator_od=[0, 1])
 
 
 def test_each_missing_protection_has_its_caution():
     assert make_rig().cautions == make_rig(devices={}).cautions == ()
     shutter, attenuator = make_rig(devices=BARE).cautions
-    assert "no shutter" in shutter and "nothing cuts the light" in shutter
+    assert "no shutter" in shutter and "nothing blocks the light" in shutter
     assert make_rig(devices={"attenuator": "none"}).cautions == (attenuator,)
-    assert "darkest filter stands in" in make_rig(devices={"shutter": "none"}).cautions[0]
+    assert "darkest filter is used instead" in make_rig(devices={"shutter": "none"}).cautions[0]
 
 
 @pytest.mark.parametrize("emission", [{}, {"emission": "none"}])
@@ -148,10 +150,13 @@ def test_with_nothing_to_cut_the_light_a_trip_still_ends_the_exposure_and_then_t
     with dry_run(rig) as (instrument, stage):
         log = Log()
         measurement = instrument.acquire(at(exposure_s=60), log)
-        assert "tripped" in measurement.suspect and "switch the source off" in measurement.suspect
+        assert (
+            "over the safety limit" in measurement.suspect
+            and "switch the source off" in measurement.suspect
+        )
         assert measurement.details["live_s"] == 20 and measurement.values.any()
         assert log.incidents == [("guard", measurement.suspect)]
-        with pytest.raises(InstrumentError, match="2 acquisitions in a row.*tripped"):
+        with pytest.raises(InstrumentError, match="2 acquisitions in a row.*over the safety limit"):
             instrument.acquire(at(exposure_s=60), log)
         assert log.whole[-1].details["live_s"] == 0
 
@@ -165,7 +170,7 @@ def test_without_a_shutter_the_darkest_filter_is_in_whenever_one_would_be_closed
     sound, tripped = (instrument.acquire(at(433, nm, 10), Log()) for nm in (530, 475))
     shuttered = make_rig().twin(0).acquire(at(433, 530, 10), Log())
     assert sound.values.sum() == pytest.approx(shuttered.values.sum(), rel=0.01)
-    assert "tripped" in tripped.suspect and 0 < bench.safety.seconds_over_limit <= 0.5
+    assert "over the safety limit" in tripped.suspect and 0 < bench.safety.seconds_over_limit <= 0.5
     assert slots == [6, 6] and bench.positions["attenuator"] == 6
 
 

@@ -367,7 +367,7 @@ def test_a_card_reports_a_full_bin(plugged, model):
         recording = device.read()
     assert (
         recording.counts.max() == 65535
-        and "shorten instrument.guards.slice_s" in recording.complaint
+        and "reduce instrument.guards.slice_s" in recording.complaint
     )
 
 
@@ -390,7 +390,7 @@ def test_a_missing_c_library_is_named(model, tmp_path):
     driver, keys = DRIVERS["histogrammer"][model], CARDS[model] | {"library": f"{tmp_path}/x.dll"}
     del keys["model"]
     device = driver(driver.Options(**keys), TimeAxis(200, 0.256, 50.0), None)
-    with pytest.raises(InstrumentError, match="x.dll cannot be used.*full path as `library`"):
+    with pytest.raises(InstrumentError, match="x.dll cannot be loaded.*full path as `library`"):
         device.connect()
 
 

@@ -101,7 +101,7 @@ def test_more_interrupts_cannot_stop_the_shutter_from_closing():
 def test_a_surge_trips_the_shutter_within_one_look():
     with dry_run(make_rig(faults={"source_surge": {"from_s": 20.23}})) as (instrument, stage):
         measurement = instrument.acquire(at(exposure_s=60), Log())
-        assert "tripped" in measurement.suspect and measurement.values.any()
+        assert "over the safety limit" in measurement.suspect and measurement.values.any()
         assert 0 < stage.safety().seconds_over_limit <= 0.5
 
 
@@ -213,19 +213,22 @@ def test_a_real_rig_lists_what_it_must_own():
 @pytest.mark.parametrize(
     ("section", "message"),
     [
-        ({}, "add shutter, attenuator, histogrammer, excitation, emission; or add"),
+        ({}, "add shutter, attenuator, histogrammer, excitation, emission. For a dry run, add"),
         ({"devices": REAL | {"emission": {}}}, "emission: add its address"),
         ({"devices": REAL | {"emission": REAL["shutter"]}}, "also given for shutter"),
         ({"devices": REAL | {"emission": {"model": "spectropro"}}}, "did you mean 'spectrapro'"),
         ({"devices": REAL | {"emission": {"adress": "x"}}}, "did you mean 'address'"),
-        ({"devices": REAL | {"shutter": TEXT_SHUTTER | {"close": "O"}}}, "toggle is not safe"),
+        (
+            {"devices": REAL | {"shutter": TEXT_SHUTTER | {"close": "O"}}},
+            "toggles the shutter is not safe",
+        ),
         (
             {"devices": REAL | {"shutter": ELLIPTECS["shutter"] | {"open_at": 0}}},
-            "different places",
+            "different positions",
         ),
         (
             {"devices": REAL | {"attenuator": ELLIPTECS["changer"] | REAL["attenuator"]}},
-            "attenuator.places: it lists 5, but attenuator_od needs 6",
+            "attenuator.places: it lists 5 positions, but attenuator_od needs 6",
         ),
         ({"devices": REAL | {"turret": {}}}, "unknown role"),
         ({"devices": REAL | {"changer": {"address": "ASRL9::INSTR"}}}, "a position of its own"),

@@ -91,7 +91,7 @@ def test_a_peer_that_does_not_speak_zeromq_is_not_called_silent():
         address = f"tcp://127.0.0.1:{listener.getsockname()[1]}"
         link = ZmqLink(LinkOptions(address=address, timeout_s=0.05))
         link.reset()
-        with pytest.raises(DeviceError, match="nothing there speaks ZeroMQ"):
+        with pytest.raises(DeviceError, match="no ZeroMQ server answers there"):
             link.write("*IDN?")
         link.close()
 

@@ -228,7 +228,7 @@ def test_scpi_histogrammer_reads_blocks_that_hold_line_feeds(header):
 
 def test_scpi_histogrammer_refuses_a_block_of_the_wrong_size_before_reading_it():
     exchanges = [("HIST:DATA?\n", "#9999999999")]
-    with talking(ScpiHistogrammer, exchanges) as device, pytest.raises(DeviceError, match="claims"):
+    with talking(ScpiHistogrammer, exchanges) as device, pytest.raises(DeviceError, match="header"):
         device.read()
 
 
@@ -346,7 +346,7 @@ def test_an_elliptec_rotator_counts_in_pulses_and_skips_unasked_messages():
         assert device.connect() == "Thorlabs ELL14 11400517"
         device.move_to(2)
         device.move_to(1)
-        with pytest.raises(InstrumentError, match="reaches 360, not 400"):
+        with pytest.raises(InstrumentError, match="to 400, because its range ends at 360"):
             device.move_to(3)
 
 

@@ -196,7 +196,7 @@ def test_a_clamped_value_is_never_measured_at():
 def test_a_word_cannot_smuggle_in_a_second_command():
     with (
         connected(meter := SourceMeter()) as instrument,
-        pytest.raises(InputError, match="cannot go into a command"),
+        pytest.raises(InputError, match="cannot be put into a command"),
     ):
         instrument.acquire({"x": "1;OUTP ON"}, Log())
     assert not any("OUTP ON" in command for command in meter.heard)
@@ -216,8 +216,8 @@ def objections(variable, form, once=False):
         (Range(0, 1, step=0.025), ":.2f", False, "x = 0.025 as 0.03"),
         (Range(0, 5000, step=1), ":.3g", False, r"x = 4901 as 4.9e\+03"),
         (Choices((1.0, 1.25)), ":.1f", False, "x = 1.25 as 1.2"),
-        (Range(0, 1), ":.2f", True, "two settings as one"),
-        (Choices(("HIGH", "HIGHZ")), "", False, "read back alike"),
+        (Range(0, 1), ":.2f", True, "two settings to the same value"),
+        (Choices(("HIGH", "HIGHZ")), "", False, "look the same when they are read back"),
     ],
 )
 def test_a_format_that_cannot_send_the_design_is_objected_to(variable, form, once, message):

@@ -66,7 +66,7 @@ def test_a_manual_study_can_be_rehearsed_but_not_run():
     ("section", "message"),
     [
         ({"kind": "simulatd"}, "did you mean 'simulated'"),
-        ({"truth": "line"}, "instrument.kind: add it"),
+        ({"truth": "line"}, "instrument.kind: this key is missing; add it"),
         ({"kind": "simulated", "truth": "lime"}, "did you mean 'line'"),
         ({"kind": "simulated", "mean": "x"}, "mean with an sd"),
         ({"kind": "python", "function": lambda y: y}, r"takes \(x\)"),

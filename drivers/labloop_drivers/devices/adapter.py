@@ -1,4 +1,4 @@
-"""Fills a role from another library's instrument object: PyMeasure's, QCoDeS's or pylablib's."""
+"""Uses an instrument object from PyMeasure, QCoDeS or pylablib as a device."""
 
 import inspect
 from collections.abc import Callable
@@ -50,13 +50,13 @@ class AdapterOptions(Section):
 class ShutterOptions(AdapterOptions):
     open_at: _Value = True
     closed_at: _Value = False
-    # The light may be on for as long as a lost command is waited for.
+    # Short, because the light may stay on for this long if a command is lost.
     move_timeout_s: PositiveFloat = 1.0
 
     @model_validator(mode="after")
     def _two_places(self) -> Self:
         if _agree(self.open_at, self.closed_at, 2 * self.tolerance):
-            raise ValueError("open_at and closed_at must be different places")
+            raise ValueError("open_at and closed_at must be different positions")
         return self
 
 
@@ -104,7 +104,7 @@ class Adapter(Generic[OptionsT]):
 
     @recoverable()
     def connect(self) -> str:
-        """Open it anew, which is the one way to be rid of late replies that every library has."""
+        """Close and reopen it: no other way to discard late replies works in every library."""
         self.close()
         options, function = self.options, self._load()
         if not callable(function) or (instrument := function()) is None:
@@ -126,7 +126,7 @@ class Adapter(Generic[OptionsT]):
             getattr(instrument, "adapter", instrument).close()  # type: ignore[attr-defined]
 
     def _find(self, member: str) -> tuple[object, str, bool]:
-        """Return its owner, its name there, and whether it is a property and not a callable."""
+        """Return the object that has the member, its name there, and whether it is a property."""
         if self._instrument is None:
             raise DeviceError("it is not connected")
         *path, name = member.split(".")
@@ -172,7 +172,7 @@ class Adapter(Generic[OptionsT]):
             return _agree(readings[-1], value, options.tolerance)
 
         try:
-            poll(self.clock, arrived, options.move_timeout_s, "it did not get there")
+            poll(self.clock, arrived, options.move_timeout_s, "it did not reach that value")
         except DeviceError as error:
             last = f"; {options.get} last gave {readings[-1]!r:.80}" if readings else ""
             raise DeviceError(f"{options.set} was set to {value!r}, but {error}{last}") from None
@@ -232,7 +232,7 @@ class AdaptedThermostat(Adapter[ThermostatOptions]):
     def settled_at(self, temperature_c: float) -> bool:
         options = self.options
         target, found = options.convert(temperature_c), str(self._use(options.get))
-        # Sending the set point again while it is not reached also mends a lost command.
+        # The set point is sent again until it is reached, in case a command was lost.
         if abs(number(found, options.get) - target) > options.tolerance or target != self._target:
             self._send(target)
             self._target, self._steady_since = target, self.clock.now()

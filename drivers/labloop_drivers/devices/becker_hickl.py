@@ -30,7 +30,7 @@ class _Parameter(IntEnum):
 
 # The rate counters' shortest gate, and the only one that every model has.
 _GATE_S = 0.05
-# One histogram of single counts, begun at once. Dead-time compensation would prolong it.
+# One histogram, one count per photon, no trigger. Dead-time compensation would make it longer.
 _FORCED = {
     _Parameter.MODE: 0,
     _Parameter.TRIGGER: 0,
@@ -83,7 +83,7 @@ class BeckerHickl(LibraryDevice[SpcOptions]):
     def connect(self) -> str:
         self.close()
         self._duration_s: float | None = None
-        # This fails if any card in the PC does, so its result counts only if ours is missing.
+        # This fails if any card in the PC does, so its result matters only if ours is missing.
         code = self.status("SPC_init", os.fsencode(self.options.ini_file))
         self._initialised = True
         model = self._find_card(code)
@@ -94,7 +94,7 @@ class BeckerHickl(LibraryDevice[SpcOptions]):
         if self._get(_Parameter.SYNC_FREQ_DIV) != 1:
             raise InstrumentError(
                 "histogrammer: a divided sync spreads the photons over several periods; set "
-                "sync_freq_div = 1 in ini_file, and measure the instrument response again"
+                "sync_freq_div = 1 in ini_file, and measure the IRF again"
             )
         bits = self._adc_bits()
         self._set(_Parameter.ADC_RESOLUTION, bits)
@@ -173,7 +173,7 @@ class BeckerHickl(LibraryDevice[SpcOptions]):
         self.call("SPC_start_measurement", self._module)
 
     def rate_hz(self) -> float:
-        """Count afresh, since the counters may hold a gate from before the shutter opened."""
+        """Count again, since the counters may hold a gate from before the shutter opened."""
         rates_hz = (c_float * 4)()
 
         def ready() -> bool:
@@ -184,7 +184,7 @@ class BeckerHickl(LibraryDevice[SpcOptions]):
 
         self.call("SPC_clear_rates", self._module)
         self.clock.sleep(_GATE_S)
-        poll(self.clock, ready, _LONGEST_WAIT_S, "its rate counters are never ready")
+        poll(self.clock, ready, _LONGEST_WAIT_S, "its rate counters were not ready in time")
         # The discriminator's rate is the detector's whole load, even outside the TAC's window.
         sync_hz, discriminator_hz = rates_hz[:2]
         self._photon_rates_hz.append(discriminator_hz)
@@ -200,7 +200,7 @@ class BeckerHickl(LibraryDevice[SpcOptions]):
         self.rate_hz()
         counts = (c_ushort * self.axis.n_bins)()
         self.call("SPC_read_data_block", self._module, 0, 0, 1, 0, len(counts) - 1, counts)
-        overflow = "a bin passed 65,535 counts; shorten instrument.guards.slice_s"
+        overflow = "a bin passed 65,535 counts; reduce instrument.guards.slice_s"
         return Recording(
             np.array(counts, dtype=float),
             self._duration_s,

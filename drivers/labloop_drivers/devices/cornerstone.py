@@ -10,7 +10,11 @@ from labloop_drivers.wire import WireDevice, confirm, flag, number, own_answer, 
 # Some units write the status byte in hexadecimal.
 _FAILED = ("20", "32")
 _ALREADY_THERE = 7
-_LASTING_ERRORS = {3: "the wavelength is not allowed", 6: "an accessory is missing", 8: "no home"}
+_LASTING_ERRORS = {
+    3: "the wavelength is not allowed",
+    6: "an accessory is missing",
+    8: "it cannot find its home position",
+}
 
 
 class MonochromatorOptions(LinkOptions):
@@ -28,7 +32,7 @@ class Cornerstone(WireDevice):
     def connect(self) -> str:
         if (self.options.address or "").upper().startswith("USB"):
             raise InstrumentError(
-                f"{self.options.address}: the first Cornerstone's USB version needs Newport's DLL; "
+                f"{self.options.address}: the older Cornerstone needs Newport's DLL for USB; "
                 'use RS-232 or GPIB, or model = "cornerstone_b" for a B model'
             )
         self.link.reset()
@@ -60,10 +64,10 @@ class Cornerstone(WireDevice):
         if self._query("SHUTTER?") != state:
             self._command(f"SHUTTER {state}")
             if (found := self._query("SHUTTER?")) != state:
-                raise unexpected("SHUTTER?", found, f", so its own shutter is not at {state}")
+                raise unexpected("SHUTTER?", found, f", not {state!r}: its shutter did not move")
 
     def _write(self, *statements: str) -> None:
-        """No source shows two statements in one message, so each is a write of its own."""
+        """Write each statement separately, since no manual shows two in one message."""
         self._echoes = statements
         for statement in statements:
             self.link.write(statement + "\r\n")

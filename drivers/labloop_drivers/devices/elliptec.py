@@ -13,10 +13,10 @@ _FULL_TURN_DEG = 360
 _LONGEST_MOVE_S = 30.0
 _BUSY = 9
 _FAULTS = {
-    1: "a timeout on its link",
+    1: "a communication timeout",
     2: "a mechanical timeout",
-    3: "a command that it does not know",
-    4: "a bad value",
+    3: "an unknown command",
+    4: "an invalid value",
     10: "a sensor fault",
     11: "a motor fault",
     12: "a position out of range",
@@ -25,7 +25,7 @@ _FAULTS = {
 
 
 class _Options(LinkOptions):
-    """Places and `tolerance` are in mm for a slider, and in degrees for a rotator."""
+    """Positions and `tolerance` are in mm for a slider, and in degrees for a rotator."""
 
     bus_address: Annotated[int, Field(ge=0, le=15)] = 0
     tolerance: PositiveFloat = 0.5
@@ -34,13 +34,13 @@ class _Options(LinkOptions):
 class ShutterOptions(_Options):
     open_at: NonNegativeFloat
     closed_at: NonNegativeFloat
-    # The light may be on for as long as a lost reply is waited for.
+    # Short, because the light may stay on for this long if a reply is lost.
     move_timeout_s: PositiveFloat = 3.0
 
     @model_validator(mode="after")
     def _two_places(self) -> Self:
         if abs(self.open_at - self.closed_at) <= 2 * self.tolerance:
-            raise ValueError("open_at and closed_at must be different places")
+            raise ValueError("open_at and closed_at must be different positions")
         return self
 
 
@@ -78,19 +78,19 @@ class _Elliptec(WireDevice):
         """Return the reply's data. Other messages, such as a button's, may come unasked."""
         unit = f"{self.options.bus_address:X}"
         self.link.write(unit + request)
-        return own_answer(lambda: self.link.read_until("\n", slow).strip(), f"^{unit}({pattern})$")[
-            3:
-        ]
+        reply = own_answer(lambda: self.link.read_until("\n", slow).strip(), f"^{unit}({pattern})$")
+        return reply[3:]  # Without the bus address and the two letters of the reply's type.
 
     def _status(self) -> int:
         return int(self._ask("gs", "GS[0-9A-F]{2}", slow=True), 16)
 
     def _go_to(self, place: float) -> None:
         if self._travel is None:
-            raise DeviceError("it has not yet said what its units are")
+            raise DeviceError("it has not yet reported its range and units")
         if place > self._travel:
             raise InstrumentError(
-                f"{self.options.resource}: this Elliptec reaches {self._travel}, not {place:g}"
+                f"{self.options.resource}: this Elliptec cannot move to {place:g}, because its "
+                f"range ends at {self._travel}; correct its positions in the study"
             )
         pulses = round(place * self._pulses_per_unit)
         reply = self._ask(f"ma{pulses:08X}", "PO[0-9A-F]{8}|GS[0-9A-F]{2}", slow=True)

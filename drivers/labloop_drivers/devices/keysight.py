@@ -1,7 +1,8 @@
 """The Keysight 53230A counter as a start-stop timer, with the histogram built on the PC.
 
-It starts on the photon and stops on the next sync pulse. It times only some of the photons, so
-their rate is counted apart before each record, and the live time follows from the two.
+The timer starts on a photon and stops on the next sync pulse. It times only some of the photons.
+So their rate is counted separately before each record, and the live time is the number of timed
+photons divided by that rate.
 """
 
 from typing import Literal
@@ -73,8 +74,8 @@ class Keysight53230A(ScpiDevice):
     def finished(self) -> bool:
         if self.clock.now() < self._began + self._duration_s:
             return False
-        # It has no timer, and no source says that readings outlive ABOR. So it runs on until the
-        # next start, and the record is the readings that it holds now.
+        # It cannot stop by itself, and no manual says that readings survive ABOR. So it runs until
+        # the next start, and the record is the readings that it holds now.
         self._n_readings = min(int(self.ask_number("DATA:POIN?")), _MAX_READINGS)
         self._duration_s = self.clock.now() - self._began
         return True

@@ -99,7 +99,7 @@ class PicoHarp300(LibraryDevice[PicoHarpOptions]):
         )
 
     def _divider(self) -> int:
-        """Use the least divider that will do, since more adds jitter."""
+        """Return the smallest sync divider that is enough, since a larger one adds jitter."""
         sync_mhz = 1000 / self.axis.period_ns
         return next((d for d in _DIVIDERS if sync_mhz / d <= _MAX_SYNC_MHZ), max(_DIVIDERS))
 
@@ -112,7 +112,7 @@ class PicoHarp300(LibraryDevice[PicoHarpOptions]):
                 return
             if code != _EMPTY_SLOT:
                 others.append(
-                    text_of(serial.raw) if code >= 0 else f"one that says {self.explain(code)}"
+                    text_of(serial.raw) if code >= 0 else f"one that reports {self.explain(code)}"
                 )
                 self.close()
         self._slot = None
@@ -154,7 +154,7 @@ class PicoHarp300(LibraryDevice[PicoHarpOptions]):
         flags, sync_hz = self._ask("PH_GetFlags"), self._ask("PH_GetCountRate", _SYNC)
         if flags & _HARDWARE_FAULT:
             raise DeviceError("it reports a hardware fault")
-        overflow = "a bin reached 65,535 counts; shorten instrument.guards.slice_s"
+        overflow = "a bin reached 65,535 counts; reduce instrument.guards.slice_s"
         counts, live_s = np.array(memory, dtype=float), self._duration_ms / 1000
         return Recording(
             counts[: self.axis.n_bins],

@@ -12,7 +12,7 @@ from labloop.core.errors import InstrumentError
 from labloop.instruments.devices import BIN_WIDTH_TOLERANCE, DeviceError, Recording
 from labloop_drivers.vendor import VendorDevice, VendorOptions, recoverable
 
-# The fastest sync that each model takes undivided. Others are held to the HydraHarp's limit.
+# The fastest sync that each model takes undivided. Other models get the HydraHarp's limit.
 _MAX_SYNC_MHZ = {"MultiHarp": 75.0, "PicoHarp 330": 75.0, "": 12.5}
 
 
@@ -50,11 +50,13 @@ class PicoQuant(VendorDevice):
                 f"instrument.bin_width_ns cannot be {self.axis.bin_width_ns:.5g}"
             )
         if config["NumBins"] < self.axis.n_bins:
-            raise InstrumentError(f"histogrammer: it has only {config['NumBins']} bins")
+            raise InstrumentError(
+                f"histogrammer: it has only {config['NumBins']} bins; reduce instrument.bins"
+            )
         return f"{config['Model']} {config['ID']}"
 
     def _divide_sync(self) -> None:
-        """Use the least divider that will do, since more adds jitter, or `ini_file`'s if larger."""
+        """Raise the divider of `ini_file` only as far as needed, since a larger one adds jitter."""
         config = self._api.deviceConfig
         limit_mhz = next(mhz for name, mhz in _MAX_SYNC_MHZ.items() if name in config["Model"])
         divider = config["SyncDiv"]

@@ -1,4 +1,4 @@
-"""What SCPI devices share, and the two whose command words come from the study file."""
+"""The base of SCPI devices, and a histogrammer and a changer whose commands the study gives."""
 
 from typing import Annotated, Literal
 
@@ -113,11 +113,11 @@ class ScpiHistogrammer(ScpiDevice):
         # A block has no checksum, so it is read twice.
         block = self._block(dtype.itemsize)
         if block != self._block(dtype.itemsize):
-            raise DeviceError("two readings of one histogram differ")
+            raise DeviceError("the histogram was read twice, and the two copies differ")
         counts = np.frombuffer(block, dtype).astype(float)
         if not ((counts >= 0) & (counts == np.round(counts))).all():
             raise InstrumentError(
-                "histogrammer: its block does not hold counts; check datatype and byte_order"
+                "histogrammer: the data that it sent are not counts; check datatype and byte_order"
             )
         live_s = self._duration_s or 0.0
         sync_hz = self.ask_number(options.commands.sync_rate_hz)
@@ -148,4 +148,8 @@ class ScpiChanger(ScpiDevice):
         if self.ask_number(query) == position:
             return
         self.ask_number(self.options.move.replace("{position}", str(position)), query)
-        self.poll(lambda: self.ask_number(query) == position, 60.0, f"it did not reach {position}")
+        self.poll(
+            lambda: self.ask_number(query) == position,
+            60.0,
+            f"it did not reach position {position}",
+        )

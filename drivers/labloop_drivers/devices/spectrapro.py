@@ -6,7 +6,7 @@ from labloop_drivers.devices.cornerstone import MonochromatorOptions
 from labloop_drivers.wire import WireDevice, confirm, own_answer, unexpected
 
 _WAVELENGTH = r"(-?\d+\.\d+) *(nm)?"
-# Noise on the line is refused like an unknown word, so one refusal proves nothing.
+# The device answers line noise as it does an unknown command, so one refusal proves nothing.
 _REFUSALS = 3
 
 
@@ -35,7 +35,7 @@ class SpectraPro(WireDevice):
         return f"{self._label('MODEL') or 'SpectraPro'} {self._label('SERIAL')}".strip()
 
     def _label(self, query: str) -> str:
-        """Return the reply, in whatever form it has, or nothing if the unit lacks the word."""
+        """Return the reply, in whatever form it has, or "" if the device lacks the query."""
         for _ in range(_REFUSALS):
             sent, reply = self._write(query), self._line()
             if not (reply.isascii() and reply.isprintable()):

@@ -88,7 +88,7 @@ class Swabian(VendorDevice):
         tagger.sync()
         self._group.startFor(round(_SYNC_GATE_S * 1e12), clear=True)
         if not self._group.waitUntilFinished(timeout=3000):
-            raise DeviceError("counting its sync did not end")
+            raise DeviceError("it did not finish counting the sync pulses")
         tags = int(self._counter.getCountsTotal()[0])
         tagger.setConditionalFilter([self.options.channel], [sync])
         tagger.setEventDivider(sync, 1)
@@ -123,6 +123,6 @@ class Swabian(VendorDevice):
             sync_hz *= float(pulses / photons)
         complaint = None
         if self._tagger.getOverflows():
-            complaint = "the Time Tagger dropped events: its link cannot carry this rate"
+            complaint = "the Time Tagger dropped events: its connection is too slow for this rate"
         # Photons after the study's last bin load the detector too.
         return Recording(counts, live_s, float(photons), live_s, sync_hz, complaint)

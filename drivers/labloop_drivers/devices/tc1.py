@@ -40,12 +40,12 @@ class TC1(WireDevice):
     def settled_at(self, temperature_c: float) -> bool:
         status = self._ask("IS")
         if not re.fullmatch(r"\d[-+][-+][SC].?", status):
-            raise DeviceError(f"its status reads {status[:80]!r}")
+            raise DeviceError(f"it sent the invalid status {status[:80]!r}")
         if status[0] != "0":
             self._ask("ER")
         if self._fault:
             raise InstrumentError(f"thermostat: {self._fault}")
-        # Read first: resending a target may restart a ramp. This also mends a power cut.
+        # Read first: resending a target may restart a ramp. This also recovers from a power cut.
         target = f"{temperature_c:.2f}"
         if number(self._ask("TT"), "TT") != float(target) or status[2] != "+":
             found = self._ask("TT", before=f"[F1 TT S {target}][F1 TC +]")
@@ -63,7 +63,7 @@ class TC1(WireDevice):
 
     def _message(self) -> str:
         text = self.link.read_until("]")
-        # Text that is no message is kept whole, for an error to quote. The space spoils any code.
+        # Other text is kept, for an error to quote. The added space stops it from matching a code.
         message = text.partition("[F1 ")[2] or f" {text}"
         # A fault is announced only once, whenever it happens.
         if error := re.match(r"ER (\d+)", message, re.ASCII):

@@ -19,13 +19,16 @@ class TextShutterOptions(LinkOptions):
     when_closed: Command = "0"
     command_end: Literal["\n", "\r", "\r\n", ""] = "\n"
     reply_end: Literal["\n", "\r", "\r\n"] = "\n"
-    # The light may be on for as long as a lost command is waited for.
+    # Short, because the light may stay on for this long if a command is lost.
     move_timeout_s: PositiveFloat = 1.0
 
     @model_validator(mode="after")
     def _words_differ(self) -> Self:
         if len({self.open, self.close, self.state}) < 3:
-            raise ValueError("open, close and state must differ: a toggle is not safe to repeat")
+            raise ValueError(
+                "open, close and state must be three different commands, because a command that "
+                "toggles the shutter is not safe to repeat"
+            )
         if self.when_open.strip() == self.when_closed.strip():
             raise ValueError("when_open and when_closed must differ")
         return self

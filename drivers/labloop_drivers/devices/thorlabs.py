@@ -4,7 +4,7 @@ from labloop.core.errors import InstrumentError
 from labloop_drivers.links import ReplyTimeout
 from labloop_drivers.wire import WireDevice, confirm, flag, number, own_answer, unexpected
 
-# How far the SC10's position sensor may trail the blade. Thorlabs does not say.
+# How long the SC10's position sensor may lag behind the blade. Thorlabs gives no figure.
 _SENSOR_LAG_S = 1.0
 
 
@@ -49,12 +49,12 @@ class SC10(_Console):
 
     def set_open(self, wanted: bool) -> None:
         if wanted and self._flag("interlock?"):
-            raise InstrumentError("shutter: its interlock is tripped, so it cannot open")
+            raise InstrumentError("shutter: it cannot open, because its interlock has tripped")
         # `ens` toggles. It is sent only when the state is known, and never repeated.
         try:
             enabled = self._enabled()
         except ReplyTimeout:
-            # A unit that has stopped answering may still listen. The CR ends a half-typed word.
+            # It may still obey, though it does not answer. The CR ends any partial command.
             if self._left_open and not wanted:
                 self._left_open = False
                 self.link.write("\rens\r")
@@ -71,7 +71,7 @@ class SC10(_Console):
 
     def _enabled(self) -> bool:
         if self._enable_query_failed:
-            # Some units often leave `ens?` unanswered; the sensor serves once it has caught up.
+            # Some units often leave `ens?` unanswered; so wait for the sensor, and use that.
             self._enable_query_failed = False
             self.clock.sleep(_SENSOR_LAG_S)
             return not self._flag("closed?")
@@ -94,6 +94,6 @@ class FW102C(_Console):
         if position > self._n_slots:
             raise InstrumentError(
                 f"{self.options.resource}: the wheel has {self._n_slots:g} slots, but the study "
-                "lists more filters, in attenuator_od or emission_filters"
+                "lists more filters; shorten attenuator_od or emission_filters"
             )
         self._set("pos", position, slow=True)

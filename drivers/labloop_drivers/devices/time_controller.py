@@ -1,4 +1,4 @@
-"""The ID Quantique Time Controller (ID900, ID1000), in both of its dialects."""
+"""The ID Quantique Time Controller (ID900, ID1000), with its old and its new command set."""
 
 import json
 import re
@@ -49,7 +49,7 @@ class TimeController(WireDevice):
         self.link.reset()
         self._input = f"INPU{self.options.input}"
         identity = self._ask("*IDN?")
-        # The older dialect has no record block, and gates with a pulse generator.
+        # The old command set has no record block, and gates with a pulse generator.
         stage = self._ask_if_known("REC:STAG?")
         if stage is not None and stage.upper() not in _STAGES:
             raise unexpected("REC:STAG?", stage)
@@ -122,7 +122,7 @@ class TimeController(WireDevice):
             self._set_up()
         self._stop()
         self._duration_s = duration_s
-        # No source shows a query for the duration.
+        # No manual shows a query for the duration.
         timer = "REC:DUR" if self._has_recorder else "TSGE8:ONES:PWID"
         self._ask(f"{timer} {round(duration_s * 1e12)}")
         self._ask("HIST1:FLUS")
@@ -160,7 +160,7 @@ class TimeController(WireDevice):
         # Text has no checksum, so it is read twice.
         text = self._ask("HIST1:DATA?")
         if text != self._ask("HIST1:DATA?"):
-            raise DeviceError("two readings of one histogram differ")
+            raise DeviceError("the histogram was read twice, and the two copies differ")
         counts = self._counts(text)
         complaint = None
         if self._reports_errors:
@@ -187,7 +187,7 @@ class TimeController(WireDevice):
         return _accepted(self._exchange(command), command)
 
     def _ask_if_known(self, command: str) -> str | None:
-        """Return None if this firmware lacks the command. One refusal could be a slip."""
+        """Return None if this firmware lacks the command. It asks twice, in case of noise."""
         for _ in range(2):
             if not (reply := self._exchange(command)).endswith(_UNKNOWN):
                 return _accepted(reply, command)

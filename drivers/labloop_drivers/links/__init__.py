@@ -1,4 +1,4 @@
-"""Byte links over VISA and ZeroMQ, on which every failure is a `DeviceError`."""
+"""Connections (links) over VISA and ZeroMQ, on which every failure is a `DeviceError`."""
 
 from labloop_drivers.links.protocol import (
     MAX_LINE_BYTES,

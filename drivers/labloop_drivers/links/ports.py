@@ -33,7 +33,7 @@ class Port(Protocol):
         """
 
     def unread(self, wait_s: float) -> bytes:
-        """Return some bytes that nobody asked for, or nothing if the port stays quiet."""
+        """Return some bytes that are waiting unread, or nothing if the port stays quiet."""
 
     def close(self) -> None: ...
 
@@ -55,7 +55,7 @@ def open_port(options: LinkOptions, baud_rate: int, ends_gpib_reads: bool) -> Po
         if not (bus and "install" in str(error)):
             raise
         raise DeviceError(
-            f"{address} needs a library that is not there: install a maker's VISA, or run "
+            f"{address} needs a library that is not installed: install a vendor's VISA, or run "
             f'pip install "labloop[{bus[0]}]" and install {_DRIVERS[bus[0]]}'
         ) from None
     resource = cast("MessageBasedResource", opened)

@@ -1,4 +1,4 @@
-"""What a link does, and the keys that describe one in a study."""
+"""What a connection (link) to a device does, and the keys that describe one in a study."""
 
 from typing import Literal, Protocol, Self
 
@@ -42,7 +42,7 @@ class LinkOptions(Section):
 
 class Link(Protocol):
     def reset(self) -> None:
-        """Open the link, or rid it of earlier replies as far as the link itself can."""
+        """Open the link, or discard any earlier replies that have already arrived."""
 
     def close(self) -> None: ...
 

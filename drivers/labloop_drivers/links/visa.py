@@ -20,7 +20,7 @@ class VisaLink:
         self._options, self._ends_gpib_reads = options, ends_gpib_reads
         self._baud_rate = options.baud_rate or baud_rate
         self._port: Port | None = None
-        # The last request, and the start of all that has come since.
+        # The last request, and the first bytes received since.
         self._sent, self._heard = "", b""
 
     def reset(self) -> None:
@@ -35,7 +35,7 @@ class VisaLink:
 
     def _opened(self) -> Port:
         if (port := self._port) is None:
-            raise DeviceError(f"cannot reach {self._options.resource}: the link is closed")
+            raise DeviceError(f"cannot reach {self._options.resource}: the connection is closed")
         return port
 
     @property
@@ -51,7 +51,7 @@ class VisaLink:
                 if len(stale := stale + chunk) > MAX_LINE_BYTES:
                     self.close()
                     raise DeviceError(
-                        f"{self._options.resource} never stops sending: {_quoted(stale)}"
+                        f"{self._options.resource} does not stop sending: {_quoted(stale)}"
                     )
         return stale.decode("latin-1")
 
@@ -103,7 +103,11 @@ class VisaLink:
             # VISA drops the start of a message that never ends.
             whole = "complete " if port.framed else ""
             return ReplyTimeout(f"no {whole}reply from {device} to {request}")
-        fault = f"which stops before {missing}" if unfinished.strip(b" ") else "not as expected"
+        fault = (
+            f"which stops before {missing}"
+            if unfinished.strip(b" ")
+            else "which is not the expected reply"
+        )
         return ReplyTimeout(f"{device} answered {request} with {_quoted(self._heard)}, {fault}")
 
     @contextmanager

@@ -42,7 +42,7 @@ class ZmqLink:
                 self._socket.send(text.encode("ascii"))
         except ReplyTimeout:
             raise DeviceError(
-                f"cannot reach {self._options.address}: nothing there speaks ZeroMQ"
+                f"cannot reach {self._options.address}: no ZeroMQ server answers there"
             ) from None
 
     def read_until(self, end: str, slow: bool = False) -> str:

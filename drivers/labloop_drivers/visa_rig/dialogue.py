@@ -1,7 +1,8 @@
-"""Pairs each query with its own reply, though replies come late, twice or never.
+"""Pairs each query with its own reply, although a reply may come late, twice or never.
 
-A device answers in order, so when a reply is in doubt the last line to come is the right one.
-The answer to the identity query marks where the lines end. Without one, only waiting can.
+A device answers in order. So when a reply is in doubt, the last line to arrive is the right one.
+The answer to an identity query shows that no more lines will arrive. If the device has no such
+query, the only way to know is to wait.
 """
 
 import threading
@@ -66,7 +67,7 @@ class Dialogue:
                 self._link.write("".join(line + self._section.terminator for line in commands))
 
     def send(self, *commands: str) -> None:
-        """Write commands of a measurement, which must never follow another thread's `safe`."""
+        """Write a measurement's commands, unless another thread is making the device safe."""
         self._owe(sum("?" in command for command in commands))
         self._write_in_turn(*commands)
 
@@ -85,7 +86,7 @@ class Dialogue:
             elif repeats or self._n_owed:
                 reply = [reply, *self.catch_up(slow)][-1]
         except DeviceError as error:
-            # A reply that came in its turn is not lost to a failure after it.
+            # A reply that came when expected is kept, even if the check after it fails.
             if in_doubt or isinstance(error, Stranger):
                 raise
         self._replies[query] = reply
@@ -139,7 +140,7 @@ class Dialogue:
             text += self._link.drain()
         *lines, unfinished = (line.strip() for line in text.split(self._end))
         if unfinished:
-            raise unexpected(query, f"{reply}{self._end}{text}", ", which ends in mid-line")
+            raise unexpected(query, f"{reply}{self._end}{text}", ", whose last line is incomplete")
         lines = [line for line in lines if line]
         self._n_owed = 0
         took_s = (now() if lines else arrived) - asked

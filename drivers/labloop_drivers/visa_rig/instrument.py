@@ -66,7 +66,8 @@ class _Device:
     def _apply(self, name: str, setter: Setter, value: float | str) -> None:
         if isinstance(value, str) and not _PLAIN_WORD.fullmatch(value):
             raise InputError(
-                f"{name} = {value!r} cannot go into a command; use letters, digits and _ . + -"
+                f"{name} = {value!r} cannot be put into a command; use only letters, digits "
+                "and _ . + -"
             )
         self._dialogue.send(PLACEHOLDER.sub(setter.text(value), setter.command))
         if setter.query is None:
@@ -153,7 +154,9 @@ class VisaInstrument(BasicInstrument):
         try:
             self._make_safe()
         except InstrumentError as error:
-            raise InstrumentError(f"{error}. It may not be safe: check it by hand") from None
+            raise InstrumentError(
+                f"{error}. The instrument may not be safe: check it by hand"
+            ) from None
 
     def _make_safe(self, attempts: int | None = None) -> None:
         uninterrupted(lambda: self._devices.retry(_ROLE, self._try_to_make_safe, attempts))

@@ -19,7 +19,7 @@ def numbers_in(reply: str, query: str, comma: Comma | None) -> list[float]:
         raise InstrumentError(
             f"instrument: {query!r} was answered {reply[:80]!r}, which may be one number or "
             'several. Say what its comma means: add comma = "decimal", "thousands" or "separator" '
-            "to [instrument], or resume with --set instrument.comma=decimal (or the like)"
+            "to [instrument], or resume with, for example, --set instrument.comma=decimal"
         )
     if comma == "decimal":
         parts = reply.replace(",", ".").split(";")

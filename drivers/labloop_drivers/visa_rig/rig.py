@@ -1,4 +1,4 @@
-"""A VISA device as a rig, with the reasons why a study may not start measuring on it."""
+"""A VISA device as a `Rig`, with the checks that a study must pass before it measures."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -29,7 +29,9 @@ class VisaRig(BasicRig):
             raise InputError(f"{place}.set: give one command for each of {list(context.variables)}")
         for name, setter in section.set.items():
             if not PLACEHOLDER.search(setter.command):
-                raise InputError(f"{place}.set.{name}: put {{value}} or {{value:.3f}} in it")
+                raise InputError(
+                    f"{place}.set.{name}: put {{value}} or {{value:.3f}} in the command"
+                )
         self.resources = (section.resource,)
         if section.comma is None and context.analysis and (context.analysis.n_values or 1) > 1:
             section = section.model_copy(update={"comma": "separator"})
@@ -53,7 +55,7 @@ class VisaRig(BasicRig):
 
     def _once_rounded(self, constraint: Constraint) -> Constraint:
         return Constraint(
-            f"{constraint.rule}, also once rounded for the instrument",
+            f"{constraint.rule}, also after rounding for the instrument",
             lambda setting: constraint.allows(self._section.sent(setting)),
         )
 
@@ -69,7 +71,10 @@ def _objection(name: str, variable: Range | Choices, setter: Setter, once: bool)
         words = [value for value in variable.values if isinstance(value, str) and setter.query]
         for word, other in permutations(words, 2):
             if names_word(other, word):
-                return f"{word!r} and {other!r} read back alike; remove one of them, or the query"
+                return (
+                    f"{word!r} and {other!r} look the same when they are read back; remove one "
+                    "of them, or remove the query"
+                )
         changed = [value for value in variable.values if setter.sent(value) != value]
     elif variable.step:
         last = int((variable.high - variable.low) / variable.step + 1e-9)
@@ -84,8 +89,9 @@ def _objection(name: str, variable: Range | Choices, setter: Setter, once: bool)
             changed.append(high if setter.sent(high) != high else low)
         if once and low < high and setter.number_format != FULL_FORMAT and not changed:
             return (
-                f"{{value:{setter.number_format}}} can send two settings as one, which design.once "
-                f"forbids; give {name} a step that this format keeps, or write {{value}}"
+                f"{{value:{setter.number_format}}} can round two settings to the same value, which "
+                f"design.once forbids; give {name} a step that this format writes exactly, or "
+                "write {value}"
             )
     if not changed:
         return None

@@ -27,9 +27,9 @@ JOURNAL = "journal.sqlite"
 LOG = f"{JOURNAL}-wal"
 # "LOOP" in ASCII, by which SQLite tools can tell a journal from another database.
 APPLICATION_ID = 0x4C4F4F50
-# An empty table, there from before the switch to a log until the log's first transaction.
+# An empty table. It exists from just before the write-ahead log starts until its first transaction.
 NO_LOG_YET = "no_log_yet"
-# Holds the number of the last event when a writer closed. If no later one follows, all is here.
+# A table with the last event's number when a writer closed. If it is the last, nothing is missing.
 CLOSED_AT = "closed_at"
 
 
@@ -40,12 +40,28 @@ class JournalError(LabloopError):
 
 
 class MissingLogWarning(UserWarning):
-    """A journal was parted from its write-ahead log, and may lack the end of the run."""
+    """A journal was copied without its write-ahead log, and may lack the end of the run."""
 
 
 @dataclass(frozen=True)
 class Event:
-    """Something that happened. `seq` counts from 1 without gaps, or is None if not journalled."""
+    """Something that happened in a run.
+
+    Attributes
+    ----------
+    seq
+        Its number in the journal, from 1 without gaps. None for an event that is not saved.
+    time
+        When it happened, in seconds since the Unix epoch.
+    kind
+        Such as "decision", "measurement", "update", "incident" or "ended".
+    level
+        "info", "warning" or "error".
+    message
+        What happened, as a sentence.
+    data
+        The same for a program. The keys depend on `kind`.
+    """
 
     seq: int | None
     time: float
@@ -110,12 +126,19 @@ def connect(path: Path, mode: str) -> sqlite3.Connection:
 
 
 class Journal:
-    """Reads a run, whether or not it is live, and never holds up its writer.
+    """Reads a run's journal. This is safe while the run is going, and does not slow it down.
+
+    Use it in a `with` block, or call `close`.
+
+    Parameters
+    ----------
+    folder
+        The run's folder.
 
     Attributes
     ----------
     missing
-        Says what may be missing from a journal that was copied without its log, or is None.
+        A warning if the journal was copied without its write-ahead log, and otherwise None.
     """
 
     @checked
@@ -124,7 +147,7 @@ class Journal:
         self.path = self.folder / JOURNAL
         if not self.path.is_file():
             raise InputError(
-                f"{self.folder}: not a run, since it holds no {JOURNAL}; "
+                f"{self.folder}: not a run, because it has no {JOURNAL}; "
                 "give the folder that `labloop run` or `labloop suggest` made"
             )
         with ExitStack() as stack:
@@ -169,10 +192,10 @@ class Journal:
         return False
 
     def _what_is_missing(self) -> str | None:
-        # In the order in which a writer gets there, since one may be starting now.
+        # Tested in the order of a writer's own steps, since one may be starting now.
         if not self._uses_log() or self._has_table(NO_LOG_YET) or self._has_log():
             return None
-        # A reader that outstays a run keeps the file in this mode, and may remove the spent log.
+        # A reader that is open when a run ends keeps the file in this mode, and may delete the log.
         seq = self.last_seq()
         if self._has_table(CLOSED_AT) and self._rows(f"SELECT seq FROM {CLOSED_AT}") == [(seq,)]:
             return None
@@ -180,7 +203,7 @@ class Journal:
         if last and last[0].data["state"] == "finished":
             return None
         return (
-            f"The journal's log, {LOG}, is missing. Measurements here: {self.count()}; the log may "
+            f"The journal's log, {LOG}, is missing. Measurements here: {self.count()}. The log may "
             "hold later ones. If the original folder has that file, copy the whole folder again."
         )
 
@@ -201,6 +224,7 @@ class Journal:
         self.close()
 
     def close(self) -> None:
+        """Close the journal's file."""
         self._resources.close()
 
     @contextmanager
@@ -231,6 +255,7 @@ class Journal:
 
     @property
     def header(self) -> Header:
+        """What the run was started from: its study, seed, limits and software versions."""
         return Header(**json.loads(self._rows("SELECT data FROM header")[0][0]))
 
     def files(self) -> dict[str, bytes]:
@@ -238,12 +263,12 @@ class Journal:
         return dict(self._rows("SELECT name, content FROM files"))
 
     def events(self, after: int = 0, kinds: Sequence[str] = ()) -> list[Event]:
-        """Return the events that follow number `after`: all of them, or those of some kinds."""
+        """Return the events after event number `after`. `kinds` selects some kinds of event."""
         of_kind = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
         return self._events(f"seq > ? {of_kind} ORDER BY seq", after, *kinds)
 
     def last(self, *kinds: str) -> Event | None:
-        """Return the latest event of any of these kinds."""
+        """Return the latest event of any of these kinds, or None if there is none."""
         found = [
             event
             for kind in kinds
@@ -252,10 +277,11 @@ class Journal:
         return max(found, key=lambda event: event.seq or 0, default=None)
 
     def last_seq(self) -> int:
+        """Return the number of the latest event, or 0 if there is none."""
         return int(self._rows("SELECT coalesce(max(seq), 0) FROM events")[0][0])
 
     def by_number(self, kind: str, key: str) -> dict[int, Any]:
-        """Return one value from each event of a kind, by measurement, without loading the rest."""
+        """Return `data[key]` of each event of this kind, by the number of its measurement."""
         query = (
             "SELECT json_extract(data, '$.number'), json_extract(data, ?) "
             "FROM events WHERE kind = ? ORDER BY seq"
@@ -267,11 +293,12 @@ class Journal:
         return int(self._rows("SELECT coalesce(max(number), 0) FROM measurements")[0][0])
 
     def measurements(self) -> list["Measurement"]:
-        """Return every measurement. The first is number 1; a retracted one is suspect."""
+        """Return every measurement in order. `suspect` says why one is excluded, if it is."""
         query = "SELECT facts, raw, retracted FROM measurements ORDER BY number"
         return self._measurements(query)
 
     def measurement(self, number: int) -> "Measurement":
+        """Return one measurement. The first has the number 1."""
         query = "SELECT facts, raw, retracted FROM measurements WHERE number = ?"
         if not (found := self._measurements(query, number)):
             raise InputError(
@@ -280,13 +307,13 @@ class Journal:
         return found[0]
 
     def partial(self) -> "Measurement | None":
-        """Return the counts so far of an exposure that has not been recorded."""
+        """Return the counts so far of the exposure under way, or None if there is none."""
         return next(iter(self._measurements("SELECT facts, raw FROM partial")), None)
 
     def snapshot(self, release: str) -> bytes | None:
-        """Return the campaign's latest state, if this release of labloop saved it.
+        """Return the saved posteriors, if this release of labloop saved them, or else None.
 
-        It is a cache. Another release may lay particles out differently, and redoes the inference.
+        They are only a cache. Another release may store them differently, so it fits again.
         """
         rows = self._rows("SELECT content FROM snapshot WHERE release = ?", release)
         return rows[0][0] if rows else None

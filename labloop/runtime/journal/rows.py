@@ -1,7 +1,7 @@
 """A measurement as a row of the journal: its facts as JSON, and its values compressed.
 
-Format 1 has no field for the status. The reason of a void measurement begins with it instead, so
-a space is stored in front of any other reason that happens to begin alike.
+Format 1 has no field for the status. Instead, the `suspect` text of a void measurement begins with
+its status. Any other text that happens to begin with such a word is stored with a space in front.
 """
 
 import json

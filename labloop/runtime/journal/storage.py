@@ -1,4 +1,4 @@
-"""What a journal needs of the disk that it lies on."""
+"""Checks that a running journal is on a local disk."""
 
 import re
 import sys
@@ -38,9 +38,9 @@ def on_network_share(folder: Path) -> bool:
 
 
 def require_local_disk(folder: Path) -> None:
-    """Refuse to measure into a share, where SQLite's write-ahead log is not safe."""
+    """Reject a folder on a network share, where SQLite's write-ahead log is not safe."""
     if on_network_share(folder):
         raise InputError(
-            f"{folder}: is on a network share, where a live run's journal can be corrupted; "
-            "keep the run on a disk of this PC (--out chooses the folder), and copy it afterwards"
+            f"{folder}: is on a network share, where the journal can be corrupted during a run. "
+            "Use --out to choose a folder on this PC, and copy the run afterwards"
         )

@@ -1,7 +1,8 @@
 """Starting a journal and appending to it.
 
-Each write is one durable transaction, so a crash at any instant leaves a consistent prefix of the
-run. It is then copied from SQLite's log into the main file, so that this file alone is the run.
+Each write is one durable transaction, so a crash at any moment leaves a consistent record up to
+that moment. The write is then copied from SQLite's log into the main file, so that this one file
+holds the whole run.
 """
 
 import json
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 DRAFT = "journal.draft"
 # Room for a measurement, a snapshot, and the record of why the run stopped.
 RESERVE_BYTES = 50_000_000
-# How long a write waits for others who, while busy, keep it out of the main file.
+# How long to wait for other connections that keep a write from being copied into the main file.
 FOLD_WAIT_S = 1.0
 
 SCHEMA = f"""
@@ -73,7 +74,7 @@ class JournalWriter(Journal):
     def _begin(self, stack: ExitStack) -> None:
         self._folded = True
         # With a write-ahead log, a reader that freezes cannot block a commit. It does not work on
-        # a share, where only a run measured by hand may lie.
+        # a network share, where only a run measured by hand is allowed.
         mode = "DELETE" if on_network_share(self.folder) else "WAL"
         with _writing(self.path):
             if mode == "WAL" and not self._uses_log():
@@ -171,12 +172,12 @@ class JournalWriter(Journal):
             return self.append("measurement", message, data, level)
 
     def retract(self, number: int, reason: str) -> Event:
-        """Leave a measurement out of inference from now on. Its values stay."""
+        """Exclude a measurement from inference from now on. Its values are kept."""
         with self.transaction():
             self._db.execute(
                 "UPDATE measurements SET retracted = ? WHERE number = ?", (reason, number)
             )
-            message = f"Measurement {number} is left out: {reason}."
+            message = f"Measurement {number} is excluded: {reason}."
             return self.append("retraction", message, {"number": number, "reason": reason})
 
     def keep_partial(self, measurement: "Measurement") -> None:
@@ -209,8 +210,8 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except sqlite3.OperationalError as error:
         raise JournalError(
-            f"{path}: cannot be written ({error}). Everything recorded so far is intact; "
-            "free some disk space or mend the folder's permissions, then resume"
+            f"{path}: cannot be written ({error}). Everything recorded so far is intact. "
+            "Free some disk space or fix the folder's permissions, then resume"
         ) from None
 
 
@@ -222,7 +223,7 @@ def create_journal(folder: Path, header: Header, files: Mapping[str, bytes]) -> 
         if (folder / JOURNAL).exists():
             raise InputError(
                 f"{folder}: already holds a run, which is never overwritten; "
-                "carry it on with `labloop resume`, or give another --out"
+                "continue it with `labloop resume`, or give another --out"
             )
         if any(path != draft for path in folder.iterdir()):
             raise InputError(f"{folder}: is not empty; give a new or empty folder as --out")
@@ -237,7 +238,7 @@ def create_journal(folder: Path, header: Header, files: Mapping[str, bytes]) -> 
 
 
 def require_room(folder: Path) -> None:
-    """Refuse to spend light on a measurement that there may be no room to save."""
+    """Raise an error if the disk may have no room for another measurement."""
     free_bytes = shutil.disk_usage(folder).free
     if free_bytes < RESERVE_BYTES:
         raise JournalError(

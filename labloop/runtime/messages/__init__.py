@@ -1,1 +1,1 @@
-"""How a live run is found, heard and steered."""
+"""How other processes find a running run, follow its events and send it commands."""

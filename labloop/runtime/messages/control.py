@@ -14,7 +14,7 @@ from labloop.runtime.messages.live import SECRET, find_live
 
 ACKNOWLEDGEMENTS = {
     "pause": "The run will pause after this measurement, with any shutter closed.",
-    "resume": "The run will carry on.",
+    "resume": "The run will continue.",
     "stop": "The run will stop, with any shutter closed.",
 }
 MAX_REQUEST_BYTES = 4096
@@ -22,7 +22,7 @@ REPLY_TIMEOUT_S = 30
 
 
 class ControlServer:
-    """Answers requests. `obey` journals a command, and returns its event."""
+    """Answers requests. `obey` saves a command in the journal, and returns its event."""
 
     def __init__(self, context: zmq.Context) -> None:
         self.socket = context.socket(zmq.REP)
@@ -51,18 +51,20 @@ def _command(frame: bytes, secret: str) -> str:
         version, offered, command = request["version"], request["secret"], request["command"]
         authorised = hmac.compare_digest(offered, secret)
     except (ValueError, TypeError, KeyError, RecursionError):
-        raise InputError("a request is a JSON object with version, secret and command") from None
+        raise InputError(
+            "a request must be a JSON object with version, secret and command"
+        ) from None
     if not authorised:
         raise InputError(f"wrong secret; send the contents of the run's {SECRET}")
     if version != PROTOCOL_VERSION:
-        raise InputError(f"this run speaks version {PROTOCOL_VERSION} of the protocol")
+        raise InputError(f"this run uses version {PROTOCOL_VERSION} of the protocol")
     if command not in list(ACKNOWLEDGEMENTS):
         raise InputError(f"unknown command; choose from {', '.join(ACKNOWLEDGEMENTS)}")
     return str(command)
 
 
 def send_command(folder: Path | str, command: str) -> str:
-    """Send a command to a live run, and return its acknowledgement once it is journalled."""
+    """Send a command to a running run. Return its answer, once the journal has the command."""
     Journal(folder).close()
     supervisor = find_live(folder)
     if supervisor is None:
@@ -71,7 +73,7 @@ def send_command(folder: Path | str, command: str) -> str:
     try:
         secret = path.read_text(encoding="ascii")
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; only the run's owner may steer it") from None
+        raise InputError(f"{path}: {error.strerror}; only the run's owner may control it") from None
     with zmq.Context() as context, context.socket(zmq.REQ) as socket:
         socket.linger = 0
         socket.connect(supervisor.control)
@@ -79,8 +81,8 @@ def send_command(folder: Path | str, command: str) -> str:
         if not socket.poll(1000 * REPLY_TIMEOUT_S):
             raise InstrumentError(
                 f"{folder}: process {supervisor.pid} did not acknowledge the {command} within "
-                f"{REPLY_TIMEOUT_S} s, and the run goes on. If it was suspended by Ctrl+Z, type "
-                "`fg` in its terminal. Ending that process also makes the rig safe"
+                f"{REPLY_TIMEOUT_S} s, so the run continues. If Ctrl+Z suspended it, type `fg` "
+                "in its terminal. Ending that process also makes the instrument safe"
             )
         reply = json.loads(socket.recv())
     if not reply["ok"]:

@@ -35,10 +35,22 @@ class Publisher:
 
 
 class Follower:
-    """Yields a run's whole history and then its live events, without gaps or repeats.
+    """Follows a run: first all its past events, then each new one, without gaps or repeats.
 
-    Numbered events always come from the journal. The stream says when to look, and carries the
-    progress reports and heartbeats that are not journalled.
+    Call `poll` in a loop. Use the follower in a `with` block, or call `close`.
+
+    Numbered events always come from the journal. The run's ZeroMQ stream only signals that there
+    are new ones. It also carries progress reports and heartbeats, which are not saved.
+
+    Parameters
+    ----------
+    folder
+        The run's folder.
+
+    Attributes
+    ----------
+    journal
+        The run's open `Journal`.
     """
 
     def __init__(self, folder: Path | str) -> None:
@@ -58,21 +70,22 @@ class Follower:
         self.close()
 
     def close(self) -> None:
+        """Close the connection and the journal."""
         self._context.destroy(linger=0)
         self.journal.close()
 
     @property
     def live(self) -> bool:
-        """Whether the run had a supervising process when the last poll read its journal."""
+        """Whether the run was running at the last `poll`."""
         return self._supervisor is not None
 
     @property
     def silent_seconds(self) -> float:
-        """Time since the last message. A live run sends one every second."""
+        """Seconds since the run's last message. While it runs, it sends one every second."""
         return time.monotonic() - self._heard
 
     def poll(self, timeout_s: float) -> list[Event]:
-        """Return what has happened since the last call, waiting up to `timeout_s` for news."""
+        """Return the events since the last call. If there are none, wait up to `timeout_s`."""
         if self.journal.last_seq() == self._last_seq:
             self._socket.poll(round(1000 * timeout_s))
         passing = self._receive()

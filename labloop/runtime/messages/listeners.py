@@ -32,7 +32,11 @@ def in_background(listener: Callable[..., None]) -> Iterator[Callable[..., None]
             except BrokenPipeError:
                 continue
             except Exception as error:
-                warnings.warn(f"a listener failed: {type(error).__name__}", stacklevel=1)
+                # Its text is not shown, since it might quote the secret URL of an alert service.
+                warnings.warn(
+                    f"an event listener failed with {type(error).__name__}; the run continues",
+                    stacklevel=1,
+                )
 
     thread = threading.Thread(target=deliver, daemon=True)
     thread.start()

@@ -13,8 +13,8 @@ import psutil
 
 LIVE = "live.json"
 SECRET = "control.secret"
-# A process's start time tells it from a later one with the same number. The system works that
-# time out from its clock, which may be corrected during the night.
+# A process's start time distinguishes it from a later one with the same number. The system works
+# that time out from its clock, which may be corrected during a run.
 CLOCK_DRIFT_S = 60.0
 
 
@@ -22,7 +22,7 @@ CLOCK_DRIFT_S = 60.0
 class SupervisorAddress:
     """The supervisor of a live run, and the ZeroMQ addresses that it serves.
 
-    `folder_id` tells the run's folder from a copy. Release 0.3.0 did not write it.
+    `folder_id` distinguishes the run's folder from a copy. Release 0.3.0 did not write it.
     """
 
     pid: int

@@ -1,1 +1,5 @@
-"""The processes of a live run. A supervisor starts a watchdog; that, a worker and a rescuer."""
+"""The processes of a run.
+
+The supervisor starts a watchdog. The watchdog starts the worker, which measures and computes, and
+a backup process (the rescuer), which makes the instrument safe if the worker cannot.
+"""

@@ -1,8 +1,8 @@
-"""Both ends of the line between a process and the one that it starts.
+"""Both ends of the pipes between a process and the one that it starts.
 
 The child reads one JSON line, its job, from standard input. That pipe closes when the parent wants
-it to leave, or has died. It reports in JSON lines on standard output, each opened by MARK so as to
-stand out from whatever a user's code prints.
+it to leave, or has died. It reports in JSON lines on standard output. Each begins with MARK, which
+separates it from whatever a user's code prints.
 """
 
 import json
@@ -32,7 +32,7 @@ if sys.platform == "win32":
 
 
 class Job(TypedDict):
-    """See `Machine` for `since` and `accept`. With `rescue`, the rig is only to be made safe."""
+    """See `Machine` for `since` and `accept`. `rescue` only makes the instrument safe."""
 
     folder: str
     since: int
@@ -48,7 +48,7 @@ class Failure(TypedDict):
 
 
 class Outcome(TypedDict, total=False):
-    """How a worker ended. `unsafe` says why the rig may not be safe."""
+    """How a worker ended. `unsafe` says why the instrument may not be safe."""
 
     failure: Failure | None
     crash: EventData
@@ -73,7 +73,7 @@ class Reports(TypedDict, total=False):
 
 
 class Watched(Protocol):
-    """What a supervisor needs of the one that works for it: a `Child`, or a `Resident`."""
+    """What a supervisor follows and controls: a watchdog `Child`, or a `Resident`."""
 
     reports: Reports
 
@@ -203,7 +203,7 @@ class Child:
         return time.monotonic() - self._heard
 
     def hang_up(self) -> None:
-        """Ask it to make the rig safe and leave."""
+        """Ask it to make the instrument safe and exit."""
         assert self._process.stdin
         with suppress(OSError):
             self._process.stdin.close()
@@ -216,7 +216,7 @@ class Child:
             descendants = []
             with suppress(psutil.Error):
                 descendants = psutil.Process(self._process.pid).children(recursive=True)
-            # First, so that it cannot take the death of what it waits for as its cue to go on.
+            # The parent first, or it could continue when a process that it waits for dies.
             self._process.kill()
             for descendant in descendants:
                 with suppress(psutil.Error):

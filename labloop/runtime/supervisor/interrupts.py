@@ -1,4 +1,4 @@
-"""What may cut a night short: signals, the end of a Windows session, and the PC's sleep."""
+"""What may interrupt a run: signals, the end of a Windows session, and the PC's sleep."""
 
 import signal
 import socket
@@ -17,7 +17,7 @@ _LAST_TO_END = 0x100
 
 @contextmanager
 def deferred_interrupts(notice: Callable[[], None]) -> Iterator[None]:
-    """Turn Ctrl+C into a call to `notice`, so that no number of them cuts a shutdown short."""
+    """Turn Ctrl+C into a call to `notice`, so that a repeated one cannot interrupt a shutdown."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for name in INTERRUPTS:
@@ -62,7 +62,7 @@ def deferred_session_end(notice: Callable[[], None], last: bool = False) -> Iter
     """Turn Windows's logoff, shutdown and console close into a call to `notice`, from a thread.
 
     Windows ends the process once it is answered, so the answer waits for the end of the block.
-    With `last`, the process is asked only after those that do not drive the rig.
+    With `last`, the process is asked only after those that do not control the instrument.
     """
     if sys.platform != "win32":
         yield

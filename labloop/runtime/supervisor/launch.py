@@ -25,7 +25,7 @@ from labloop.runtime.supervisor.child import Child
 if TYPE_CHECKING:
     from labloop.study.study import Study, StudyInputs
 
-# What `resume --set` may change: nothing that the measurements so far were judged by.
+# What `resume --set` may change. None of it affects the analysis of the measurements so far.
 AMENDABLE = (
     "stop.max_measurements",
     "stop.max_hours",
@@ -90,7 +90,9 @@ def carry_on(
     for override in overrides:
         key = override.partition("=")[0].strip()
         if not any(f"{key}.".startswith(f"{allowed}.") for allowed in AMENDABLE):
-            raise InputError(f"--set {override}: a run may change only {', '.join(AMENDABLE)}")
+            raise InputError(
+                f"--set {override}: a resumed run may change only {', '.join(AMENDABLE)}"
+            )
     if latest and latest.data["state"] == "finished":
         reason = latest.data["stop_reason"]
         if reason != "operator" and not (reason == "budget" and overrides):
@@ -142,25 +144,25 @@ def _reconnected(inputs: "StudyInputs", instrument: object, folder: Path) -> "St
     if kind not in ("python", "manual"):
         raise InputError(
             f"{folder}: was measured by an instrument of kind {kind!r}, so a Python object cannot "
-            "carry it on; leave the instrument out, or start a new run"
+            "continue it; leave the instrument out, or start a new run"
         )
     return with_instrument(inputs, instrument)
 
 
 @contextmanager
 def _ready(study: "Study", seed: int, source: object) -> Iterator[None]:
-    """Refuse a study that cannot be measured, and own its rig."""
+    """Reject a study that cannot be measured, and reserve its devices."""
     from labloop.instruments.manual import ManualRig
 
     if isinstance(study.rig, ManualRig):
         raise InputError(
-            f"{source}: this study is measured by hand; use `labloop suggest` and `labloop tell`, "
-            "or give it an [instrument] table (in Python, instrument=...), or for decays a "
-            "watch_folder"
+            f"{source}: this study is measured by hand; use `labloop suggest` and `labloop tell`. "
+            "To run it automatically, add an [instrument] table (in Python, instrument=...). "
+            "For decays that other software saves, that table can have a watch_folder"
         )
     study.require_measurable()
     with own_rig(study.rig.resources):
-        # The worker serves any simulation. One that cannot be played should leave no run behind.
+        # The worker serves any simulation. Try it first, so that an invalid one leaves no run.
         with study.rig.serve(seed):
             pass
         yield
@@ -168,7 +170,7 @@ def _ready(study: "Study", seed: int, source: object) -> Iterator[None]:
 
 @contextmanager
 def _watchdogs(ahead: bool) -> Iterator[Iterator[Child]]:
-    """Yield as many fresh watchdogs as are asked for. `ahead`, the first is started now."""
+    """Yield an endless supply of new watchdogs. With `ahead`, the first one starts now."""
     with in_background(lambda text: print(text, file=sys.stderr)) as show:
         start_one = partial(Child, "watchdog", show)
         started = [start_one()] if ahead else []

@@ -1,6 +1,7 @@
-"""The process that makes the rig safe after a worker could not, by opening and closing it.
+"""The backup process. It makes the instrument safe if the worker could not, by opening it again.
 
-It builds the study beforehand, which takes seconds, and then waits for a second line as its cue.
+Building the study takes seconds, so it does that in advance. It then waits for a second line on
+its standard input before it acts.
 """
 
 import json

@@ -21,7 +21,7 @@ from labloop.runtime.locks import own_journal
 from labloop.runtime.supervisor.child import Job, Outcome, Reports
 from labloop.runtime.supervisor.interrupts import deferred_interrupts, overheard_interrupts
 from labloop.runtime.supervisor.stopping import Stopper, signal_main_thread
-from labloop.runtime.supervisor.watchdog import GRACE_S, RESCUE_S, TICK_S
+from labloop.runtime.supervisor.watchdog import GRACE_S, NO_ANSWER, RESCUE_S, TICK_S
 from labloop.runtime.supervisor.worker import PatientWriter, measure
 from labloop.study.study import Study
 
@@ -60,7 +60,7 @@ class Resident:
         self._over.wait(patience_s)
 
     def serve(self, supervise: Callable[[], EventData]) -> EventData:
-        """Work for a supervisor until it returns the run's ending."""
+        """Run `supervise` in a thread, do the worker's job here, and return the run's ending."""
         with (
             deferred_interrupts(self._on_signal),
             overheard_interrupts(self._dismiss),
@@ -130,7 +130,7 @@ class Resident:
             self._unsafe = str(error) or type(error).__name__
 
     def _watch(self, job: Job) -> None:
-        """Give the outcome once the caller's thread has left the work, or is stuck in a driver."""
+        """Report the outcome once the calling thread has finished, or is stuck in a driver."""
         reports, limit_s = self.reports, job["silence_limit_s"]
         while not self._left.wait(TICK_S):
             driving, asked = reports.get("driving"), "asked" in reports
@@ -139,7 +139,7 @@ class Resident:
                 self._stopper.ask()
             if "stuck" in reports or (driving and asked and self.quiet_seconds > GRACE_S):
                 self._stopper.abandoned = True
-                self._unsafe = f"no answer within {RESCUE_S:g} s"
+                self._unsafe = NO_ANSWER
                 rescuer = threading.Thread(target=self._rescue, daemon=True)
                 rescuer.start()
                 rescuer.join(RESCUE_S)

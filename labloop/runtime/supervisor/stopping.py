@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from queue import SimpleQueue
 
-# Seconds after a stop. Until the first, a step may end at a point of its own choosing.
+# Seconds after a request to stop, until the step is interrupted, and until another thread makes
+# the instrument safe.
 INTERRUPT_S = 1.0
 TAKE_OVER_S = 2.0
-# How long a step has to return, once the rig was made safe under it.
+# How long a step then has to return, before it counts as stuck.
 UNWIND_S = 0.3
 IDLE_S = 0.1
 
@@ -35,9 +36,9 @@ class Stopper:
     interrupting
         True once `interrupt` has been called.
     abandoned
-        Set where the run has ended without a step that is stuck, which must then record nothing.
+        True if the run has ended while a step is still stuck. That step must then record nothing.
     make_safe
-        The open instrument's.
+        The open instrument's method of that name.
     safe
         False once making safe has failed.
     """
@@ -61,14 +62,14 @@ class Stopper:
         self._wake.put(None)
 
     def retire(self) -> None:
-        """Interrupt nothing more, in a process that goes on after the run."""
+        """Stop interrupting, since this process continues after the run."""
         self._spared = True
         self._retired.set()
         self._wake.put(None)
         self._enforcer.join()
 
     def interrupt_if_asked(self) -> None:
-        # Only once, so that nothing cuts short the shutdown that the first one sets off.
+        # Only once, so that a second interrupt cannot break into the shutdown.
         if self._asked and not self._interrupted and not self._spared:
             self._interrupted = True
             self.say(leaving=True)
@@ -132,7 +133,7 @@ class Stopper:
         return undisturbed
 
     def close(self) -> None:
-        """Raise nothing more, since the rig is about to be closed."""
+        """Raise nothing more, since the instrument is about to be closed."""
         self._spare()
         self.say(driving=True)
 

@@ -1,7 +1,7 @@
-"""Restarts the worker when it fails, and speaks for the run. The rig's safety does not rest on it.
+"""Restarts the worker when it fails, publishes the run's events, and receives its commands.
 
-It owns the sockets, so that consoles are answered while the worker computes or hangs. Commands
-reach the worker through the journal.
+The instrument's safety does not depend on this process. It owns the sockets, so that consoles are
+answered while the worker computes or hangs. Commands reach the worker through the journal.
 """
 
 import time
@@ -41,7 +41,7 @@ def _warning(problem: str) -> str:
 
 
 class Supervisor:
-    """Sees one run through to an ending. None of the `watchdogs` has yet begun.
+    """Supervises one run until it ends. It takes a new one of the `watchdogs` for each worker.
 
     The listeners are told of every event after number `since`.
     """
@@ -86,7 +86,8 @@ class Supervisor:
                 enter(self._journal, State.STARTING)
                 if self._rig.truth is None and not stack.enter_context(stay_awake()):
                     self._journal.incident(
-                        "sleep", "Could not keep this PC awake: turn its sleep off."
+                        "sleep",
+                        "labloop cannot keep this PC awake. Turn sleep off in its power settings.",
                     )
                 record_interrupted(self._journal, "the run was cut off")
                 outcome = self._keep_working()
@@ -101,7 +102,7 @@ class Supervisor:
         return ending(State.FAULT, "fault", explanation, exit_status=exit_status)
 
     def _keep_working(self) -> EventData | None:
-        """Restart workers until the run ends. Return its ending, unless a worker journalled it."""
+        """Restart workers until the run ends. Return its ending, or None if a worker saved it."""
         restarts = fruitless = 0
         while True:
             measured = self._journal.count()
@@ -116,7 +117,7 @@ class Supervisor:
             if failure := outcome.get("failure"):
                 return self._fault(**failure) | crash
             if restarts == MAX_RESTARTS or fruitless == MAX_FRUITLESS_RESTARTS:
-                explanation = f"the worker failed {restarts + 1} times, the last because {cause}"
+                explanation = f"the worker failed {restarts + 1} times; the last cause was: {cause}"
                 return self._fault(explanation) | crash
             restarts += 1
             with self._journal.transaction():
@@ -126,7 +127,7 @@ class Supervisor:
                 enter(self._journal, State.STARTING)
 
     def _work(self) -> Outcome:
-        """See one worker out, and return the watchdog's outcome."""
+        """Follow one worker until it exits, and return the watchdog's outcome."""
         outcome = self._follow(rescue=False)
         if "unsafe" not in outcome:
             rescue = self._follow(rescue=True)
@@ -154,7 +155,7 @@ class Supervisor:
         finally:
             watchdog.hang_up()
             watchdog.end(patience_s=None)  # It sets its own limits.
-        died: Outcome = {"cause": f"its watchdog was ended with code {watchdog.exit_code}"}
+        died: Outcome = {"cause": f"its watchdog exited with code {watchdog.exit_code}"}
         return watchdog.reports.get("outcome", died)
 
     def _interrupt(self) -> None:
@@ -201,7 +202,7 @@ class Supervisor:
             listener(event)
 
     def _report(self, watchdog: Watched) -> None:
-        """Publish what is not worth journalling: the latest progress, and a heartbeat."""
+        """Publish what the journal does not save: the latest progress, and a heartbeat."""
         if progress := watchdog.reports.pop("progress", None):
             self._publisher.publish(Event(None, time.time(), "progress", data=progress))
         if time.monotonic() - self._beat >= HEARTBEAT_S:

@@ -1,8 +1,8 @@
-"""The small process between supervisor and worker, which sees to it that the rig ends safe.
+"""The small process between supervisor and worker, which ensures that the instrument ends safe.
 
-It runs no user's code, is out of the terminal's reach and never waits for the supervisor, so it
-still acts when either of the others is frozen or dead. It sees one worker out, and reports the
-`outcome`.
+It runs no user's code, gets no signals from the terminal, and never waits for the supervisor. So
+it still acts when either of the others is frozen or dead. It watches one worker until that exits,
+and then reports the `outcome`.
 """
 
 import json
@@ -15,11 +15,13 @@ from typing import TextIO
 from labloop.runtime.supervisor.child import Child, Job, Outcome, as_line, send, take_orders
 from labloop.runtime.supervisor.interrupts import deferred_interrupts, deferred_session_end
 
-# Seconds after a stop until a worker is killed: one that is deaf in a step, and any other.
+# Seconds after a stop until a worker is killed: if it does not react inside a driver call, and
+# in any other case.
 DEAF_S = 3.0
 GRACE_S = 10.0
-# Ample for a driver's retries, yet a bound on how long Ctrl+C goes unheeded.
+# The rescuer's time limit. It is enough for a driver's retries, and limits the wait after Ctrl+C.
 RESCUE_S = 120.0
+NO_ANSWER = f"it was not made safe within {RESCUE_S:g} s"
 # How long a rescuer that was not needed has to remove its copies of the study's files.
 TIDY_S = 0.2
 TICK_S = 0.05
@@ -110,7 +112,7 @@ class Watchdog:
         }
 
     def _watch(self, job: Job) -> str | None:
-        """Wait until the worker has left or should. Return how it hung, if it did."""
+        """Wait until the worker ends, hangs or is asked to stop. If it hung, return a message."""
         worker, reports, limit_s = self._worker, self._worker.reports, job["silence_limit_s"]
         while _at_work(worker) and not self._asked and "asked" not in reports:
             if reports.get("driving") and worker.quiet_seconds > limit_s:
@@ -136,7 +138,7 @@ class Watchdog:
         return rescuer
 
     def _rescue(self, job: Job) -> str | None:
-        """Have the rig opened and closed. Return what went wrong, if anything."""
+        """Have the rescuer make the instrument safe. Return what went wrong, if anything."""
         rescuer = self._rescuer
         if rescuer is None or not rescuer.alive:
             rescuer = self._start_rescuer(job)
@@ -145,7 +147,7 @@ class Watchdog:
         while _at_work(rescuer):
             if time.monotonic() > deadline:
                 rescuer.end()
-                return f"no answer within {RESCUE_S:g} s"
+                return NO_ANSWER
             time.sleep(TICK_S)
         rescuer.end(GRACE_S)
         if failure := rescuer.reports.get("failure"):
@@ -154,12 +156,12 @@ class Watchdog:
 
 
 def _at_work(child: Child) -> bool:
-    # A thread that the user's file started can keep a process alive after its last word.
+    # A thread that the user's file started can keep a process alive after its last report.
     return child.alive and not any(word in child.reports for word in ("closed", "failure", "crash"))
 
 
 def _cause(child: Child) -> str:
-    return child.reports.get("crash", {}).get("cause", f"it was ended with code {child.exit_code}")
+    return child.reports.get("crash", {}).get("cause", f"it exited with code {child.exit_code}")
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ _FOR_EVER_MS = 2**31 - 1
 
 
 class PatientWriter(JournalWriter):
-    """Waits out a supervisor that was frozen in mid-write. It is waited for only in the dark."""
+    """Waits without limit for a supervisor that froze while writing. The light is off meanwhile."""
 
     def _open(self, stack: ExitStack) -> sqlite3.Connection:
         connection = super()._open(stack)
@@ -34,11 +34,11 @@ class PatientWriter(JournalWriter):
 
 
 def measure(journal: JournalWriter, study: Study, job: Job, stopper: Stopper) -> None:
-    """Open the rig, and step the run until it ends or is stopped."""
+    """Open the instrument, and step the run until it ends or is stopped."""
     seed = journal.header.seed
     with ExitStack() as rig:
         stopper.say(driving=True)
-        # Served here, so that a simulated rig, like a real one, needs no supervisor.
+        # Served here, so that a simulated instrument, like a real one, needs no supervisor.
         addresses = rig.enter_context(study.rig.serve(seed))
         instrument = rig.enter_context(study.rig.open(addresses, seed))
         stopper.make_safe = instrument.make_safe
@@ -52,7 +52,7 @@ def measure(journal: JournalWriter, study: Study, job: Job, stopper: Stopper) ->
 
 
 def _stopper(orders: TextIO) -> Stopper:
-    """Return a stopper that heeds signals, and the closing of the pipe from the watchdog."""
+    """Return a stopper that reacts to signals, and to the closing of the watchdog's pipe."""
 
     def interrupt() -> None:
         threading.Timer(LEAVE_S, os._exit, [1]).start()  # A daemon, as its caller is.

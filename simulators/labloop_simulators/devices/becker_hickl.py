@@ -21,7 +21,7 @@ _DEAD_EDGE = 0.01
 
 
 class Spcm(SimulatedLibrary):
-    """It reads no ini file. Its TAC suits the study, and its other settings are awkward ones."""
+    """It reads no ini file. Its TAC suits the study; the driver must correct its other settings."""
 
     status, link_failure = c_short, _DRIVER
     # A structure is given by the type of the members that are written.

@@ -149,7 +149,8 @@ class Keysight53230A(_Scpi):
 
     def configure(self, header: str, argument: str) -> str | None:
         gate = re.fullmatch(r"([0-9.]+),\(@([12])\)", argument)
-        if not gate if header == "CONF:TOT:TIM" else argument != "(@1),(@2)":
+        is_valid = gate if header == "CONF:TOT:TIM" else argument == "(@1),(@2)"
+        if not is_valid:
             return None
         self.gate = (to_number(gate[1]) or 0.1, gate[2]) if gate else None
         self.settings |= {"INP1:LEV:AUTO": "ON", "INP2:LEV:AUTO": "ON", "SAMP:COUN": "1"}

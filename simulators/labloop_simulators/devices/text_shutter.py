@@ -1,4 +1,4 @@
-"""A simulated shutter that obeys the study's own words."""
+"""A simulated shutter that obeys the commands that the study gives."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""A simulated ID Quantique Time Controller. The seed picks its dialect and its unknown habits."""
+"""A simulated ID Quantique Time Controller. The seed chooses which variant is simulated."""
 
 import json
 import re
