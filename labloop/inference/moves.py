@@ -7,7 +7,13 @@ import numpy as np
 from numpy.random import Generator
 
 from labloop.core.measurement import FloatArray
-from labloop.inference.proposals import Mixture, affordable_components, fit_mixture, halves
+from labloop.inference.proposals import (
+    FEW_DIMENSIONS,
+    Mixture,
+    affordable_components,
+    fit_mixture,
+    halves,
+)
 
 # Particles -> (base, increment), shape (2, n). The target is exp(base + beta * increment).
 Path = Callable[[FloatArray], FloatArray]
@@ -20,6 +26,8 @@ _CORRELATION_GOAL = 0.3
 _CORRELATION_ON_THE_WAY, _SWEEPS_ON_THE_WAY = 0.5, 7
 # Above this acceptance, independent proposals mix faster than anything else.
 _GOOD_ACCEPTANCE = 0.35
+# The share of the coordinates that a proposal changes is tuned to this.
+_AIMED_ACCEPTANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -51,33 +59,40 @@ def metropolis(
 
 
 def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[Cloud, float]:
-    """Alternate independent Student-t proposals with differential evolution until mixed.
+    """Move by proposals from a Student-t mixture, and by differential evolution, until mixed.
 
-    The first jump anywhere and between modes. The second (ter Braak, Stat. Comput. 16, 239,
+    The first jump anywhere and between modes. In many dimensions they change only some
+    coordinates, mostly those that have moved least. The second (ter Braak, Stat. Comput. 16, 239,
     2006) still make headway on curved ridges, where the first are rarely accepted.
     Also returns the largest correlation that any direction keeps with where it started.
     """
     n, d = cloud.particles.shape
     mixtures = _fit_halves(cloud.particles, 1, rng)
     whiten = mixtures[0].inverses[0]
-    start = _standardised(cloud, whiten)
-    step_scale, independent = 2.38 / np.sqrt(2 * d), True
+    start, correlations = _standardised(cloud, whiten), np.ones(d + 1)
+    step_scale, by_mixture = 2.38 / np.sqrt(2 * d), True
+    share, least_share, effort = 1.0, FEW_DIMENSIONS / d, 0
     for sweep in range(MAX_SWEEPS):
-        if independent:
-            cloud, acceptance = _independent_sweep(cloud, path, beta, mixtures, rng)
-            independent = acceptance > _GOOD_ACCEPTANCE
-            if sweep % 4 == 0 and not independent:
+        if by_mixture:
+            lags = correlations[:d].clip(0.05) ** 2
+            shares = np.maximum(share * lags / lags.max(), least_share)
+            cloud, acceptance = _mixture_sweep(cloud, path, beta, mixtures, shares, rng)
+            share *= np.exp(3 * (acceptance - _AIMED_ACCEPTANCE))
+            by_mixture = acceptance > _GOOD_ACCEPTANCE or min(share, 1) > least_share
+            if sweep % 4 == 0 and acceptance <= _GOOD_ACCEPTANCE:
                 mixtures = _fit_halves(cloud.particles, affordable_components(n // 2, d), rng)
+            # A sweep that changes only some coordinates mixes as much as one of each kind.
+            effort += 1 + (by_mixture and shares.min() < 1)
         else:
             cloud, acceptance = _difference_sweep(cloud, path, beta, step_scale, rng)
             step_scale *= np.exp(2 * (acceptance - 0.25))
-            independent = True
-        lenient = beta < 1 and sweep >= _SWEEPS_ON_THE_WAY
+            by_mixture, share, effort = True, least_share, effort + 1
+        correlations = np.vecdot(start, _standardised(cloud, whiten))
+        lenient = beta < 1 and effort > _SWEEPS_ON_THE_WAY
         goal = _CORRELATION_ON_THE_WAY if lenient else _CORRELATION_GOAL
-        correlation = float(np.vecdot(start, _standardised(cloud, whiten)).max())
-        if correlation < goal:
+        if correlations.max() < goal or (beta < 1 and effort >= MAX_SWEEPS):
             break
-    return cloud, correlation
+    return cloud, float(correlations.max())
 
 
 def _fit_halves(particles: FloatArray, n_components: int, rng: Generator) -> list[Mixture]:
@@ -91,15 +106,18 @@ def _standardised(cloud: Cloud, whiten: FloatArray) -> FloatArray:
     return rows / (np.sqrt(np.vecdot(rows, rows))[:, None] + 1e-300)
 
 
-def _independent_sweep(
-    cloud: Cloud, path: Path, beta: float, mixtures: list[Mixture], rng: Generator
+def _mixture_sweep(
+    cloud: Cloud,
+    path: Path,
+    beta: float,
+    mixtures: list[Mixture],
+    shares: FloatArray,
+    rng: Generator,
 ) -> tuple[Cloud, float]:
     points = np.empty_like(cloud.particles)
     log_correction = np.empty(len(points))
     for (own, _), mixture in zip(halves(len(points)), mixtures, strict=True):
-        points[own] = mixture.sample(own.stop - own.start, rng)
-        log_correction[own] = mixture.log_density(cloud.particles[own])
-        log_correction[own] -= mixture.log_density(points[own])
+        points[own], log_correction[own] = mixture.redrawn(cloud.particles[own], shares, rng)
     cloud, accepted = metropolis(cloud, Cloud(points, path(points)), beta, rng, log_correction)
     return cloud, float(accepted.mean())
 

@@ -13,6 +13,10 @@ DEGREES_OF_FREEDOM = 8.0
 _EM_ITERATIONS = 6
 # Points pass through a large mixture in blocks that stay in the processor's cache.
 _BLOCK_ELEMENTS, _SMALLEST_BLOCK = 2**17, 128
+# Up to here a population fixes every correlation well, and whole proposals are often accepted.
+FEW_DIMENSIONS = 6
+# Beyond, a coordinate depends only on those that show at this many errors, if they are few.
+_LEAST_ERRORS, _MOST_LINKS = 3.5, 16
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,44 @@ class Mixture:
             draws[chosen] = draws.take(chosen, axis=0) @ factor.T
         return draws + self.centres.take(labels, axis=0)
 
+    def redrawn(
+        self, points: FloatArray, shares: FloatArray, rng: Generator
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return proposals from the points, and ln q(back) - ln q(forth) for each.
+
+        A point is a component and whitened coordinates. Each coordinate is drawn afresh, given
+        those that are kept, with its chance in `shares`, and so is the component with their mean.
+        """
+        if shares.min() >= 1:
+            proposed = self.sample(len(points), rng)
+            return proposed, self.log_density(points) - self.log_density(proposed)
+        (n, d), whitened = points.shape, self._whitened(points)
+        components = self._log_components(whitened)
+        labels = (components + rng.gumbel(size=components.shape)).argmax(axis=0)
+        # Some particles change much and others little, since their surroundings differ.
+        boldness = np.exp(0.5 * rng.standard_normal(n))
+        kept = rng.random((d, n), np.float32) >= shares[:, None] * boldness
+        white = whitened[labels, :, np.arange(n)].T * kept
+        freedom = DEGREES_OF_FREEDOM + kept.sum(axis=0)
+        squares = DEGREES_OF_FREEDOM + np.einsum("dn,dn->n", white, white)
+        white += ~kept * rng.standard_normal((d, n)) * np.sqrt(squares / rng.chisquare(freedom))
+        jumps = rng.random(n) < shares.clip(max=1).mean() * boldness
+        labels[jumps] = rng.choice(len(self.weights), size=jumps.sum(), p=self.weights)
+        proposed = (self.factors @ white)[labels, :, np.arange(n)] + self.centres[labels]
+        return proposed, _log_sum(components) - self.log_density(proposed)
+
     def log_components(self, points: FloatArray) -> FloatArray:
         """Return each component's weighted log density, shape (k, n)."""
-        nu, d = DEGREES_OF_FREEDOM, points.shape[1]
+        return self._log_components(self._whitened(points))
+
+    def _whitened(self, points: FloatArray) -> FloatArray:
+        d = points.shape[1]
         white = (self.inverses.reshape(-1, d) @ points.T).reshape(-1, d, len(points))
         white -= self.inverses @ self.centres[..., None]
+        return white
+
+    def _log_components(self, white: FloatArray) -> FloatArray:
+        nu, d = DEGREES_OF_FREEDOM, white.shape[1]
         constant = lgamma((nu + d) / 2) - lgamma(nu / 2) - d / 2 * np.log(nu * np.pi)
         log_scale = np.log(np.diagonal(self.factors, axis1=1, axis2=2)).sum(axis=1)
         tails = np.log1p(np.einsum("kdn,kdn->kn", white, white) / nu)
@@ -49,9 +86,8 @@ class Mixture:
         size = max(_SMALLEST_BLOCK, _BLOCK_ELEMENTS // self.centres.size)
         densities = np.empty(len(points))
         for start in range(0, len(points), size):
-            components = self.log_components(points[start : start + size])
-            top = components.max(axis=0)
-            densities[start : start + size] = top + np.log(np.exp(components - top).sum(axis=0))
+            block = slice(start, start + size)
+            densities[block] = _log_sum(self.log_components(points[block]))
         return densities
 
     def blended(self, other: "Mixture", share: float) -> "Mixture":
@@ -64,8 +100,18 @@ class Mixture:
         )
 
 
+def _log_sum(logs: FloatArray) -> FloatArray:
+    top = logs.max(axis=0)
+    return top + np.log(np.exp(logs - top).sum(axis=0))
+
+
 def fit_mixture(points: FloatArray, n_components: int, rng: Generator) -> Mixture:
     """Fit by a few steps of expectation-maximisation, from randomly chosen centres."""
+    mixture = _by_expectation_maximisation(points, n_components, rng)
+    return mixture if points.shape[1] <= FEW_DIMENSIONS else _sparse(mixture, len(points))
+
+
+def _by_expectation_maximisation(points: FloatArray, n_components: int, rng: Generator) -> Mixture:
     single = _from_memberships(points, np.ones((1, len(points))))
     if n_components == 1:
         return single
@@ -93,6 +139,34 @@ def _from_memberships(points: FloatArray, memberships: FloatArray) -> Mixture:
     scales = (scatter + d * pooled) / (sizes + d)[:, None, None]
     factors = np.linalg.cholesky(scales + np.diag(1e-9 * np.diag(pooled) + 1e-20))
     return Mixture(sizes / sizes.sum(), centres, factors, np.linalg.inv(factors))
+
+
+def _sparse(mixture: Mixture, n_points: int) -> Mixture:
+    """Drop the correlations that are only noise. In 25 dimensions they halve the acceptance.
+
+    A row of the inverse factor is one coordinate's regression on those before it. It is fitted
+    again on those that matter, unless that leaves more unexplained than chance would.
+    """
+    whole, (k, d) = mixture.inverses, mixture.centres.shape
+    sizes, squares = n_points * mixture.weights[:, None], whole**2
+    earlier = np.cumsum(squares, axis=1) - squares
+    linked = np.tril(sizes[..., None] * squares > _LEAST_ERRORS**2 * earlier, -1)
+    width = min(linked.sum(axis=2).max(), _MOST_LINKS)
+    links = np.argsort(~linked, axis=2, kind="stable")[..., :width]
+    used = np.take_along_axis(linked, links, axis=2)
+    scales = mixture.factors @ mixture.factors.mT
+    among = scales[np.arange(k)[:, None, None, None], links[..., None], links[..., None, :]]
+    among = np.where(used[..., None] & used[..., None, :], among, np.eye(width))
+    slopes = np.linalg.solve(among, (np.take_along_axis(scales, links, axis=2) * used)[..., None])
+    rows = np.zeros_like(whole)
+    np.put_along_axis(rows, links, -slopes[..., 0], axis=2)
+    rows += np.eye(d)
+    left = np.linalg.norm(rows @ mixture.factors, axis=2)
+    # Twice the log likelihood that is lost. Copies among the points double it.
+    lost = 2 * sizes * np.log(left * np.diagonal(whole, axis1=1, axis2=2))
+    is_harmless = lost < 4 * (np.arange(d) - used.sum(axis=2) + 2)
+    inverses = np.where(is_harmless[..., None], rows / left[..., None], whole)
+    return Mixture(mixture.weights, mixture.centres, np.linalg.inv(inverses), inverses)
 
 
 def halves(n: int) -> tuple[tuple[slice, slice], ...]:

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from scipy.stats import ks_2samp
+
+from labloop.inference.moves import Cloud, mixed_move
+from labloop.inference.proposals import Mixture, fit_mixture
+
+D = 12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_redrawing_some_coordinates_keeps_the_mixture(seed):
+    rng = np.random.default_rng(seed)
+    factors = np.tril(0.3 * rng.standard_normal((2, D, D)), -1) + np.eye(D) * [[[1]], [[2]]]
+    centres = rng.standard_normal((2, D))
+    mixture = Mixture(np.array([0.3, 0.7]), centres, factors, np.linalg.inv(factors))
+    points = start = mixture.sample(10_000, rng)
+    for _ in range(5):
+        before = points
+        points, log_correction = mixture.redrawn(before, np.linspace(0.1, 0.6, D), rng)
+    heights = mixture.log_density(points)
+    assert log_correction == pytest.approx(mixture.log_density(before) - heights)
+    assert ks_2samp(heights, mixture.log_density(mixture.sample(10_000, rng))).pvalue > 1e-3
+    assert np.corrcoef(start[:, -1], points[:, -1])[0, 1] < 0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fit_drops_chance_correlations_and_keeps_a_thin_ridge(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.standard_normal((300, D))
+    # Either of two near copies explains the last coordinate, so neither seems to be needed.
+    points[:, 1] = points[:, 0] + 1e-3 * points[:, 1]
+    points[:, -1] = points[:, 0] + 0.1 * points[:, -1]
+    mixture = fit_mixture(points, 1, rng)
+    assert np.diag(mixture.factors[0])[[1, -1]] == pytest.approx([1e-3, 0.1], rel=0.15)
+    assert np.count_nonzero(np.tril(mixture.inverses[0], -1)[2:-1]) <= 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_moves_keep_a_skewed_target_in_many_dimensions(seed):
+    rng = np.random.default_rng(seed)
+
+    def path(points):  # Each is the logarithm of an exponential variable.
+        return np.stack([np.zeros(len(points)), (points - np.exp(points)).sum(axis=1)])
+
+    points = np.log(rng.standard_exponential((2000, D)))
+    cloud, correlation = mixed_move(Cloud(points, path(points)), path, 1.0, rng)
+    assert correlation < 0.3
+    exact = np.log(rng.standard_exponential(100_000))
+    assert ks_2samp(cloud.particles.ravel(), exact).pvalue > 1e-3
