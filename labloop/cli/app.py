@@ -1,5 +1,6 @@
 """The `labloop` command: its subcommands, and how errors become exit statuses."""
 
+import atexit
 import errno
 import functools
 import io
@@ -17,6 +18,7 @@ import labloop
 from labloop.cli.common import note, only_results_on_stdout
 from labloop.cli.help import Command
 from labloop.core.errors import InputError, LabloopError
+from labloop.core.user_code import hasten_exit
 from labloop.runtime.journal.reader import JournalError
 
 # Each module of labloop.cli, and the commands that it holds.
@@ -119,4 +121,5 @@ def main() -> None:
     # The matrices are small: more BLAS threads cost memory and contend with the simulator.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    atexit.register(hasten_exit)
     app(prog_name="labloop")

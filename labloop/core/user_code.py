@@ -1,5 +1,6 @@
 """Objects from a user's own Python file, named in a study as "file.py:name"."""
 
+import gc
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +16,7 @@ Locate = Callable[[str], Path]
 
 # Each study has its own `locate`, so a file's globals are shared only within one study.
 _modules: WeakKeyDictionary[Locate, dict[Path, ModuleType]] = WeakKeyDictionary()
+_has_run = False
 
 
 def load_object(reference: str, locate: Locate, place: str) -> Any:
@@ -81,6 +83,8 @@ class _Text(SourceLoader):
 
 def _import(path: Path, source: bytes) -> ModuleType:
     """Run the file as Python would, with its own folder on the path."""
+    global _has_run
+    _has_run = True
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     module = ModuleType("labloop_user_code")
@@ -93,6 +97,15 @@ def _import(path: Path, source: bytes) -> ModuleType:
     finally:
         del sys.modules[module.__name__]
     return module
+
+
+def hasten_exit() -> None:
+    """Skip the garbage collections with which Python exits: half a second, with SciPy and numba.
+
+    Not after a user's code has run, since only those close a file that it has left open.
+    """
+    if not _has_run:
+        gc.freeze()
 
 
 def describe(error: BaseException) -> str:

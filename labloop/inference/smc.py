@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
-from scipy.optimize import brentq
 
 from labloop.core.errors import InputError
 from labloop.core.hypothesis import Carried, Hypothesis, Recursive
@@ -162,6 +161,8 @@ def _step_size(log_weights: FloatArray, increment: FloatArray, remaining: float)
 
     if surplus(np.log(remaining)) >= 0:
         return remaining
+    from scipy.optimize import brentq  # Slow to import, and most updates only reweight.
+
     harmless = np.log(0.01) - np.log(-increment.min())
     return float(np.exp(brentq(surplus, harmless, np.log(remaining), xtol=0.02)))
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from labloop import design
 from labloop.campaign.proposal import Proposal, chosen_as
@@ -197,6 +196,8 @@ def _lone_settings(state: State) -> int:
 
     As many settings as the leader has parameters are needed to fit it, and test nothing.
     """
+    from scipy.spatial.distance import cdist  # Slow to import.
+
     question, gap = state.question, state.constants.filled_gap
     space, sample = without_exposure(question.space), question.main_sample
     taken = [each.setting for each in state.record.data if sample.items() <= each.setting.items()]

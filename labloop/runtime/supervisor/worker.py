@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TextIO
 
+from labloop.core.user_code import hasten_exit
 from labloop.runtime.journal.writer import JournalWriter
 from labloop.runtime.locks import own_journal
 from labloop.runtime.machine import Machine
@@ -100,3 +101,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    hasten_exit()
