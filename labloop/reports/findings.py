@@ -29,7 +29,7 @@ def evidence(results: Results) -> Blocks:
     raw = any("raw_log_evidence" in belief for belief in beliefs.values())
     priors = dict(zip(results.study.names, results.study.prior, strict=True))
     yield TextTable(
-        ["Hypothesis", "Prior", "Probability", "ln evidence", *["Without systematic errors"] * raw],
+        ["Hypothesis", "Prior", "Probability", "ln evidence", *["Without instrument error"] * raw],
         [
             [
                 name,
@@ -77,18 +77,19 @@ def fits(results: Results) -> Blocks:
 
 
 def parameters(results: Results) -> Blocks:
+    # These describe the instrument and the controls, so they come last and are drawn only once.
+    nuisance = set(results.summary.get("nuisance", ()))
     for rank, name in enumerate(results.ranked):
         priors, rows = results.prior_parameters(name), []
-        # Nuisance parameters describe the instrument and the controls, so they are drawn only once.
-        repeated = results.summary.get("nuisance", ()) if rank else ()
-        shown = {key: values for key, values in priors.items() if key not in repeated}
+        keys = sorted(results.parameters[name], key=nuisance.__contains__)
+        shown = {k: priors[k] for k in keys if k in priors and not (rank and k in nuisance)}
         if name in results.drawn and (figure := posteriors_figure(results, name, shown)):
             caption = f"Posteriors of {name} (colour) and priors (grey), scaled to a peak of 1."
             if rank == 0:
                 caption += " Where the two look alike, the data say little about that parameter."
             yield Picture(f"posterior-{results.study.names.index(name) + 1}", caption, figure)
-        for key, values in results.parameters[name].items():
-            found = interval_of(values)
+        for key in keys:
+            found = interval_of(results.parameters[name][key])
             prior = interval_of(priors[key]) if key in priors else None
             rows.append(
                 [

@@ -174,8 +174,8 @@ def _checks(results: Results) -> Iterator[Point]:
     text = f"The Bayes factor of {leader} is {'; '.join(tests)}."
     if others := [f"{v} against {k}" for k, v in factors.items() if k in flexible]:
         text += (
-            f" More flexible models were also tried: it is {'; '.join(others)}. "
-            f"A value below {1 / OUTSIDER_DOUBT_FACTOR:g} there means no verdict."
+            f" It is {'; '.join(others)}. Such a flexible model is not in the study, and removes "
+            f"the verdict only if the factor is below {1 / OUTSIDER_DOUBT_FACTOR:g}."
         )
     yield Point("good" if summary["verdict"] else "warning", "Robustness", text)
 

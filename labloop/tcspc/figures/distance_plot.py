@@ -30,7 +30,8 @@ def draw_distances(
     entries: list[tuple[Artist, str]] = []
     for name, density in densities.items():
         low, high = np.quantile(density, [0.025, 0.975], axis=0)
-        axes.fill_between(distance_nm, low, high, color=colours[name], alpha=0.2, lw=0)
+        if low.any():  # Otherwise the distances are discrete, and a band would only show the grid.
+            axes.fill_between(distance_nm, low, high, color=colours[name], alpha=0.2, lw=0)
         (line,) = axes.plot(distance_nm, density.mean(axis=0), color=colours[name])
         entries.append((line, style.label(name)))
     entries.append((axes.axvline(forster_nm, color=style.GREY, lw=0.8, ls="--"), "Förster radius"))

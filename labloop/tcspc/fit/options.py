@@ -21,7 +21,7 @@ SHIFT, SCATTER, BACKGROUND = "shift_ns", "scatter", "background"
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FitOptions:
-    """The options of ``labloop fit``, which docs/fit.md explains."""
+    """The options of ``labloop fit``, which docs/how-to/fit.md explains."""
 
     irf: Curve | Sequence[Curve] | None = None
     irf_dye_ns: float | None = None

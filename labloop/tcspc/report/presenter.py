@@ -120,14 +120,17 @@ class PhotonPresenter(Presenter):
         if not fret or not results.drawn:
             return
         forster_nm = float(np.mean(results.parameters[results.drawn[0]]["forster_nm"]))
-        caption = "Donor–acceptor distance under each hypothesis: the mean and pointwise 95 % band."
+        caption = (
+            "Donor–acceptor distance under each hypothesis: the mean and pointwise 95 % band. "
+            "A discrete state has no band, and its width is the uncertainty of its distance."
+        )
         if fret.assumed_orientation == "dynamic":
             caption += (
                 " It assumes κ² = 2/3, so for dyes that barely rotate it is an apparent distance."
             )
         if coarse := self._densities(_ALL_DISTANCES_NM, _DISTANCE_DRAWS // 8):
             end_nm = furthest_nm(_ALL_DISTANCES_NM, coarse.values())
-            distance_nm = np.linspace(_ALL_DISTANCES_NM[0], end_nm, 300)
+            distance_nm = np.linspace(_ALL_DISTANCES_NM[0], end_nm, 150)
             densities = self._densities(distance_nm, _DISTANCE_DRAWS)
             figure, colours = style.new_figure(2.6), {n: results.colour(n) for n in densities}
             entries = draw_distances(figure.subplots(), distance_nm, densities, colours, forster_nm)

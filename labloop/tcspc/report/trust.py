@@ -14,10 +14,7 @@ def calibration(results: Results) -> Iterator[Point]:
     summary = results.summary
     notes = summary["analysis"]
     if isinstance(discrepancy := notes.get("discrepancy"), int | float):
-        text = (
-            "The evidence includes a systematic error from the instrument of "
-            f"{100 * discrepancy:.2g} %"
-        )
+        text = f"The evidence includes a systematic instrument error of {100 * discrepancy:.2g} %"
         text += (
             ", measured on a reference dye."
             if notes["calibrated"]
@@ -25,7 +22,7 @@ def calibration(results: Results) -> Iterator[Point]:
         )
         if "raw_log_bayes_factor" in summary:
             raw = bayes_factor(summary["raw_log_bayes_factor"])
-            text += f" Without systematic errors, the Bayes factor would be {raw}."
+            text += f" Without that error, the Bayes factor would be {raw}."
         if notes["calibrated"]:
             yield Point("good", "Calibrated", text)
         else:
