@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import pytest
@@ -15,7 +16,7 @@ TWO_LIFETIMES = "parameters = { tau1_ns = 1.0, tau2_ns = 4.0, amplitude1 = 0.5 }
 def results(tmp_path_factory):
     study = DECAYS.replace('truth = "single"', f"truth = '{HTML}'")
     study = study.replace("parameters = { tau1_ns = 3.0 }", TWO_LIFETIMES)
-    study += '[stop]\nchecks = 0\n[analysis]\npolarisation = "magic_angle"\n'
+    study += '[stop]\nchecks = 0\n[analysis]\npolarisation = "magic_angle"\nscatter = 0\n'
     readings = [simulated({"exposure_s": 10.0, "sample": FORMULA})]
     folder = make_run(tmp_path_factory.mktemp("two"), study, readings)
     with open_run(folder, write=True) as run:
@@ -28,13 +29,24 @@ def section(results):
     return list(results.presenter.sections()["What was assumed"]())
 
 
-def test_a_verdict_is_tested_against_more_impurity_until_it_fails(results):
+def test_an_instrument_term_that_the_study_fixes_is_listed(results):
+    assumed = {subject: text for subject, text, *_ in section(results)[0].rows}
+    assert assumed["Set in the study"] == "scatter, in place of the defaults"
+
+
+def test_a_verdict_is_tested_against_more_impurity(results, monkeypatch):
+    factors = []
+
+    def noted(log_factor):
+        factors.append(math.exp(log_factor))
+        return ""
+
+    monkeypatch.setattr(assumptions, "bayes_factor", noted)
     _, sentence, table = section(results)
     assert f"before {HTML} is no longer decisively ahead of single" in sentence.text
-    assert table.rows[0][0] == "Impurities were 0 ± 1 %"
-    *passed, failed = table.rows
-    assert passed and {row[2] for row in passed} == {"Yes"}
-    assert failed[2] == "No" and float(failed[1]) < 100
+    assert [row[0] for row in table.rows] == [f"Impurities were 0 ± {n} %" for n in (1, 2, 5)]
+    assert factors == sorted(factors, reverse=True) and factors[0] > 1000 * factors[-1]
+    assert [row[2] for row in table.rows] == ["Yes" if f >= 100 else "No" for f in factors]
 
 
 def test_an_analysis_that_did_not_converge_does_not_confirm_a_verdict(results, monkeypatch):

@@ -16,8 +16,6 @@ from labloop.tables.reader import FilePath, Table, read_table
 from labloop.tcspc.facts import Dye
 from labloop.tcspc.readers.dyes import BUILT_IN_DYES, built_in_dye
 
-__all__ = ["BUILT_IN_DYES", "OTHER_DYES", "is_built_in", "load_dye"]
-
 OTHER_DYES = (
     f"The built-in dyes are {', '.join(BUILT_IN_DYES)}. For any other, download its excitation and "
     "emission spectra as CSV from the spectra viewer at fpbase.org. Give that file in place of the "

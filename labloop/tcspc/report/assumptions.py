@@ -74,6 +74,9 @@ def _rows(
     yield "Reabsorption", "None, as at an optical density well under 0.1", "Nothing", ""
     errors = "Afterpulses, scatter, timing, and other smooth errors"
     yield "The instrument", errors, by("reference", "The reference dye"), Allowance.DISCREPANCY
+    optional = [name for name, each in type(options).model_fields.items() if each.default is None]
+    if own := [name for name in optional if getattr(options, name) is not None]:
+        yield "Set in the study", f"{', '.join(own)}, in place of the defaults", "Nothing", ""
     if study.fret:
         measured = "The controls’ anisotropy" if turns and roles & DYE_CONTROLS else "Nothing"
         yield "Dipole orientations", _ORIENTATIONS[study.fret.assumed_orientation], measured, ""
