@@ -6,6 +6,8 @@ import socket
 from contextlib import suppress
 from ipaddress import ip_address
 
+from labloop.instruments.usb_serial import ports_with
+
 _FORMS = {
     name: re.compile(pattern, re.IGNORECASE)
     for name, pattern in {
@@ -30,7 +32,7 @@ def device_names(address: str) -> set[str]:
     )
     match next(forms, None):
         case ("adapter", serial_number):
-            return {bare.upper()}.union(*map(device_names, _ports_of(serial_number)))
+            return {bare.upper()}.union(*map(device_names, ports_with(serial_number)))
         case ("url" | "lan", host, port):
             port = (port or "inst0").lower().lstrip("0")
             return {f"{each} {'inst0' if port in _MAIN_PORTS else port}" for each in _hosts(host)}
@@ -47,14 +49,6 @@ def device_names(address: str) -> set[str]:
 
 def _usb_id(text: str) -> int:
     return int(text, 10 if text.isdecimal() else 16)
-
-
-def _ports_of(serial_number: str) -> list[str]:
-    from serial.tools.list_ports import comports
-
-    # Windows reports an FTDI adapter's number with its channel's letter added.
-    wanted = (serial_number.upper(), f"{serial_number.upper()}A")
-    return [port.device for port in comports() if (port.serial_number or "").upper() in wanted]
 
 
 def _hosts(host: str) -> set[str]:

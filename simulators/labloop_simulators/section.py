@@ -32,7 +32,7 @@ class DeadDevice(Episode):
 
 
 class Faults(Section):
-    """docs/dry-runs.md explains each key."""
+    """docs/reference/simulation.md explains each key."""
 
     shift_ns: _Shift = 0.0
     shift_ns_per_100nm: _Shift = 0.0

@@ -49,7 +49,7 @@ class Server:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        thread = threading.Thread(target=self._serve, name="simulated rig", daemon=True)
+        thread = threading.Thread(target=self._serve, name="simulator", daemon=True)
         thread.start()
         try:
             yield

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Protocol, cast
 
 from labloop.instruments.devices import DeviceError
+from labloop.instruments.usb_serial import ports_with
 from labloop_drivers.links.protocol import LinkOptions
 
 if TYPE_CHECKING:
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
 # The longest that one read of a stream blocks, since Ctrl+C cannot break into it on Windows.
 # A serial port allows a write the same time, which is enough for 1400 bytes at 9600 baud.
 LONGEST_WAIT_S = 1.5
-_FTDI_VENDOR_ID = 0x0403
 _DRIVERS = {"usb": "the WinUSB driver for it on Windows", "gpib": "the GPIB adapter's driver"}
 
 
@@ -76,15 +76,9 @@ def find_usb_port(serial_number: str) -> str:
     """Return the VISA address of the one USB serial port that has this serial number."""
     from serial.tools.list_ports import comports
 
-    ports, wanted = comports(), serial_number.upper()
-    # Windows writes serial numbers in capitals, and adds an A to those of FTDI adapters.
-    numbers = [(port, (port.serial_number or "").upper()) for port in ports]
-    found = [port for port, number in numbers if number == wanted] or [
-        port for port, number in numbers if number == wanted + "A" and port.vid == _FTDI_VENDOR_ID
-    ]
-    if len(found) == 1:
-        return f"ASRL{found[0].device.removeprefix('COM')}::INSTR"
-    present = ", ".join(f"{p.device} ({p.serial_number or 'no serial number'})" for p in ports)
+    if len(found := ports_with(serial_number)) == 1:
+        return f"ASRL{found[0].removeprefix('COM')}::INSTR"
+    present = ", ".join(f"{p.device} ({p.serial_number or 'no serial number'})" for p in comports())
     raise DeviceError(
         f"{'more than one' if found else 'no'} USB serial port has the serial number "
         f"{serial_number!r}; the ports present are: {present or 'none'}"
