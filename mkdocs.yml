@@ -39,52 +39,42 @@ plugins:
             docstring_options: { warn_missing_types: false }
 
 nav:
-  - Start:
-      - index.md
-      - tutorial.md
-      - own-model.md
-      - python.md
-      - own-law.md
-      - fit.md
-  - Describe an experiment:
-      - study-file.md
-      - photon-studies.md
-      - titration.md
-      - spectra.md
-      - anisotropy.md
-      - temperature.md
-      - hypotheses.md
-      - quantities.md
-      - noise.md
-      - files.md
-      - petab.md
-  - Try it first:
-      - dry-runs.md
-      - rehearsal.md
-  - Connect a rig:
-      - instruments.md
-      - spectrometer.md
-      - turnkey.md
-      - first-night.md
-      - adding-a-driver.md
-  - Run:
-      - running.md
-      - by-hand.md
-      - plates.md
-      - watching.md
-      - alerts.md
-  - Use the result:
-      - results.md
-      - verify-and-profile.md
-  - The method:
-      - stopping.md
-      - design.md
-      - estimators.md
-      - inference.md
-      - photon-model.md
+  - index.md
+  - tutorial.md
+  - glossary.md
   - figures.md
+  - How to:
+      - how-to/fit.md
+      - how-to/own-model.md
+      - how-to/by-hand.md
+      - how-to/photon-study.md
+      - how-to/dye-studies.md
+      - how-to/own-decay-model.md
+      - how-to/petab.md
+      - how-to/python.md
+      - how-to/rehearse.md
+      - how-to/connect.md
+      - how-to/first-night.md
+      - how-to/run.md
+      - how-to/results.md
+      - how-to/add-a-driver.md
   - Reference:
-      - api.md
-      - journal.md
-      - messages.md
-      - architecture.md
+      - reference/commands.md
+      - reference/study-file.md
+      - reference/models.md
+      - reference/photon-studies.md
+      - reference/instruments.md
+      - reference/spectrometer.md
+      - reference/devices.md
+      - reference/simulation.md
+      - reference/files.md
+      - reference/fit.md
+      - reference/journal.md
+      - reference/messages.md
+      - reference/api.md
+  - Method:
+      - method/stopping.md
+      - method/design.md
+      - method/inference.md
+      - method/photon-model.md
+  - developers.md

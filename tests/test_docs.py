@@ -1,5 +1,6 @@
-"""The manual's commands run, and its links lead somewhere."""
+"""The manual's commands run, it names every option and key, and its links lead somewhere."""
 
+import importlib
 import re
 import shlex
 import shutil
@@ -7,8 +8,11 @@ import subprocess
 import sys
 
 import pytest
+import typer.main
 
 import labloop
+from labloop.cli.app import app
+from labloop.core.sections import Section
 from tests.paths import ROOT
 
 PAGES = {
@@ -35,7 +39,49 @@ def test_the_commands_on_a_page_run_in_order(name, tmp_path):
 def test_the_site_lists_every_page_and_every_public_name():
     listed = re.findall(r"- (\S+\.md)", (ROOT / "mkdocs.yml").read_text(encoding="utf-8"))
     assert {f"docs/{page}" for page in listed} == {p for p in PAGES if p.startswith("docs/")}
-    assert sorted(re.findall(r"^::: labloop\.(\w+)", PAGES["docs/api.md"], re.M)) == labloop.__all__
+    rendered = re.findall(r"^::: labloop\.(\w+)", PAGES["docs/reference/api.md"], re.MULTILINE)
+    assert sorted(rendered) == labloop.__all__
+
+
+def words_in_code():
+    """Return the words that the manual sets as code, since many keys are plain English too."""
+    manual = "".join(text for name, text in PAGES.items() if name.startswith("docs/"))
+    code = re.findall(r"^```.*?^```|`[^`]+`", manual, re.DOTALL | re.MULTILINE)
+    return set(re.findall(r"--[\w-]+|\w+", " ".join(code)))
+
+
+def test_the_manual_names_every_command_and_option():
+    commands = typer.main.get_command(app).commands
+    spellings = [[name] for name in commands] + [
+        option.opts + option.secondary_opts
+        for command in commands.values()
+        for option in command.params
+        if option.param_type_name == "option"
+    ]
+    named = words_in_code()
+    assert ["--irf-dye-ns"] in spellings
+    assert [each for each in spellings if named.isdisjoint(each)] == []
+
+
+def sections_under(base):
+    for section in base.__subclasses__():
+        if section.__module__.startswith("labloop"):
+            yield section
+            yield from sections_under(section)
+
+
+def test_the_manual_names_every_key_of_a_study_file():
+    for root in (ROOT, ROOT / "drivers", ROOT / "simulators"):
+        for path in root.glob("labloop*/**/*.py"):
+            if re.search(r"^class \w+\(.*(Section|Options)", path.read_text("utf-8"), re.MULTILINE):
+                importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
+    keys = {
+        field.alias or name
+        for section in sections_under(Section)
+        for name, field in section.model_fields.items()
+    }
+    assert {"decisive", "trip_rate_hz", "sync_level_mv", "room_light"} <= keys
+    assert keys - words_in_code() == set()
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -37,7 +37,7 @@ def test_each_example_rig_is_valid_and_can_be_rehearsed(path):
 
 
 def test_the_how_tos_driver_plugs_in_and_talks(tmp_path):
-    page = (ROOT / "docs/adding-a-driver.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/how-to/add-a-driver.md").read_text(encoding="utf-8")
     (tmp_path / "acme.py").write_text(re.findall(r"```python\n(.*?)```", page, re.S)[0], "utf-8")
     devices = {role: {"address": role} for role in ("attenuator", "histogrammer")}
     devices["shutter"] = {"model": "acme.py:AcmeShutter", "address": "ASRL4::INSTR", "channel": 2}

@@ -195,7 +195,7 @@ def test_a_pymc_model_that_would_give_a_wrong_evidence_is_refused(pm, mean, mess
 
 
 def test_the_how_to_leads_from_its_two_files_to_a_suggestion(tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "own-model.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/how-to/own-model.md").read_text(encoding="utf-8")
     for name, text in re.findall(r"```\w+ file=(\S+)\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(text, encoding="utf-8")
     monkeypatch.chdir(tmp_path)

@@ -183,7 +183,7 @@ def test_fringes_are_drawn_finely_enough_to_follow():
 
 
 def test_the_manuals_python_runs_in_order(tmp_path, monkeypatch):
-    page = (ROOT / "docs/python.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/how-to/python.md").read_text(encoding="utf-8")
     script = tmp_path / "script.py"
     blocks = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
     script.write_text("".join(blocks), encoding="utf-8")
@@ -194,7 +194,7 @@ def test_the_manuals_python_runs_in_order(tmp_path, monkeypatch):
 def test_the_manuals_notebook_runs(tmp_path, monkeypatch):
     nbclient, nbformat = map(pytest.importorskip, ("nbclient", "nbformat"))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    notebook = nbformat.read(ROOT / "docs/ramsey.ipynb", 4)
+    notebook = nbformat.read(ROOT / "docs/how-to/ramsey.ipynb", 4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600, startup_timeout=600)
     shown = [
         each.data for cell in notebook.cells for each in cell.get("outputs", ()) if "data" in each

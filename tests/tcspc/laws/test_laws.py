@@ -15,7 +15,7 @@ from tests.paths import ROOT
 from tests.tcspc import plain
 from tests.tcspc.test_study import FRET, study
 
-PAGE = (ROOT / "docs" / "own-law.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/how-to/own-decay-model.md").read_text(encoding="utf-8")
 LAW = re.search(r"```python file=micelles.py\n(.*?)```", PAGE, re.DOTALL)[1]
 RIG = {"kind": "tcspc", "repetition_mhz": 20, "bins": 1024, "irf": {"centre_ns": 2, "sd_ns": 0.1}}
 WARMING = {"temperature_c": {"choices": [5, 20, 42.5]}, "exposure_s": {"choices": [10]}}
