@@ -81,7 +81,8 @@ def test_the_manual_names_every_key_of_a_study_file():
         for name, field in section.model_fields.items()
     }
     assert {"decisive", "trip_rate_hz", "sync_level_mv", "room_light"} <= keys
-    assert keys - words_in_code() == set()
+    filled_in_by_labloop = {"resource"}
+    assert keys - words_in_code() <= filled_in_by_labloop
 
 
 @pytest.mark.parametrize("name", PAGES)
