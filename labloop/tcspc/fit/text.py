@@ -32,15 +32,11 @@ def describe_fit(result: FitResult | FailedFit) -> str:
             lines += [f"{Path(decay.name).name}: {_terms(own)}", *_table(own.parameters, best)[1:]]
     lines.append("")
     if isinstance(analysis := result.get("analysis"), dict):
-        origin = (
-            "the reference dye"
-            if analysis["calibrated"]
-            else "the data (there is no reference dye)"
-        )
+        origin = "measured on the reference dye"
+        if not analysis["calibrated"]:
+            origin = "but no reference dye confirms that size"
         size = analysis["discrepancy"]
-        lines.append(
-            f"The calibrated fit includes systematic errors of {size:.2%}, estimated from {origin}."
-        )
+        lines.append(f"The calibrated fit includes systematic errors of {size:.2%}, {origin}.")
         lines.append(
             "It describes all the light, so an impurity or rotation appears as a lifetime."
         )
