@@ -6,7 +6,7 @@ samplers never meet a boundary. `Hypothesis.parameters` turns them into named ph
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from numpy.random import Generator
 from numpy.typing import ArrayLike
@@ -77,9 +77,11 @@ class Hypothesis(Protocol):
         """Return the deviance's predictive p-value, from equally weighted posterior draws."""
 
 
-@runtime_checkable
 class Recursive(Protocol):
     """A hypothesis that is not `independent`, but can sum the past up for each particle."""
+
+    def likelihood_in_turn(self, *datasets: Dataset) -> LogLikelihood:
+        """As `likelihood`, but of each dataset given those before it."""
 
     def advance(
         self, particles: FloatArray, carried: Carried, earlier: Dataset, added: Dataset

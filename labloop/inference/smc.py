@@ -5,7 +5,10 @@ beta halves the effective sample size, and is followed by resampling and MCMC mo
 Doucet and Jasra, J. R. Stat. Soc. B 68, 411, 2006).
 """
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 from numpy.random import Generator
@@ -44,6 +47,10 @@ class Posterior:
     converged: bool = True  # whether the sampler passed its own checks
     carried: Carried = ()  # holds for these very particles only
 
+    @cached_property
+    def weights(self) -> FloatArray:
+        return np.exp(self.log_weights)
+
     def draws(self, n: int, rng: Generator) -> FloatArray:
         """Return n equally weighted particles, with copies next to each other."""
         return self.particles[resample(self.log_weights, n, rng)]
@@ -70,27 +77,39 @@ def assimilate(
     """Take `added` into a posterior that has already seen `earlier`."""
     if not added:
         return posterior
+    # Most late measurements only reweight, which needs none of the earlier data.
     if hypothesis.independent:
-        # Most late measurements only reweight, which needs none of the earlier data.
         increment = hypothesis.likelihood(added)(posterior.particles)[0]
-        if _reweighting_suffices(posterior, increment):
-            return _reweighted(posterior, increment)
+        if reweighted := _only_reweighted(posterior, increment):
+            return reweighted
         likelihood = hypothesis.likelihood(earlier, added)
+    elif recursive := _as_recursive(hypothesis):
+        increment, carried = recursive.advance(
+            posterior.particles, posterior.carried, earlier, added
+        )
+        if reweighted := _only_reweighted(posterior, increment, carried):
+            return reweighted
+        likelihood = recursive.likelihood_in_turn(earlier, added)
     else:
-        if isinstance(hypothesis, Recursive):
-            increment, carried = hypothesis.advance(
-                posterior.particles, posterior.carried, earlier, added
-            )
-            if _reweighting_suffices(posterior, increment):
-                return replace(_reweighted(posterior, increment), carried=carried)
-        likelihood = hypothesis.likelihood(earlier, [*earlier, *added])
+        so_far_and_in_all = hypothesis.likelihood(earlier, [*earlier, *added])
+
+        def likelihood(particles: FloatArray) -> FloatArray:
+            return np.diff(so_far_and_in_all(particles), axis=0, prepend=0.0)
 
     def path(particles: FloatArray) -> FloatArray:
-        before, after = likelihood(particles)
-        increment = after if hypothesis.independent else after - before
-        return np.stack([hypothesis.log_prior(particles) + before, increment])
+        before, increment = likelihood(particles)
+        return np.array([hypothesis.log_prior(particles) + before, increment])
 
-    return _temper(posterior, path, hypothesis, earlier, added, rng)
+    posterior = _temper(posterior, path, hypothesis, earlier, added, rng)
+    if recursive := _as_recursive(hypothesis):
+        carried = recursive.advance(posterior.particles, (), [*earlier, *added], ())[1]
+        return replace(posterior, carried=carried)
+    return posterior
+
+
+def _as_recursive(hypothesis: Hypothesis) -> Recursive | None:
+    is_recursive = not hypothesis.independent and hasattr(hypothesis, "advance")
+    return cast(Recursive, hypothesis) if is_recursive else None
 
 
 def reanalyse(
@@ -127,26 +146,33 @@ def _alive(increment: FloatArray) -> FloatArray:
     return np.where(np.isfinite(increment), increment, -np.inf)
 
 
-def _reweighting_suffices(posterior: Posterior, increment: FloatArray) -> bool:
-    log_weights = posterior.log_weights + _alive(increment)
-    n = len(log_weights)
-    return bool(np.isfinite(log_weights).any()) and effective_sample_size(log_weights) >= n / 2
+def _only_reweighted(
+    posterior: Posterior, increment: FloatArray, carried: Carried = ()
+) -> Posterior | None:
+    """Reweight, unless that leaves an effective sample size under half the particles."""
+    if not np.isfinite(posterior.log_weights + increment).any():
+        return None
+    after = _reweighted(posterior, increment, carried)
+    return after if after.weights @ after.weights <= 2 / len(increment) else None
 
 
-def _reweighted(posterior: Posterior, increment: FloatArray) -> Posterior:
-    log_weights = posterior.log_weights + _alive(increment)
+def _reweighted(posterior: Posterior, increment: FloatArray, carried: Carried = ()) -> Posterior:
+    log_weights, n_failed = posterior.log_weights + increment, 0
+    if not (alive := np.isfinite(log_weights)).all():
+        log_weights[~alive] = -np.inf
+        n_failed = int((np.isfinite(posterior.log_weights) & ~alive).sum())
     weights, log_mean = normalised(log_weights)
-    before = np.exp(posterior.log_weights)
+    before = posterior.weights
     # Between resamplings the steps form one importance sample, whose variance is 1/ESS - 1/n.
     variance = max(KINSHIP * float(weights @ weights - before @ before), 0.0)
     return Posterior(
         posterior.particles,
         log_weights - log_mean,
         posterior.log_evidence + log_mean,
-        float(np.sqrt(posterior.log_evidence_error**2 + variance)),
-        posterior.n_failed
-        + int((np.isfinite(posterior.log_weights) & np.isinf(log_weights)).sum()),
+        math.sqrt(posterior.log_evidence_error**2 + variance),
+        posterior.n_failed + n_failed,
         posterior.converged,
+        carried,
     )
 
 
@@ -189,8 +215,10 @@ def _temper(
             "check the latest value, and that the model and its priors give finite predictions"
         )
     n, d = cloud.particles.shape
-    if d == 0 or _reweighting_suffices(posterior, cloud.terms[1]):
+    if d == 0:
         return _reweighted(posterior, cloud.terms[1])
+    if reweighted := _only_reweighted(posterior, cloud.terms[1]):
+        return reweighted
 
     remaining, correlations = 1.0, []
     for steps_left in range(MAX_STEPS, 0, -1):

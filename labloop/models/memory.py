@@ -54,6 +54,14 @@ class Filter(NamedTuple):
     # (n_processes, n_particles): the surprises' chi-square, or deviance up to a constant
     squares: FloatArray
     levels: FloatArray  # (n_processes, n_values, n_particles): the next level's mean
+    log_densities: FloatArray  # (n_particles,): of the deviates, summed over the processes
+
+
+class Deviates(NamedTuple):
+    """The mean and the sd of the next reading's deviate. Without a memory they are 0 and 1."""
+
+    level: FloatArray  # (n_values, n_particles)
+    spread: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +91,10 @@ class NoiseMemory:
     def processes(self) -> FloatArray:
         return np.array(list(self.prior), dtype=float)
 
+    @cached_property
+    def _log_prior(self) -> FloatArray:
+        return np.log(list(self.prior.values()))
+
     def covers(self, measurement: Measurement) -> bool:
         """Whether a measurement has a known place in time."""
         in_turn = measurement.number is not None and not measurement.details.get(FROM_TABLE)
@@ -101,36 +113,47 @@ class NoiseMemory:
         n = len(self.prior)
         variances = first_variance + skipped * step_variance * (persistence == 1)
         levels = np.zeros((n, n_values, n_particles))
-        return Filter(variances, np.zeros(n), np.zeros((n, n_particles)), levels)
+        squares = np.zeros((n, n_particles))
+        return Filter(variances, np.zeros(n), squares, levels, np.zeros(n_particles))
 
-    def advanced(self, before: Filter, terms: list[FloatArray]) -> Filter:
-        """Take in `series_terms`: each (n_readings, n_particles), in the order measured."""
+    def advanced(self, before: Filter, terms: list[FloatArray], n_readings: int) -> Filter:
+        """Take in `series_terms`, which broadcast to (n_readings, n_particles), as measured."""
         # The compiler is loaded only by a study that has such readings.
         from labloop.models.kalman import advance
 
-        after = Filter(*(np.array(each, order="C") for each in before))
-        steps = np.array(terms, order="C").reshape(len(terms), -1, *before.levels.shape[1:])
-        advance(steps, self.processes, *after)
-        return after
-
-    def _log_joint(self, found: Filter) -> FloatArray:
-        log_prior = np.log(list(self.prior.values()))
-        return (log_prior - found.log_scales)[:, None] - found.squares / 2
-
-    def log_density(self, found: Filter) -> FloatArray:
-        """Return the density of each particle's deviates, summed over the processes."""
-        joint = self._log_joint(found)
+        variances, log_scales, squares, levels = (each.copy() for each in before[:4])
+        shape = n_readings, squares.shape[1]
+        if len(terms) > 1 or terms[0].shape != shape:
+            terms = [np.array([np.broadcast_to(each, shape) for each in terms])]
+        steps = terms[0].reshape(-1, n_readings // levels.shape[1], *levels.shape[1:])
+        advance(np.ascontiguousarray(steps), self.processes, variances, log_scales, squares, levels)
+        joint = self._log_joint(log_scales, squares)
         top = joint.max(axis=0)
-        return top + np.log(np.exp(joint - top).sum(axis=0))
+        joint -= top
+        log_densities = top + np.log(np.exp(joint, out=joint).sum(axis=0))
+        return Filter(variances, log_scales, squares, levels, log_densities)
+
+    def _log_joint(self, log_scales: FloatArray, squares: FloatArray) -> FloatArray:
+        joint = squares * -0.5
+        joint += (self._log_prior - log_scales)[:, None]
+        return joint
 
     @np.errstate(all="ignore")
     def probabilities(self, found: Filter) -> FloatArray:
         """Return shape (n_processes, n_particles); zeros for a particle that failed."""
-        return np.nan_to_num(np.exp(self._log_joint(found) - self.log_density(found)), posinf=0)
+        shares = self._log_joint(found.log_scales, found.squares)
+        shares -= found.log_densities
+        return np.fmax(np.exp(shares, out=shares), 0.0, out=shares)
+
+    def next_deviates(self, found: Filter, weights: FloatArray) -> Deviates:
+        """Return what is expected of the next reading, given the processes' probabilities."""
+        level = weights @ found.levels.reshape(len(weights), -1)
+        variance = weights @ (found.variances + self.processes[:, 2])
+        return Deviates(level.reshape(found.levels.shape[1:]), float(variance) ** 0.5)
 
 
 def part_of(whole: Filter, particles: slice) -> Filter:
-    return whole._replace(squares=whole.squares[:, particles], levels=whole.levels[..., particles])
+    return Filter(*whole[:2], *(each[..., particles] for each in whole[2:]))
 
 
 def joined(parts: Iterable[Filter]) -> Filter:
@@ -141,7 +164,7 @@ def joined(parts: Iterable[Filter]) -> Filter:
         else each
         for each in parts
     ]
-    return kept[0]._replace(
-        squares=np.concatenate([each.squares for each in kept], axis=-1),
-        levels=np.concatenate([each.levels for each in kept], axis=-1),
-    )
+    if len(kept) == 1:
+        return kept[0]
+    by_particle = list(zip(*kept, strict=True))[2:]
+    return Filter(*kept[0][:2], *(np.concatenate(each, axis=-1) for each in by_particle))

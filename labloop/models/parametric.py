@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import cast
 
 import numpy as np
@@ -21,7 +22,7 @@ from labloop.core.hypothesis import (
 )
 from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting
 from labloop.models.equations import Equations
-from labloop.models.memory import MOST_KEPT_VALUES, Filter, NoiseMemory, joined, part_of
+from labloop.models.memory import MOST_KEPT_VALUES, Deviates, Filter, NoiseMemory, joined, part_of
 from labloop.models.noise import NORMAL, Counts, Gaussian, Noise, Shiftable
 from labloop.models.prediction import Prediction, prediction_from
 from labloop.models.readings import Columns, Readings, columns_of, readings_of
@@ -94,7 +95,7 @@ class ParametricHypothesis:
             if why := self._malformed(measurement):
                 raise InputError(f"hypothesis {self.name!r} at {dict(measurement.setting)}: {why}")
         columns, rows = columns_of((each.setting for each in everything), self.variables_read)
-        ends = np.cumsum([len(data) for data in datasets])
+        ends = accumulate(map(len, datasets))
         return columns, {
             index: readings_of(data, rows[end - len(data) : end], self.n_values)
             for index, (data, end) in enumerate(zip(datasets, ends, strict=True))
@@ -123,6 +124,12 @@ class ParametricHypothesis:
         return self.memory.split(data) if self.memory else (data, ())
 
     def likelihood(self, *datasets: Dataset) -> LogLikelihood:
+        return self._likelihood(datasets, in_turn=False)
+
+    def likelihood_in_turn(self, *datasets: Dataset) -> LogLikelihood:
+        return self._likelihood(datasets, in_turn=True)
+
+    def _likelihood(self, datasets: Sequence[Dataset], in_turn: bool) -> LogLikelihood:
         # Each dataset is in two parts: its independent readings, then its series.
         columns, prepared = self._prepare([part for data in datasets for part in self._split(data)])
         impossible = [i // 2 for i, each in prepared.items() if self.noise.objection(each.values)]
@@ -136,10 +143,12 @@ class ParametricHypothesis:
             if not prepared:
                 return totals
             for block, tables in self._blocks(particles, columns, n_readings):
+                found = None
                 for index, readings in prepared.items():
                     if self.memory and index % 2:
-                        start = self.memory.start(self.n_values, len(particles[block]))
-                        term = self._in_series(readings, tables, start)[0]
+                        if found is None or not in_turn:
+                            found = self.memory.start(self.n_values, len(particles[block]))
+                        term, found = self._in_series(readings, tables, found)
                     else:
                         term = self._independently(readings, tables)
                     totals[index // 2, block] += term
@@ -158,13 +167,13 @@ class ParametricHypothesis:
     def _in_series(
         self, readings: Readings, tables: list[FloatArray], before: Filter
     ) -> tuple[FloatArray, Filter]:
-        """Return the log likelihood, with the density of earlier deviates, and the new filter."""
+        """Return the log likelihood given the earlier readings, and the new filter."""
         assert self.memory
         y, arguments = readings.values[:, None], self._arguments_at(readings, tables)
         terms, rest = cast(Shiftable, self.noise).series_terms(y, *arguments)
-        shape = len(y), before.squares.shape[1]
-        after = self.memory.advanced(before, [np.broadcast_to(each, shape) for each in terms])
-        return self.memory.log_density(after) + rest.sum(axis=0) * (len(y) // len(rest)), after
+        after = self.memory.advanced(before, terms, len(y))
+        rest = rest.sum(axis=0) * (len(y) // len(rest))
+        return after.log_densities - before.log_densities + rest, after
 
     def _filtered(
         self, particles: FloatArray, series: Dataset, before: Filter | None = None, skipped: int = 0
@@ -186,7 +195,7 @@ class ParametricHypothesis:
     @np.errstate(all="ignore")
     def filter_of(self, particles: FloatArray, data: Dataset, carried: Carried = ()) -> Filter:
         """Return what the memory makes of the data, which is at hand if it was carried."""
-        if carried:
+        if len(carried) == len(Filter._fields):
             return Filter(*carried)
         return joined(found for _, found in self._filtered(particles, self._split(data)[1]))
 
@@ -196,17 +205,14 @@ class ParametricHypothesis:
     ) -> tuple[FloatArray, Carried]:
         assert self.memory
         if self.n_values > MOST_KEPT_VALUES:
-            so_far, in_all = self.likelihood(earlier, [*earlier, *added])(particles)
-            return in_all - so_far, ()
+            return self.likelihood_in_turn(earlier, added)(particles)[1], ()
         apart, series = self._split(added)
-        increment, before = (
-            self.likelihood(apart)(particles)[0],
-            self.filter_of(particles, earlier, carried),
-        )
+        increment = self.likelihood(apart)(particles)[0] if apart else np.zeros(len(particles))
+        before = self.filter_of(particles, earlier, carried)
         if not series:
             return increment, before
         terms, parts = zip(*self._filtered(particles, series, before), strict=True)
-        return increment + np.concatenate(terms) - self.memory.log_density(before), joined(parts)
+        return increment + np.concatenate(terms), joined(parts)
 
     def expectations(self, data: Dataset) -> Callable[[FloatArray], FloatArray]:
         """Prepare data, to get each reading's mean and variance: (2, n_readings, n_particles)."""
@@ -282,13 +288,10 @@ class ParametricHypothesis:
         """
         assert self.memory
         series = self._split(data)[1]
-        levels = []
-        for _, found in self._filtered(particles, series[-_RECENT:], None, len(series[:-_RECENT])):
-            levels.append(np.tensordot(weights, found.levels, 1))
-        spread = float(np.sqrt(weights @ (found.variances + self.memory.processes[:, 2])))
-        return self._predictor(
-            self.priors.constrain(particles), len(particles), True, (np.hstack(levels), spread)
-        )
+        filtered = self._filtered(particles, series[-_RECENT:], None, len(series[:-_RECENT]))
+        parts = [self.memory.next_deviates(found, weights) for _, found in filtered]
+        deviates = Deviates(np.hstack([part.level for part in parts]), parts[0].spread)
+        return self._predictor(self.priors.constrain(particles), len(particles), True, deviates)
 
     def predict(self, particles: FloatArray, settings: Sequence[Setting]) -> Prediction:
         """Return the predictive of the settings' outcomes, side by side."""
@@ -299,9 +302,8 @@ class ParametricHypothesis:
         parameters: Mapping[str, FloatArray],
         n_particles: int,
         reused: bool,
-        deviates: tuple[FloatArray, float] | None = None,
+        deviates: Deviates | None = None,
     ) -> Callable[[Sequence[Setting]], Prediction]:
-        """`deviates` are the mean (n_values, n_particles) and the sd, where not 0 and 1."""
         arguments_at = self.equations.bind(parameters, reused)
 
         def predict(settings: Sequence[Setting]) -> Prediction:

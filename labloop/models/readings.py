@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -22,6 +23,9 @@ class Columns:
         """Return the rows, with the named variables only."""
         rows = range(self.n_settings)
         return [{name: self.values[name].item(row) for name in names} for row in rows]
+
+    def __getitem__(self, rows: np.ndarray) -> "Columns":
+        return Columns(len(rows), {name: column[rows] for name, column in self.values.items()})
 
     def distinct(self, names: tuple[str, ...]) -> tuple["Columns", np.ndarray]:
         """Return `columns_of` these rows. It is kept, since a likelihood asks on every call."""
@@ -110,9 +114,9 @@ def readings_of(data: Dataset, rows: np.ndarray, n_values: int) -> Readings:
     sizes = [len(each.values) for each in data]
     values = np.concatenate([each.values for each in data], dtype=float)
     stated_sd = np.zeros(len(values))
-    for each, end in zip(data, np.cumsum(sizes).tolist(), strict=True):
+    for each, end in zip(data, accumulate(sizes), strict=True):
         if (sd := each.details.get("sd")) is not None:
             stated_sd[end - len(each.values) : end] = sd
     components = np.arange(len(values)) % n_values
     counts, scatter = np.ones(len(values)), np.zeros(len(values))
-    return Readings(np.repeat(rows, sizes), components, values, stated_sd, counts, scatter)
+    return Readings(rows.repeat(sizes), components, values, stated_sd, counts, scatter)
