@@ -24,6 +24,7 @@ from labloop.campaign.state import Memory, State, random_stream
 from labloop.campaign.summary import at_prior_edge, describe_beliefs, describe_finding
 from labloop.campaign.telling import new_in, rows_in
 from labloop.core.arguments import checked
+from labloop.core.deferred import Memo
 from labloop.core.errors import ArgumentError, InputError
 from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting, Status
 from labloop.core.results import EventData, RunStatus, Standing, Summary
@@ -67,6 +68,7 @@ class Campaign:
         self._record = Record(study.earlier)
         self._beliefs: Beliefs | None = None
         self._memory = Memory()
+        self._memo = Memo()
         self._proposal: Proposal | None = None
         # The members of the batches proposed, by which their checks are known when told.
         self._batched: list[Proposal] = []
@@ -120,6 +122,7 @@ class Campaign:
             self.seed,
             self._plan,
             self.policy.constants,
+            memo=self._memo,
         )
 
     def _decide(self, state: State) -> Proposal:

@@ -1,6 +1,6 @@
 """What the decide step hands on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from labloop.core.measurement import Measurement, Setting
@@ -39,7 +39,7 @@ class Proposal:
     horizon: float | None = None
     expected_seconds: float = 0.0
     decide_seconds: float = 0.0
-    surface: list[Mapping[str, object]] = field(default_factory=list, repr=False)
+    surface: Sequence[Mapping[str, object]] = field(default_factory=list, repr=False)
 
     @property
     def settings(self) -> list[dict[str, float | str]]:
@@ -47,7 +47,7 @@ class Proposal:
         return [] if self.setting is None else [dict(self.setting)]
 
     def to_json(self) -> dict[str, object]:
-        return dict(vars(self))
+        return {**vars(self), "surface": list(self.surface)}
 
 
 def chosen_as(measurement: Measurement) -> str | None:

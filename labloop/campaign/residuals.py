@@ -1,6 +1,5 @@
 """What the residuals of readings show: the noise's memory, and a reading that breaks the fit."""
 
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -8,18 +7,12 @@ from numpy.random import Generator
 
 from labloop.campaign.beliefs import ROUGH_SHARE, Beliefs, refit
 from labloop.campaign.verdict import MIN_P_VALUE, check_fit
-from labloop.core.hypothesis import Analysis
 from labloop.core.measurement import Dataset, FloatArray, Measurement
 from labloop.core.results import NoiseSummary
 from labloop.models.memory import INDEPENDENT, Process
-from labloop.models.parametric import ParametricHypothesis, forecast_of
+from labloop.models.parametric import ParametricHypothesis
 from labloop.study.study import Question
 
-# A comparison's forecasts take the noise for independent until that is this improbable.
-_DOUBTFUL_INDEPENDENCE = 0.2
-# Drift hides in a target's estimate until a contrast is measured, and none would be while the noise
-# looks independent. So a target's forecasts divide the odds of independence by this.
-_CAUTION = 5.0
 # An outlier pulls the fit towards it, so its own residual need not be the largest.
 _SUSPECTS = 3
 _RESIDUAL_DRAWS = 100
@@ -36,22 +29,10 @@ def noise_processes(question: Question, beliefs: Beliefs, data: Dataset) -> dict
     ):
         if probability > 0 and posterior.log_evidence > -np.inf:
             found = hypothesis.filter_of(posterior.particles, data, posterior.carried)
-            total += probability * memory.probabilities(found) @ np.exp(posterior.log_weights)
+            total += probability * memory.probabilities(found) @ posterior.weights
     if not total.sum() > 0:
         return memory.prior
     return dict(zip(memory.prior, (total / total.sum()).tolist(), strict=True))
-
-
-def with_memory(question: Question, beliefs: Beliefs, data: Dataset, refining: bool) -> Analysis:
-    """Return the analysis, with forecasts that know what the latest residuals say of the next."""
-    processes = noise_processes(question, beliefs, data)
-    if not processes or (not refining and processes.get(INDEPENDENT, 0) > _DOUBTFUL_INDEPENDENCE):
-        return question.analysis
-    hypotheses = cast(tuple[ParametricHypothesis, ...], question.analysis.hypotheses)
-    weights = np.array(
-        [p / _CAUTION if refining and each == INDEPENDENT else p for each, p in processes.items()]
-    )
-    return replace(question.analysis, forecast=forecast_of(hypotheses, weights / weights.sum()))
 
 
 def describe_noise(question: Question, beliefs: Beliefs, data: Dataset) -> NoiseSummary | None:

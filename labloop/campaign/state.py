@@ -2,17 +2,18 @@
 
 import zlib
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.random import Generator, SeedSequence, default_rng
 
 from labloop import design
 from labloop.campaign.beliefs import Beliefs
+from labloop.campaign.outlook import outlook
 from labloop.campaign.proposal import Proposal
 from labloop.campaign.record import Record
-from labloop.campaign.residuals import with_memory
 from labloop.campaign.targets import TargetEstimate, estimate_targets
+from labloop.core.deferred import Memo
 from labloop.core.measurement import FloatArray, Setting, channel_of
 from labloop.core.space import Space
 from labloop.design.settings import SpaceExhausted, constrained, random_setting
@@ -124,6 +125,8 @@ class State:
         Why no more can be measured, once that is so.
     decision, horizon
         This cycle's search and its value of the rest of the run, once a rule has needed them.
+    memo
+        Work that later cycles can use again. It never changes a result.
     """
 
     question: Question
@@ -136,6 +139,7 @@ class State:
     spent: str | None = None
     decision: design.Decision | None = None
     horizon: float | None = None
+    memo: Memo = field(default_factory=Memo)
 
     def rng(self, purpose: str) -> Generator:
         return random_stream(self.seed, self.record.cycle, purpose)
@@ -223,13 +227,13 @@ class State:
     @cached_property
     def ensemble(self) -> design.Ensemble:
         """The beliefs as equally weighted particles, from which outcomes are forecast."""
-        question, rng, target = self.question, self.rng("outlook"), None
+        question, data, target = self.question, self.record.data, None
         if goal := question.goal:
             label = self.targets[0].label if len(goal.quantities) > 1 else [*goal.quantities][0]
             target = goal.quantities[label]
-        draws = [each.draws(question.inference.particles, rng) for each in self.beliefs.posteriors]
-        analysis = with_memory(question, self.beliefs, self.record.data, self.is_refining)
-        return design.Ensemble(analysis, draws, self.probabilities, self.record.data, target)
+        stream = partial(random_stream, self.seed, self.record.cycle, "outlook")
+        analysis, draws = outlook(question, self.beliefs, data, self.is_refining, stream)
+        return design.Ensemble(analysis, draws, self.probabilities, data, target, self.memo)
 
     @property
     def search(self) -> design.Search:

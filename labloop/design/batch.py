@@ -175,7 +175,9 @@ def _promising(
     if len(pool) <= n:
         return list(pool)
     decision = decide(scorer.ensemble, planner.search, scorer.criterion, rng, taken=taken)
-    ranking = Ranking([point.setting for point in decision.surface], decision.surface, "")
+    ranking = Ranking(
+        decision.setting, [point.setting for point in decision.surface], decision.surface, ""
+    )
     good = [*decision.group, *shortlist_of(planner, ranking, _UNTABULATED // 2)]
     if planner.timed:
         exposure_s = float(decision.setting[EXPOSURE])

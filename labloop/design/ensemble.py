@@ -1,16 +1,19 @@
 """What the current beliefs predict, arranged so that many settings are cheap to score."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labloop.core.deferred import Deferred, Memo
 from labloop.core.errors import InputError
 from labloop.core.hypothesis import Analysis, Forecaster, Predictive, Target
 from labloop.core.measurement import EXPOSURE, Dataset, FloatArray, Setting
 from labloop.design.settings import Key, key_of
+from labloop.models.memory import Deviates
 from labloop.models.noise import NORMAL, Normal
 from labloop.models.prediction import Prediction, prediction_from
 
@@ -142,6 +145,22 @@ def _hashes(rows: FloatArray) -> NDArray[np.uint64]:
     return hashes
 
 
+class Population(NamedTuple):
+    """Weighted particles, and what each expects of the next reading's noise."""
+
+    particles: FloatArray
+    weights: FloatArray
+    deviates: Deviates | None = None
+
+
+class Resampled(Deferred[FloatArray]):
+    """Equally weighted draws from these `sources`, which are made only if they are needed."""
+
+    def __init__(self, sources: Sequence[Population], draw: Callable[[], list[FloatArray]]) -> None:
+        super().__init__(draw)
+        self.sources = sources
+
+
 @dataclass(frozen=True, eq=False)
 class Ensemble:
     """The beliefs that a decision rests on.
@@ -152,6 +171,8 @@ class Ensemble:
         Equally weighted particles for each hypothesis.
     probabilities
         The hypotheses' current probabilities.
+    memo
+        Work that later decisions can use again.
     """
 
     analysis: Analysis
@@ -159,6 +180,7 @@ class Ensemble:
     probabilities: Sequence[float] | FloatArray
     data: Dataset = ()
     target: Target | None = None
+    memo: Memo = field(default_factory=Memo, repr=False)
     _cache: dict[tuple[int, ...], Subsample] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -170,6 +192,13 @@ class Ensemble:
         """The probabilities, kept above zero so that the leader always has a rival."""
         weights = np.maximum(np.asarray(self.probabilities, dtype=float), 1e-100)
         return weights / weights.sum()
+
+    @cached_property
+    def weighted(self) -> Sequence[Population]:
+        """The populations as they were before any resampling."""
+        if isinstance(self.populations, Resampled):
+            return list(self.populations.sources)
+        return [Population(each, np.full(len(each), 1 / len(each))) for each in self.populations]
 
     def target_of(self, index: int, particles: FloatArray) -> FloatArray:
         if self.target is None:

@@ -80,15 +80,15 @@ def assimilate(
     # Most late measurements only reweight, which needs none of the earlier data.
     if hypothesis.independent:
         increment = hypothesis.likelihood(added)(posterior.particles)[0]
-        if reweighted := _only_reweighted(posterior, increment):
-            return reweighted
+        if after := _only_reweighted(posterior, increment):
+            return after
         likelihood = hypothesis.likelihood(earlier, added)
     elif recursive := _as_recursive(hypothesis):
         increment, carried = recursive.advance(
             posterior.particles, posterior.carried, earlier, added
         )
-        if reweighted := _only_reweighted(posterior, increment, carried):
-            return reweighted
+        if after := _only_reweighted(posterior, increment, carried):
+            return after
         likelihood = recursive.likelihood_in_turn(earlier, added)
     else:
         so_far_and_in_all = hypothesis.likelihood(earlier, [*earlier, *added])
@@ -152,11 +152,11 @@ def _only_reweighted(
     """Reweight, unless that leaves an effective sample size under half the particles."""
     if not np.isfinite(posterior.log_weights + increment).any():
         return None
-    after = _reweighted(posterior, increment, carried)
+    after = reweighted(posterior, increment, carried)
     return after if after.weights @ after.weights <= 2 / len(increment) else None
 
 
-def _reweighted(posterior: Posterior, increment: FloatArray, carried: Carried = ()) -> Posterior:
+def reweighted(posterior: Posterior, increment: FloatArray, carried: Carried = ()) -> Posterior:
     log_weights, n_failed = posterior.log_weights + increment, 0
     if not (alive := np.isfinite(log_weights)).all():
         log_weights[~alive] = -np.inf
@@ -216,15 +216,15 @@ def _temper(
         )
     n, d = cloud.particles.shape
     if d == 0:
-        return _reweighted(posterior, cloud.terms[1])
-    if reweighted := _only_reweighted(posterior, cloud.terms[1]):
-        return reweighted
+        return reweighted(posterior, cloud.terms[1])
+    if after := _only_reweighted(posterior, cloud.terms[1]):
+        return after
 
     remaining, correlations = 1.0, []
     for steps_left in range(MAX_STEPS, 0, -1):
         step = _step_size(posterior.log_weights, cloud.terms[1], remaining)
         step = max(step, remaining / 2 ** (steps_left - 1))
-        posterior = _reweighted(posterior, step * cloud.terms[1])
+        posterior = reweighted(posterior, step * cloud.terms[1])
         remaining -= step
         chosen = resample(posterior.log_weights, n, rng)
         cloud = Cloud(cloud.particles[chosen], cloud.terms[:, chosen])

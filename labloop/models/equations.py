@@ -69,6 +69,11 @@ class Equations:
     def formulas(self) -> tuple[Formula, ...]:
         return sum(self.noise_arguments, self.mean)
 
+    @property
+    def pointwise(self) -> bool:
+        """Whether a setting's prediction is the same, whichever others are computed with it."""
+        return getattr(self.mechanism, "pointwise", True)
+
     def reads(self, formulas: Iterable[Formula]) -> frozenset[str]:
         """Return every name on which the formulas depend."""
         _, names = definitions_behind(formulas, self.definitions)

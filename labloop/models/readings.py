@@ -24,9 +24,6 @@ class Columns:
         rows = range(self.n_settings)
         return [{name: self.values[name].item(row) for name in names} for row in rows]
 
-    def __getitem__(self, rows: np.ndarray) -> "Columns":
-        return Columns(len(rows), {name: column[rows] for name, column in self.values.items()})
-
     def distinct(self, names: tuple[str, ...]) -> tuple["Columns", np.ndarray]:
         """Return `columns_of` these rows. It is kept, since a likelihood asks on every call."""
         if names not in self._subsets:

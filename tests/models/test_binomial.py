@@ -104,7 +104,7 @@ def test_the_screen_of_settings_gives_the_exact_utilities(utility):
     population = study.analysis.hypotheses[0].priors.unconstrain({"p": draws})
     ensemble = Ensemble(study.analysis, [population], [1.0], (), lambda h, z: h.parameters(z)["p"])
     scorer = Scorer(ensemble, Criterion(utility), np.random.default_rng(0))
-    values, faithful = scorer.screen([{"shots": n} for n in shots])
+    values, faithful, _ = scorer.screen([{"shots": n} for n in shots])
     exact = shots / (shots + 5)
     if utility == "parameter_information":
         noise = [stats.binom.entropy(n, draws).mean() for n in shots]

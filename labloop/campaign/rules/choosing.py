@@ -10,6 +10,7 @@ import numpy as np
 from labloop import design
 from labloop.campaign.proposal import Proposal, chosen_as
 from labloop.campaign.state import Ruling, State
+from labloop.core.deferred import Deferred
 from labloop.core.measurement import EXPOSURE, Measurement, Setting, channel_of
 from labloop.core.space import extent
 from labloop.design.settings import (
@@ -268,5 +269,5 @@ def _measure_scored(state: State, kind: str, decision: design.Decision) -> Propo
         utility=float(decision.estimate.value),
         utility_error=float(decision.estimate.error),
         saturated=bool(decision.estimate.saturated),
-        surface=[vars(scored) for scored in decision.surface],
+        surface=Deferred(lambda: [vars(scored) for scored in decision.surface]),
     )

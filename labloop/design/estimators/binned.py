@@ -1,120 +1,202 @@
 """The targeted utility of many single readings at once, from histograms of their predictions.
 
-The sum over particles and outcomes then becomes a small matrix product.
+The predictions are put on a scale on which the noise has an sd of about 1. A kernel gives each
+outcome's chance at each bin, and a parabola through three bins gives it in between. The sum over
+particles and outcomes then becomes a small matrix product.
 """
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import cast
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import entr
 
 from labloop.core.measurement import FloatArray
-from labloop.design.ensemble import ForecastTable, Subsample, noise_variance
-from labloop.design.estimators.linearised import standardised
-from labloop.models.distributions import LOG_ROOT_TWO_PI
-from labloop.models.noise import NOISES, Binomial
-from labloop.models.prediction import Prediction
+from labloop.models.memory import Deviates
+from labloop.models.noise import NOISES, Binomial, Counts, LogNormal, Noise, Normal, Poisson
 
-# Binning pays while the predictions span at most this many noise standard deviations.
-_MOST_BINS = 48
-# Outcomes are followed this many standard deviations beyond the outermost prediction.
-_MARGIN_BINS = 4
-# With more trials, the arcsine of the share of successes is taken as normal.
-_MOST_EXACT_TRIALS = 100
+# With two bins to a noise sd, the parabolas add about 1 % to a utility.
+_BINS_PER_SD, _BINS_PER_SD_OF_COUNTS = 2, 3
+# Binning pays while the predictions span at most this many noise sds.
+_WIDEST_SDS = 48
+# Outcomes are followed this many sds beyond the outermost prediction.
+_MARGIN_SDS = 5
+# With more trials or expected counts, their arcsine or their root is taken as normal.
+_MOST_EXACT_COUNTS = 100
+NOISES_BINNED = (Normal, LogNormal, Binomial, Poisson)
 
 
-def binned(subsample: Subsample, table: ForecastTable, utility: str) -> FloatArray | None:
-    """Return the utility of every tabulated setting, or None where binning does not apply.
+class Binned(NamedTuple):
+    """Each setting's utility, and a function that gives the standard error of one, by its row."""
 
-    It needs one reading a setting, with binomial noise or known normal noise.
+    values: FloatArray
+    error_of: Callable[[int], float]
+
+
+class Weighted(NamedTuple):
+    """Particles' weights, which sum to 1. Without a `target`, all the parameters are wanted."""
+
+    weights: FloatArray
+    target: FloatArray | None
+    deviates: Deviates | None
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    """For each bin in turn, the three coefficients of a parabola in the offset from its centre."""
+
+    chances: FloatArray  # (3 * n_bins, n_outcomes)
+    entropies: FloatArray  # (3 * n_bins,)
+    usual_peak: float
+
+    @classmethod
+    def through(cls, chances: FloatArray) -> Self:
+        """`chances` has a row for each bin, and one more at each end."""
+        both = np.column_stack([chances, entr(chances).sum(axis=1)])
+        below, at, above = both[:-2], both[1:-1], both[2:]
+        terms = np.stack([at, (above - below) / 2, (above + below) / 2 - at], axis=1)
+        terms = terms.reshape(-1, both.shape[1])
+        return cls(terms[:, :-1].copy(), terms[:, -1].copy(), chances[len(chances) // 2].max())
+
+
+def places_of(noise: Noise, centres: FloatArray, scales: FloatArray) -> FloatArray:
+    """Return what `binned` needs of predictions (n_settings, n_particles), whatever the weights.
+
+    `scales` are each setting's sd or number of trials, with shape (n_settings, 1).
     """
-    if table.width > 1:
-        return None
-    for_target = utility != "parameter_information"
-    target = standardised(subsample.pool(subsample.targets)) if for_target else None
-    if all(isinstance(p, Prediction) and isinstance(p.noise, Binomial) for p in table.predictives):
-        return _of_successes(subsample, cast(list[Prediction], table.predictives), target)
-    if not table.normal:
-        return None
-    variance = subsample.pool([noise_variance(predictive) for predictive in table.predictives])
-    if not (variance[:16] == variance[-1]).all():
-        return None
-    means = subsample.pool([predictive.mean for predictive in table.predictives]).T
-    places = (means - means.min(axis=1, keepdims=True)) * variance[0, :, None] ** -0.5
-    return _of_normal(places, target)
+    if isinstance(noise, Counts):
+        return centres
+    return _centred((np.log(centres) if isinstance(noise, LogNormal) else centres) / scales)
 
 
-def _of_normal(places: FloatArray, target: FloatArray | None) -> FloatArray | None:
-    """`places` are the predictions above the lowest, in noise sds: (n_settings, n_particles)."""
-    span = places.max()
-    if not span < _MOST_BINS:
+def binned(
+    noise: Noise, places: FloatArray, scales: FloatArray, particles: Weighted
+) -> Binned | None:
+    """Return the utility of each row of `places_of`, or None if they are too wide for bins."""
+    deviates = particles.deviates
+    if not isinstance(noise, Counts):
+        return _of_normal(places, particles, deviates)
+    if deviates:
+        places = noise.shifted(*deviates, places, scales)[0]
+    # Rows with the same number of trials share a kernel, and so do those of few expected counts.
+    if isinstance(noise, Binomial):
+        stable, kinds = 2 * np.arcsin(np.sqrt(places.clip(0, 1))), scales[:, 0]
+    else:
+        stable = 2 * np.sqrt(places.clip(min=0))
+        kinds = np.where(places.max(axis=1) > _MOST_EXACT_COUNTS, np.inf, 1.0)
+    if not np.isfinite(stable.max()):
         return None
-    n_bins = int(span) + 2
-    # Sharing a particle between two bins adds a sixth of a bin's width squared to the noise.
-    gaps = np.arange(n_bins)[:, None] - np.arange(-_MARGIN_BINS, n_bins + _MARGIN_BINS)
-    kernel = np.exp(-np.minimum(gaps**2 / (2 * 5 / 6), 100))
-    kernel /= kernel.sum(axis=1, keepdims=True)
+    values, groups = np.empty(len(places)), {}
+    for kind in set(kinds.tolist()):
+        rows = kinds == kind
+        if (found := _of_counts(noise, stable[rows], kind, particles)) is None:
+            return None
+        values[rows], groups[kind] = found
+    return Binned(values, lambda row: groups[kinds[row]](int(np.sum(kinds[:row] == kinds[row]))))
+
+
+def _centred(places: FloatArray) -> FloatArray:
+    """Put each row's mean at a bin's centre, where a narrow posterior is valued most exactly."""
+    return places - places.mean(axis=1, keepdims=True)
+
+
+def _of_normal(places: FloatArray, particles: Weighted, deviates: Deviates | None) -> Binned | None:
+    scale, low, high = _BINS_PER_SD, places.min(), places.max()
+    if deviates:
+        scale /= deviates.spread
+        shifts = deviates.level[0] - deviates.level[0] @ particles.weights
+        low, high = low + shifts.min(), high + shifts.max()
+    else:
+        shifts = np.zeros(places.shape[1])
+    if not (high - low) * scale < _WIDEST_SDS * _BINS_PER_SD:
+        return None
+    first, last = round(low * scale), round(high * scale)
+    kernel = _normal_kernel(last - first + 1)
+    return _utilities(places, scale, shifts * scale - first, kernel, particles)
+
+
+def _of_counts(noise: Noise, stable: FloatArray, kind: float, particles: Weighted) -> Binned | None:
+    """`stable` is twice the root of the expected count, or twice the arcsine of the chance's."""
+    root = math.sqrt(kind) if isinstance(noise, Binomial) else 1.0
+    if kind > _MOST_EXACT_COUNTS:
+        return _of_normal(_centred(stable * root), particles, None)
+    if isinstance(noise, Binomial):
+        kernel, scale = _binomial_kernel(int(kind))
+    else:
+        scale = _BINS_PER_SD_OF_COUNTS
+        kernel = _poisson_kernel(round(stable.max() * scale) + 1)
+    return _utilities(stable, scale, np.zeros(stable.shape[1]), kernel, particles)
+
+
+@lru_cache(2 * _WIDEST_SDS * _BINS_PER_SD)
+def _normal_kernel(n_bins: int) -> _Kernel:
+    means = np.arange(-1, n_bins + 1)[:, None] / _BINS_PER_SD
+    outcomes = np.arange(-_MARGIN_SDS, n_bins / _BINS_PER_SD + _MARGIN_SDS)
+    # The floor keeps the products clear of slow subnormal numbers.
+    chances = np.exp(-np.minimum((outcomes - means) ** 2 / 2, 100))
+    return _Kernel.through(chances / chances.sum(axis=1, keepdims=True))
+
+
+@lru_cache(_MOST_EXACT_COUNTS)
+def _binomial_kernel(n: int) -> tuple[_Kernel, float]:
+    """Return the kernel for n trials, and its bins per radian."""
+    n_steps = int(_BINS_PER_SD_OF_COUNTS * np.pi * np.sqrt(n)) + 7
+    chances = np.sin(np.arange(-1, n_steps + 2)[:, None] * np.pi / n_steps / 2) ** 2
+    log_chances = NOISES["binomial"].log_density(np.arange(n + 1.0), chances, np.array(float(n)))
+    return _Kernel.through(np.exp(log_chances.clip(min=-100))), n_steps / np.pi
+
+
+@lru_cache(_MOST_EXACT_COUNTS)
+def _poisson_kernel(n_bins: int) -> _Kernel:
+    means = (np.arange(-1, n_bins + 1)[:, None] / _BINS_PER_SD_OF_COUNTS / 2) ** 2
+    counts = np.arange(means.max() + _MARGIN_SDS * (np.sqrt(means.max()) + 1))
+    return _Kernel.through(np.exp(NOISES["poisson"].log_density(counts, means).clip(min=-100)))
+
+
+def _utilities(
+    places: FloatArray, scale: float, shifts: FloatArray, kernel: _Kernel, particles: Weighted
+) -> Binned:
+    """Return the share of the target's variance that each outcome explains, or its information."""
+    # The compiler is loaded only by a study that has such readings.
+    from labloop.design.estimators.histograms import histograms
+
+    weights, target, _ = particles
+    both = np.array([weights, weights])
     if target is not None:
-        return _explained(places, kernel, target)
-    density = _histogram(places, n_bins).clip(min=0) @ kernel
-    return (entr(density).sum(axis=1) - LOG_ROOT_TWO_PI - 0.5).clip(min=0)
-
-
-def _of_successes(
-    subsample: Subsample, predictions: list[Prediction], target: FloatArray | None
-) -> FloatArray | None:
-    trials = predictions[0].arguments[1][:1]
-    if not all(p.alive.all() and (p.arguments[1][:1] == trials).all() for p in predictions):
-        return None
-    probabilities = subsample.pool([each.arguments[0] for each in predictions]).T
-    # On this scale the noise has an sd of 1 / sqrt(n), whatever the probability.
-    angles = 2 * np.arcsin(np.sqrt(probabilities.clip(0, 1)))
-    values = np.empty(len(angles))
-    for n in np.unique(trials):
-        rows = trials[0] == n
-        own = angles[rows]
-        if n > _MOST_EXACT_TRIALS:
-            found = _of_normal((own - own.min(axis=1, keepdims=True)) * np.sqrt(n), target)
-            if found is None:
-                return None
-            values[rows] = found
-            continue
-        kernel = _binomial_kernel(int(n))
-        places = own * ((len(kernel) - 1) / np.pi * (1 - 1e-12))
-        if target is not None:
-            values[rows] = _explained(places, kernel, target)
-        else:
-            counts = _histogram(places, len(kernel)).clip(min=0)
-            values[rows] = entr(counts @ kernel).sum(axis=1) - counts @ entr(kernel).sum(axis=1)
-    return values
-
-
-@lru_cache(_MOST_EXACT_TRIALS)
-def _binomial_kernel(n: int) -> FloatArray:
-    """Return each count's chance at even angles, a third of the noise's sd apart or less."""
-    angles = np.linspace(0, np.pi, int(3 * np.pi * np.sqrt(n)) + 8)
-    chances = np.sin(angles[:, None] / 2) ** 2
-    return np.exp(NOISES["binomial"].log_density(np.arange(n + 1.0), chances, np.array(float(n))))
-
-
-def _histogram(places: FloatArray, n_bins: int, weights: FloatArray | None = None) -> FloatArray:
-    """Share each particle between the two nearest bins. Returns (n_settings, n_bins)."""
-    n_settings, n_particles = places.shape
-    below = places.astype(np.intp)
-    upper = places - below
-    if weights is not None:
-        upper, weights = upper * weights, np.tile(weights, n_settings)
-    bins = (below + n_bins * np.arange(n_settings)[:, None]).ravel()
-    moved = np.bincount(bins, upper.ravel(), n_settings * n_bins)
-    counts = np.bincount(bins, weights, n_settings * n_bins) - moved + np.roll(moved, 1)
-    return counts.reshape(n_settings, n_bins) / n_particles
-
-
-def _explained(places: FloatArray, kernel: FloatArray, target: FloatArray) -> FloatArray:
-    """Return the share of the target's variance that the outcome explains."""
-    density = _histogram(places, len(kernel)).clip(min=0) @ kernel
-    moment = _histogram(places, len(kernel), target) @ kernel
+        target = target - weights @ target
+        target /= math.sqrt(weights @ target**2) or 1.0
+        both[1] *= target
+    sums = histograms(places, float(scale), shifts, both, len(kernel.entropies) // 3)
+    density, moment = sums @ kernel.chances
+    np.maximum(density, 0.0, out=density)
     # A lone particle would seem to give its target exactly; half another, at the mean, curbs that.
-    lone = kernel[len(kernel) // 2].max() / (2 * len(target))
-    return (moment**2 / (density + lone)).sum(axis=1)
+    lone = kernel.usual_peak * (weights @ weights) / 2
+    if target is None:
+        values = np.maximum(entr(density).sum(axis=1) - sums[0] @ kernel.entropies, 0.0)
+    else:
+        expected = moment / (density + lone)
+        values = np.vecdot(expected, moment)
+
+    def error_of(row: int) -> float:
+        """Sum the squares of each particle's influence on the value."""
+        place = scale * places[row] + shifts
+        nearest = np.rint(place)
+        offset, bins = place - nearest, nearest.astype(np.intp)
+
+        def at_particles(terms: FloatArray) -> FloatArray:
+            constant, slope, bend = terms.reshape(-1, 3).T.take(bins, axis=1, mode="clip")
+            return constant + offset * (slope + offset * bend)
+
+        if target is None:
+            terms = kernel.chances @ -np.log(density[row] + lone) - kernel.entropies
+            influence = at_particles(terms)
+        else:
+            influence = target * (2 * at_particles(kernel.chances @ expected[row]))
+            influence -= at_particles(kernel.chances @ expected[row] ** 2) + values[row] * target**2
+        influence = weights * (influence - weights @ influence)
+        return math.sqrt(influence @ influence)
+
+    return Binned(values, error_of)

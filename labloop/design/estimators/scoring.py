@@ -1,8 +1,9 @@
 """The utility of given settings, by any criterion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -10,8 +11,13 @@ from numpy.random import Generator
 from labloop.core.measurement import FloatArray, Setting
 from labloop.core.results import EvidenceOdds
 from labloop.design.criterion import Collapsed, Criterion, Estimate, Unpredictable
-from labloop.design.ensemble import RANKING_PARTICLES, REPORTING_PARTICLES, Ensemble, Subsample
-from labloop.design.estimators.binned import binned
+from labloop.design.ensemble import (
+    RANKING_PARTICLES,
+    REPORTING_PARTICLES,
+    Ensemble,
+    IndexArray,
+    Subsample,
+)
 from labloop.design.estimators.discrimination import (
     RANKING,
     REPORTING,
@@ -22,10 +28,22 @@ from labloop.design.estimators.discrimination import (
 )
 from labloop.design.estimators.fisher import Sensitivities
 from labloop.design.estimators.linearised import Scatter, scatter_of
+from labloop.design.estimators.screen import can_bin, screen_binned
 from labloop.design.estimators.targeted import importance_sample
 
 # A screen of many settings uses fewer particles, to make about this many predictions.
 _SCREENED_VALUES = 25_000
+
+
+class Screened(NamedTuple):
+    """Many settings' values. They are the criterion's own if `faithful`, or else linearised.
+
+    `error_of` gives the standard error of one, by its row, where that takes little work.
+    """
+
+    values: FloatArray
+    faithful: bool
+    error_of: Callable[[int], float] | None = None
 
 
 class Scorer:
@@ -43,8 +61,12 @@ class Scorer:
         self.criterion = criterion
         self.effort = effort
         self.seed = int(rng.integers(2**63))
-        self.subsample: Subsample = ensemble.subsample(n_particles, mixture=criterion.targeted)
         self.baseline = baseline(criterion.utility, ensemble.weights)
+        self._n_particles = n_particles
+
+    @cached_property
+    def subsample(self) -> Subsample:
+        return self.ensemble.subsample(self._n_particles, mixture=self.criterion.targeted)
 
     @cached_property
     def _sensitivities(self) -> Sensitivities:
@@ -90,22 +112,29 @@ class Scorer:
         except Unpredictable:
             return Estimate(0.0, 0.0)
 
-    def screen(self, settings: Sequence[Setting]) -> tuple[FloatArray, bool] | None:
-        """Value many settings singly in one pass, if the criterion and the outcomes allow.
+    def screen(self, pool: Sequence[Setting], rows: IndexArray | None = None) -> Screened | None:
+        """Value many settings, or some `rows` of them, singly and in one pass.
 
-        Also says whether the values are the criterion's own, or its linearised stand-in's.
+        Returns None if the criterion or the outcomes do not allow that.
         """
         if not self.criterion.targeted:
             return None
-        n_particles = max(_SCREENED_VALUES // len(settings), RANKING_PARTICLES // 8)
-        subsample = self.ensemble.subsample(min(n_particles, RANKING_PARTICLES), mixture=True)
+        method, utility = self.criterion.method, self.criterion.utility
+        n_particles = _SCREENED_VALUES // len(pool if rows is None else rows)
+        n_particles = min(max(n_particles, RANKING_PARTICLES // 8), RANKING_PARTICLES)
+        if method == "monte_carlo" and can_bin(self.ensemble, pool[0]):
+            some, for_target = (
+                slice(None) if rows is None else rows,
+                utility == "variance_reduction",
+            )
+            if found := screen_binned(self.ensemble, pool, some, n_particles, for_target):
+                return Screened(found.values, True, found.error_of)
+        settings = pool if rows is None else [pool[row] for row in rows]
+        subsample = self.ensemble.subsample(n_particles, mixture=True)
         if (table := subsample.tabulate(settings)) is None:
             return None
-        method, utility = self.criterion.method, self.criterion.utility
-        if method == "monte_carlo" and (values := binned(subsample, table, utility)) is not None:
-            return values, True
         columns = np.arange(len(settings) * table.width).reshape(len(settings), -1)
-        return self.scatter(settings, subsample).of_sets(columns), method != "monte_carlo"
+        return Screened(self.scatter(settings, subsample).of_sets(columns), method != "monte_carlo")
 
 
 def evaluate(

@@ -52,7 +52,7 @@ class Decision:
     seconds: float
     reason: str
     group: Group
-    surface: tuple[Scored, ...]
+    surface: Sequence[Scored]
     flat: bool = False
 
 
@@ -82,7 +82,8 @@ def decide(
     evidence_needed
         Nats still missing: of the log Bayes factor or, for a target, ln(its sd / the sd wanted).
     """
-    search = replace(search, space=restrict(search.space, fixed))
+    if fixed:
+        search = replace(search, space=restrict(search.space, fixed))
     planner = Planner(Scorer(ensemble, criterion, rng), search, taken)
     left = max(measurements_left or _USUAL_MEASUREMENTS, 1)
     pool = on_offer(search.space, among, taken) or pool_of(planner, rng)
@@ -91,18 +92,19 @@ def decide(
         comparable_share(planner, familiar_group(planner, pool), most()) if planner.timed else 1.0
     )
     ranking = rank(planner, pool, share)
-    group: Group = (ranking.settings[0],)
+    group: Group = (ranking.best,)
     flat = not (planner.timed or criterion.targeted) and is_flat(planner, group)
     if planner.timed or flat:
         group, share = look_ahead(planner, shortlist_of(planner, ranking), share, most(), left)
     reason = ranking.how if len(group) == 1 else f"one of {len(group)} that tell most together"
-    setting = least_measured(planner, group)
+    setting = least_measured(planner, group) if len(group) > 1 else group[0]
     if planner.timed:
         setting = with_step(planner, setting, group, evidence_needed, seconds_left, left)
 
-    # Fresh random numbers, or the winner's luck would be reported as its utility.
-    effort = _QUICK if criterion.targeted and not planner.timed else RANKING
-    estimate = Scorer(ensemble, criterion, rng, effort)([setting], search.replicates)
+    if not (estimate := ranking.estimate):
+        # Fresh random numbers, or the winner's luck would be reported as its utility.
+        effort = _QUICK if criterion.targeted and not planner.timed else RANKING
+        estimate = Scorer(ensemble, criterion, rng, effort)([setting], search.replicates)
     group, _ = planner.expand(group, share * len(group))
     seconds = search.seconds(planner.previous, setting)
     return Decision(setting, estimate, seconds, reason, group, ranking.surface, flat)

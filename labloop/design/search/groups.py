@@ -7,16 +7,17 @@ its number of measurements. Its settings share the amount equally.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
 
 from labloop.core.errors import InputError
-from labloop.core.measurement import EXPOSURE, Setting
+from labloop.core.measurement import EXPOSURE, FloatArray, Setting
 from labloop.core.space import CostModel, Space
 from labloop.design.criterion import Estimate
 from labloop.design.estimators.scoring import Scorer
-from labloop.design.settings import key_of, levels
+from labloop.design.settings import Key, key_of, levels
 
 Group = tuple[Setting, ...]
 Merit = Callable[[Group], float]
@@ -27,6 +28,8 @@ _RUNG = 4.0
 # A larger group, or a setting not used before, must be this much better to be preferred.
 MARGIN = 1.08
 _MOST_EVALUATIONS = 1000
+# The times to all the settings are kept for this many settings to start from.
+_REMEMBERED_STARTS = 64
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,18 @@ class Planner:
             exposures_s = [float(level) for level in levels(search.space.variables[EXPOSURE], 4096)]
             self.least, self.most = max(min(exposures_s), max(exposures_s) / 1e6), max(exposures_s)
         self._estimates: dict[tuple, Estimate] = {}
+
+    def seconds_to(self, pool: Sequence[Setting]) -> FloatArray:
+        """Return the instrument's time for each setting of a pool, if it is measured next."""
+        search = self.search
+
+        @lru_cache(_REMEMBERED_STARTS)
+        def from_start(key: Key | None) -> FloatArray:
+            previous = None if key is None else dict(key)
+            return np.array([search.seconds(previous, setting) for setting in pool])
+
+        kept = self.scorer.ensemble.memo.get("seconds", [pool, search.cost], lambda: from_start)
+        return kept(None if self.previous is None else key_of(self.previous))
 
     def expand(self, group: Group, amount: float) -> tuple[Group, int]:
         """Return the group's settings with their exposures, and how often each is measured."""

@@ -7,7 +7,10 @@ from functools import cache
 import numpy as np
 from numpy.random import Generator
 
+from labloop.core.deferred import Deferred
 from labloop.core.measurement import EXPOSURE, FloatArray, Setting, channel_of
+from labloop.design.criterion import Estimate
+from labloop.design.estimators.scoring import Screened
 from labloop.design.search.groups import MARGIN, Planner
 from labloop.design.settings import (
     candidates,
@@ -41,11 +44,16 @@ class Scored:
 
 @dataclass(frozen=True)
 class Ranking:
-    """Allowed settings, best first; the same at the exposure that they were valued for."""
+    """Allowed settings, best first; the same at the exposure that they were valued for.
 
-    settings: list[Setting]
-    surface: tuple[Scored, ...]
+    `estimate` is that of the `best`, where the ranking has one that is fit to report.
+    """
+
+    best: Setting
+    settings: Sequence[Setting]
+    surface: Sequence[Scored]
     how: str
+    estimate: Estimate | None = None
 
 
 def channels(settings: Sequence[Setting]) -> list[Setting]:
@@ -74,8 +82,10 @@ def pool_of(planner: Planner, rng: Generator) -> list[Setting]:
         known = channels(on_offer(space, [*used, *analysis.landmarks], planner.taken))
         if known:
             return known[-_SMALL_SPACE:]
-    pool = candidates(space, _POOL, rng, planner.taken)
-    return channels(pool) if planner.timed else pool
+    if planner.timed or space.once or not is_listed(space):
+        pool = candidates(space, _POOL, rng, planner.taken)
+        return channels(pool) if planner.timed else pool
+    return planner.scorer.ensemble.memo.get("pool", [space], lambda: candidates(space, _POOL, rng))
 
 
 def rank(planner: Planner, pool: Sequence[Setting], amount: float) -> Ranking:
@@ -83,7 +93,7 @@ def rank(planner: Planner, pool: Sequence[Setting], amount: float) -> Ranking:
     search = planner.search
     screened = planner.scorer.screen(pool) if search.replicates == 1 else None
     if screened is not None:
-        return _rank_screened(planner, pool, *screened)
+        return _rank_screened(planner, pool, screened)
     if len(pool) <= max(_SMALL_SPACE, search.evaluations):
         tried, how = list(pool), f"best of all {len(pool)} settings"
         merits = np.array([planner.rate((setting,), amount) for setting in pool])
@@ -95,7 +105,9 @@ def rank(planner: Planner, pool: Sequence[Setting], amount: float) -> Ranking:
         used = set(map(channel_of, earlier_settings(planner)))
         merits = merits * [MARGIN if channel_of(setting) in used else 1.0 for setting in tried]
     tried = [tried[row] for row in np.argsort(-merits, kind="stable")]
-    return Ranking(tried, tuple(scored(planner, setting, amount) for setting in tried), how)
+    return Ranking(
+        tried[0], tried, tuple(scored(planner, setting, amount) for setting in tried), how
+    )
 
 
 def scored(planner: Planner, setting: Setting, amount: float) -> Scored:
@@ -105,30 +117,36 @@ def scored(planner: Planner, setting: Setting, amount: float) -> Scored:
     return Scored(setting, estimate.value, estimate.error, seconds, estimate.saturated)
 
 
-def _rank_screened(
-    planner: Planner, pool: Sequence[Setting], values: FloatArray, faithful: bool
-) -> Ranking:
+def _rank_screened(planner: Planner, pool: Sequence[Setting], screened: Screened) -> Ranking:
     """Score the screen's best settings again, with all the ranking particles."""
-    search = planner.search
-    seconds = [search.seconds(planner.previous, setting) for setting in pool]
-    charges_s = np.maximum(np.array(seconds) + search.overhead_s, 1e-9)
-    order = np.argsort(-values / charges_s, kind="stable").tolist()
-    passed, errors = order[: 2 * _SHORTLIST], np.zeros(len(pool))
-    again = planner.scorer.screen([pool[row] for row in passed]) if faithful else None
-    if again is not None and again[1]:
-        values[passed] = again[0]
+    search, values, errors = planner.search, screened.values, np.zeros(len(pool))
+    seconds = planner.seconds_to(pool)
+    charges_s = np.maximum(seconds + search.overhead_s, 1e-9)
+    order = (-values / charges_s).argsort(kind="stable")
+    passed = order[: 2 * _SHORTLIST]
+    again = planner.scorer.screen(pool, passed) if screened.faithful else None
+    if again and again.faithful:
+        values[passed] = again.values
     else:
         # The linearised screen is blind to other gains, so some settings elsewhere go on too.
-        points, best = embed(search.space, pool), order[:_SHORTLIST]
-        passed = list(dict.fromkeys(best + spread_out(points, _SHORTLIST, points[best])))
+        points, best = embed(search.space, pool), order[:_SHORTLIST].tolist()
+        passed = np.array([*dict.fromkeys(best + spread_out(points, _SHORTLIST, points[best]))])
         for row in passed:
             estimate = planner.estimate((pool[row],), 1)
             values[row], errors[row] = estimate.value, estimate.error
-    passed.sort(key=lambda row: -values[row] / charges_s[row])
-    order = list(dict.fromkeys(passed + order))
-    surface = list(map(Scored, pool, values.tolist(), errors.tolist(), seconds))
-    how = f"best of {len(pool)} settings"
-    return Ranking([pool[row] for row in order], tuple(surface[row] for row in order), how)
+    places = (-values[passed] / charges_s[passed]).argsort(kind="stable")
+    first, reported = int(passed[places[0]]), None
+    if again and again.error_of:
+        errors[first] = again.error_of(places[0])
+        reported = Estimate(float(values[first]), float(errors[first]))
+    rows = Deferred(lambda: [*dict.fromkeys(passed[places].tolist() + order.tolist())])
+
+    def surface() -> list[Scored]:
+        points = list(map(Scored, pool, values.tolist(), errors.tolist(), seconds.tolist()))
+        return [points[row] for row in rows]
+
+    settings, how = Deferred(lambda: [pool[row] for row in rows]), f"best of {len(pool)} settings"
+    return Ranking(pool[first], settings, Deferred(surface), how, reported)
 
 
 def _explore(
@@ -184,7 +202,7 @@ def _merits(means: FloatArray, rates: FloatArray, errors: FloatArray) -> FloatAr
 
 def shortlist_of(planner: Planner, ranking: Ranking, n: int = _SHORTLIST) -> list[Setting]:
     """Choose settings to make groups from: the best, earlier ones, and good ones unlike those."""
-    ranked, surface = ranking.settings, ranking.surface
+    ranked, surface = list(ranking.settings), ranking.surface
     if len(ranked) <= n:
         return ranked
     chosen = channels([ranked[0], *earlier_settings(planner)[: n // 2 + 1]])

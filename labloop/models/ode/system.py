@@ -85,6 +85,9 @@ class OdeSystem:
     preequilibration: Preequilibration | None = None
     _programs: dict[tuple[int, ...], Program] = field(default_factory=dict, init=False)
 
+    # The integrator's steps depend on all the times that are asked for.
+    pointwise = False
+
     @cached_property
     def _settling(self) -> "OdeSystem":
         assert self.preequilibration is not None

@@ -109,7 +109,7 @@ def test_binning_agrees_with_pairwise_weights(criterion):
     analysis, variables = lorentzian()
     ensemble = prior_ensemble(analysis, 1000, rng(), "x0")
     settings = [{"x": x} for x in variables["x"].values[::25]]
-    values, faithful = Scorer(ensemble, criterion, rng()).screen(settings)
+    values, faithful, _ = Scorer(ensemble, criterion, rng()).screen(settings)
     assert faithful
     for setting, value in zip(settings, values, strict=True):
         pairwise = evaluate(ensemble, [setting], criterion, rng())

@@ -1,0 +1,56 @@
+"""Two ways to avoid work in a cycle without changing its result: do it later, or do it once."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Deferred(Sequence[Item]):
+    """A list that is built when it is first read."""
+
+    def __init__(self, build: Callable[[], list[Item]]) -> None:
+        self._items: Callable[[], list[Item]] | list[Item] = build
+
+    def _list(self) -> list[Item]:
+        if callable(self._items):
+            self._items = self._items()
+        return self._items
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._list()[index]
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self._list())
+
+    def __len__(self) -> int:
+        return len(self._list())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._list() == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self._list())
+
+    def __reduce__(self) -> tuple[type, tuple[list[Item]]]:
+        return list, (self._list(),)
+
+
+class Memo:
+    """Keeps the latest result of each name, for as long as its inputs are the very same objects."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Hashable, tuple[object, Sequence[object], Any]] = {}
+
+    def get(
+        self, name: Hashable, inputs: Sequence[object], build: Callable[[], Item], key: object = ()
+    ) -> Item:
+        """Return what `build` makes of `inputs`, and of any plain values in `key`."""
+        identity = (key, *map(id, inputs))
+        if name not in self._latest or self._latest[name][0] != identity:
+            # The inputs are held, so that no other object can take their ids.
+            self._latest[name] = identity, inputs, build()
+        return self._latest[name][2]
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Memo, ()

@@ -1,0 +1,123 @@
+"""Value many single readings from the weighted particles, whose predictions are kept.
+
+Most measurements only change the weights. So until the particles next move, a decision needs
+hardly any new simulation.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from labloop.core.measurement import EXPOSURE, FloatArray, Setting
+from labloop.design.ensemble import RANKING_PARTICLES, Ensemble, IndexArray, Population
+from labloop.design.estimators.binned import NOISES_BINNED, Binned, Weighted, binned, places_of
+from labloop.design.estimators.linearised import centred
+from labloop.models.memory import Deviates
+from labloop.models.parametric import ParametricHypothesis
+
+
+class _Predictions:
+    """Some particles of each hypothesis, and their predictions at the settings of one pool."""
+
+    def __init__(self, ensemble: Ensemble, strides: dict[int, int], for_target: bool) -> None:
+        hypotheses = [cast(ParametricHypothesis, ensemble.analysis.hypotheses[k]) for k in strides]
+        particles = [ensemble.weighted[k].particles[::stride] for k, stride in strides.items()]
+        self.noise = hypotheses[0].noise
+        self.target = None
+        if for_target:
+            self.target = centred(np.concatenate([*map(ensemble.target_of, strides, particles)]))
+        self._predictors = [h.predictor(p) for h, p in zip(hypotheses, particles, strict=True)]
+        self._n_particles = sum(map(len, particles))
+        # A kept prediction must equal a new one, or a resumed run would decide otherwise.
+        self._keeps = all(each.equations.pointwise for each in hypotheses)
+        self._pool: Sequence[Setting] | None = None
+
+    def at(
+        self, pool: Sequence[Setting], rows: IndexArray | slice
+    ) -> tuple[FloatArray, FloatArray] | None:
+        """Return the places and the scales that `binned` takes, or None if there are no such."""
+        if pool is not self._pool:
+            self._pool, self._known = pool, np.zeros(len(pool), dtype=bool)
+            self._places = np.empty((len(pool), self._n_particles))
+            self._scales = np.ones((len(pool), 1))
+            self._refused: set[bytes] = set()
+        if not self._known[rows].all():
+            wanted = np.arange(len(pool))[rows]
+            if wanted.tobytes() in self._refused:
+                return None
+            missing = wanted[~self._known[wanted]]
+            if not self._fill(pool, missing):
+                self._refused.add(wanted.tobytes())
+                return None
+            self._known[missing] = self._keeps
+        return self._places[rows], self._scales[rows]
+
+    @np.errstate(all="ignore")
+    def _fill(self, pool: Sequence[Setting], rows: IndexArray) -> bool:
+        settings = [pool[row] for row in rows.tolist()]
+        predictions = [predict(settings) for predict in self._predictors]
+        if not all(each.alive.all() for each in predictions):
+            return False
+        if self.noise.arguments:
+            scales = predictions[0].arguments[1][0]
+            if not all((each.arguments[1] == scales).all() for each in predictions):
+                return False
+            self._scales[rows, 0] = scales
+        centres = np.hstack([each.arguments[0].T for each in predictions])
+        self._places[rows] = places_of(self.noise, centres, self._scales[rows])
+        return True
+
+
+def can_bin(ensemble: Ensemble, setting: Setting) -> bool:
+    """Whether each setting gives one reading, with the same simple noise under every hypothesis."""
+    hypotheses = cast(Sequence[ParametricHypothesis], ensemble.analysis.hypotheses)
+    if ensemble.analysis.n_values != 1 or EXPOSURE in setting:
+        return False
+    return all(
+        isinstance(each, ParametricHypothesis)
+        and each.noise is hypotheses[0].noise
+        and isinstance(each.noise, NOISES_BINNED)
+        for each in hypotheses
+    )
+
+
+def screen_binned(
+    ensemble: Ensemble,
+    pool: Sequence[Setting],
+    rows: IndexArray | slice,
+    n_particles: int,
+    for_target: bool,
+) -> Binned | None:
+    """Value some rows of a pool. Returns None if the noise is uncertain or a simulation fails."""
+    populations, shares = ensemble.weighted, ensemble.weights.tolist()
+    # A hypothesis's share is rounded up to a power of two, so that its particles seldom change.
+    strides = {
+        k: max(len(populations[k].weights) // n_particles, 1) << int(-math.log2(share))
+        for k, share in enumerate(shares)
+        if share * RANKING_PARTICLES >= 0.5
+    }
+    predictions = ensemble.memo.get(
+        ("predictions", n_particles),
+        [ensemble.analysis.hypotheses, ensemble.target, *(each.particles for each in populations)],
+        lambda: _Predictions(ensemble, strides, for_target),
+        (strides, for_target),
+    )
+    if (table := predictions.at(pool, rows)) is None:
+        return None
+    parts = [_thinned(populations[k], stride, shares[k]) for k, stride in strides.items()]
+    weights = np.concatenate([part.weights for part in parts])
+    if not (total := weights.sum()) > 0:
+        return None
+    if deviates := parts[0].deviates:
+        levels = [cast(Deviates, part.deviates).level for part in parts]
+        deviates = Deviates(np.concatenate(levels, axis=1), deviates.spread)
+    particles = Weighted(weights / total, predictions.target, deviates)
+    return binned(predictions.noise, *table, particles)
+
+
+def _thinned(population: Population, stride: int, share: float) -> Population:
+    particles, weights, deviates = population
+    deviates = deviates and Deviates(deviates.level[:, ::stride], deviates.spread)
+    return Population(particles[::stride], weights[::stride] * (stride * share), deviates)
