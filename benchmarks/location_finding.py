@@ -6,13 +6,13 @@ is a lower bound on the information gained (Foster et al., ICML 2021).
 """
 
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from scipy.special import logsumexp
 
 import labloop
-from benchmarks.script import options_parser, print_table
+from benchmarks.script import options_parser, print_table, trials
 
 BACKGROUND, SOFTENING, NOISE_SD = 0.1, 1e-4, 0.5
 MEASUREMENTS, CONTRASTS = 30, 1_000_000
@@ -87,15 +87,19 @@ def chosen_at_random(problem, seed, measure):
     return points, [measure(point) for point in points], 0.0
 
 
-def run(problem, choose, seed, n_contrasts=CONTRASTS):
+POLICIES = {"By labloop": chosen_by_labloop, "At random": chosen_at_random}
+
+
+def run(policy, seed, *problem_fields):
     """Return one run's bound, its number of measurements, and its CPU seconds."""
+    problem, choose = Problem(*problem_fields), POLICIES[policy]
     rng = np.random.default_rng([seed, 0])
     truth = problem.draw(1, rng)
     points, readings, seconds = choose(
         problem, seed, lambda point: rng.normal(log_signal(truth, point)[0], NOISE_SD)
     )
     bound = contrastive_bound(
-        log_signal, lambda n: problem.draw(n, rng), truth, points, readings, n_contrasts
+        log_signal, lambda n: problem.draw(n, rng), truth, points, readings, CONTRASTS
     )
     return bound, len(points), seconds
 
@@ -111,8 +115,9 @@ def main():
     problem = Problem(options.dimensions, options.sources, options.prior)
     seeds = range(options.first_seed, options.first_seed + (4 if options.quick else options.runs))
 
-    def row(name, choose):
-        bounds, cycles, seconds = np.array([run(problem, choose, seed) for seed in seeds]).T
+    def row(name):
+        cases = [(name, seed, *astuple(problem)) for seed in seeds]
+        bounds, cycles, seconds = np.array(trials(run, cases)).T
         score = f"{bounds.mean():.2f} ± {bounds.std(ddof=1) / np.sqrt(len(seeds)):.2f}"
         cycle = f"{1e3 * seconds.sum() / cycles.sum():.0f} ms" if seconds.any() else ""
         return name, score, int(np.sum(cycles < MEASUREMENTS)), cycle
@@ -122,8 +127,8 @@ def main():
         f"{len(seeds)} runs. The bound is at most {np.log(CONTRASTS + 1):.2f} nats.\n"
     )
     print_table(
-        ("Points chosen", "sPCE bound, nats", "Runs that ended early", "CPU time a cycle"),
-        map(row, ("By labloop", "At random"), (chosen_by_labloop, chosen_at_random)),
+        ("Points chosen", "sPCE bound, nats", "Runs that ended early", "CPU time per cycle"),
+        [*map(row, POLICIES)],
     )
 
 
