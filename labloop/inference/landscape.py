@@ -6,6 +6,7 @@ Points far in the tails overflow, so callers silence NumPy's warnings.
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -23,6 +24,14 @@ def prior_spread(hypothesis: Hypothesis) -> tuple[FloatArray, FloatArray]:
     draws = hypothesis.sample_prior(2000, np.random.default_rng(0))
     low, median, high = np.quantile(draws, [0.16, 0.5, 0.84], axis=0)
     return median, (high - low) / 2
+
+
+@runtime_checkable
+class Summarising(Protocol):
+    """A hypothesis that has no plain residuals, but whose likelihood is nearly a sum of squares."""
+
+    def summaries(self, data: Dataset) -> Callable[[FloatArray], FloatArray]:
+        """Return particles -> predictions (n_values, n_particles) whose noise is N(0, 1)."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,9 @@ class Landscape:
         self._power = 1.0
         self._likelihood = hypothesis.likelihood(data)
         self._expectations = hypothesis.expectations(data)
+        self._summaries = (
+            hypothesis.summaries(data) if isinstance(hypothesis, Summarising) else None
+        )
         self._readings = np.concatenate([each.values for each in data])
 
     def sharpened(self, power: float) -> "Landscape":
@@ -69,7 +81,7 @@ class Landscape:
 
     @property
     def step_cost(self) -> int:
-        """About how many simulations one point's slope and curvature take."""
+        """How many simulations one point's slope and curvature take, at most."""
         d = len(self.scales)
         return 3 * d + 1 if self.has_residuals else d * (d + 3) + 1
 
@@ -92,7 +104,9 @@ class Landscape:
         return _finite((up - down) / (2 * _FIRST_DIFFERENCE))
 
     def curvature(self, points: FloatArray) -> Curvature:
-        """Use the Fisher information where there are residuals, and else the Hessian."""
+        """Use the Fisher information where there are residuals or summaries, else the Hessian."""
+        if self._summaries:
+            return self._of_summaries(points, self._summaries)
         if self._expectations is None:
             return _decomposed(self._hessian(points), None)
         expectations, (n, d) = self._expectations, points.shape
@@ -115,6 +129,23 @@ class Landscape:
             return _finite(-departures.mT @ by_mean)
 
         return _decomposed(by_mean.mT @ by_mean + of_variance, bend)
+
+    def _of_summaries(
+        self, points: FloatArray, summaries: Callable[[FloatArray], FloatArray]
+    ) -> Curvature:
+        n, d = points.shape
+
+        def at(steps: FloatArray) -> FloatArray:
+            values = summaries((points[:, None] + steps * self.scales).reshape(-1, d))
+            return np.sqrt(self._power) * values.reshape(len(values), n, -1).swapaxes(0, 1)
+
+        values = at(np.eye(d + 1, d, -1) * _FIRST_DIFFERENCE)
+        slopes = (values[..., 1:] - values[..., :1]) / _FIRST_DIFFERENCE
+
+        def bend(steps: FloatArray) -> FloatArray:
+            return _finite(-(at(steps) - values[..., :1] - slopes @ steps.mT).mT @ slopes)
+
+        return _decomposed(slopes.mT @ slopes, bend)
 
     def _hessian(self, points: FloatArray) -> FloatArray:
         n, d = points.shape

@@ -1,6 +1,6 @@
 """A decay or FRET model, with its priors, as a hypothesis about photon histograms."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -161,6 +161,10 @@ class PhotonHypothesis:
         return lambda particles: np.hstack(
             [of_block(particles[k : k + _BLOCK]) for k in range(0, len(particles), _BLOCK)]
         )
+
+    def summaries(self, data: Dataset) -> Callable[[FloatArray], FloatArray]:
+        joint = self.noise.observe(data).joint
+        return lambda x: joint.summaries(Population(self, x).departures(joint), len(x))
 
     def fit_p_value(self, particles: FloatArray, data: Dataset, rng: Generator) -> float:
         joint = self.noise.observe(data).joint

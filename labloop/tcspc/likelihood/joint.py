@@ -108,6 +108,7 @@ class _Compressed(NamedTuple):
     at_anchor: FloatArray
     by_departure: FloatArray
     excess_by_change: FloatArray
+    change_by_residual: FloatArray
     variance: FloatArray
     counts: FloatArray
 
@@ -185,12 +186,14 @@ class Joint:
         surplus = np.add.reduceat(histogram.counts - histogram.anchor.expected, starts)
         to_excess = np.add.reduceat(part.to_counts, starts) / variance[:, None]
         at, shared = self._own_columns(part)
-        by_shared = to_excess @ shared @ terms[at]
+        moved = shared @ terms[at]
+        by_shared = to_excess @ moved
         excess = surplus / variance - to_excess @ part.residual + by_shared[:, -1]
         return _Compressed(
             np.concatenate([-part.residual @ span, excess]),
             np.vstack([triangle, to_excess @ part.basis]),
             by_shared[:, :-1],
+            -moved[:, :-1].T @ span * (not part.is_blank),
             variance,
             variance + surplus,
         )
@@ -234,6 +237,21 @@ class Joint:
         pairs = zip(self.parts, departures, strict=True)
         lit = (departure.T for part, departure in pairs if not part.is_blank)
         return (self._coupling @ np.concatenate([np.empty((0, n)), *lit])).T
+
+    @cached_property
+    def _marginal_root(self) -> FloatArray:
+        """The change along `directions` -> what the shared terms take up of the residuals."""
+        blocks = [each.change_by_residual for each in self._compressed]
+        axes, sizes, spans = np.linalg.svd(np.hstack(blocks), full_matrices=False)
+        return spans.T * (sizes / (1 + np.sqrt(1 - np.minimum(sizes, 1) ** 2))) @ axes.T
+
+    def summaries(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
+        """Return columns whose squared distances are the deviance's part of second order."""
+        pairs = zip(self._compressed, departures, strict=True)
+        own = [each.by_departure[: -len(each.counts)] @ departure.T for each, departure in pairs]
+        if not own:
+            return np.zeros((1, n))
+        return np.vstack(own) - self._marginal_root @ self.shared_change(departures, n).T
 
     def shared_terms(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return each particle's best values of the shared terms, in their prior sds."""

@@ -1,6 +1,6 @@
 """The photon likelihood, forecast and diagnosis, each with the count rates added."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +43,10 @@ class IntensityHypothesis(PhotonHypothesis):
             )
 
         return log_likelihood
+
+    def summaries(self, data: Dataset) -> Callable[[FloatArray], FloatArray]:
+        shapes, rates = super().summaries(data), self.comparison(data)
+        return lambda x: np.vstack([shapes(x), rates.residuals(Population(self, x)).T])
 
     def fit_p_value(self, particles: FloatArray, data: Dataset, rng: Generator) -> float:
         """A few rates would be lost among hundreds of bins, so they have a check of their own."""
