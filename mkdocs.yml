@@ -7,6 +7,8 @@ theme:
   font: false
   features: [navigation.sections, content.code.copy, search.highlight]
 
+extra_css: [site.css]
+
 validation:
   anchors: warn
 
