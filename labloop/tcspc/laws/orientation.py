@@ -19,31 +19,38 @@ from labloop.tcspc.laws.rates import Exponentials, RateTable, rate_grid, tabulat
 ORDER = "order_parameter"
 # Transfer rates are over the donor's own. Decays are matched for about 1 / _SLOW lifetimes.
 _SLOW = 0.1
-_GRID = _SLOW * (np.cosh(0.5 * np.arange(24)) - 1)
 _LEAST_TRANSFER = 1e-5
+# A grid's size and its step in the log rate. Frozen dipoles smooth every decay, and need fewer
+# rates for an error under the noise of 1e8 photons.
+_FROZEN_GRID, _WOBBLING_GRID = (22, 0.5), (32, 0.4)
+_LOG_SPAN = 14.0
 # Densest near 1, where the slowest transfer rates change fastest.
 _ORDERS = 1 - np.linspace(1, 0, 17) ** 2
 
 
-def _weights_at(transfer: FloatArray) -> FloatArray:
-    """Return the grid's weights along a new last axis.
+def _weights_at(transfer: FloatArray, grid: FloatArray) -> FloatArray:
+    """Return the grid's weights, with a row for each transfer rate.
 
     They are those of rational interpolation with the nodes' mirror images as poles, which is least
     squares over time. The last pole is left out, so that the weights sum to 1.
     """
-    rates = np.minimum(transfer, _GRID[-1])[..., None]
-    poles, weights = -2 * _SLOW - _GRID[:-1], []
-    for k, node in enumerate(_GRID):
-        others = np.delete(_GRID, k)
+    rates, poles, weights = np.minimum(transfer, grid[-1])[:, None], -2 * _SLOW - grid[:-1], []
+    for k, node in enumerate(grid):
+        others = np.delete(grid, k)
         factors = (rates - others) / (rates - poles) * ((node - poles) / (node - others))
-        weights.append(factors.prod(axis=-1))
-    return np.stack(weights, axis=-1)
+        weights.append(factors.prod(axis=1))
+    return np.column_stack(weights)
 
 
 @cache
-def _table() -> RateTable:
-    transfers = rate_grid(1 / _GRID[-1], 1 / _LEAST_TRANSFER)
-    return tabulate(transfers, _weights_at(transfers))
+def _grid(size: int, step: float) -> tuple[FloatArray, RateTable]:
+    """Return transfer rates from zero, and a table that moves any others onto them."""
+    places = step * np.arange(size)
+    # The steps lengthen at the end, where the donor is almost dark.
+    places += (_LOG_SPAN - places[-1]) * (places / places[-1]) ** 8
+    grid = _SLOW * (np.cosh(places) - 1)
+    transfers = rate_grid(1 / grid[-1], 1 / _LEAST_TRANSFER)
+    return grid, tabulate(transfers, _weights_at(transfers, grid))
 
 
 def _kappa_squared(order: float) -> tuple[FloatArray, FloatArray]:
@@ -60,23 +67,25 @@ def _kappa_squared(order: float) -> tuple[FloatArray, FloatArray]:
 
 
 @cache
-def _averaging(level: int) -> FloatArray:
+def _averaging(level: int, size: int, step: float) -> FloatArray:
+    grid, table = _grid(size, step)
     values, shares = _kappa_squared(_ORDERS[level])
     logs = np.log(1.5 * values)
     cells = np.unique(np.round(50 * logs), return_inverse=True)[1]
     pooled = np.bincount(cells, shares)
-    factors = np.tile(np.exp(np.bincount(cells, shares * logs) / pooled), (len(_GRID), 1))
-    spread = Exponentials(_GRID[:, None] * factors + 1e-300, np.tile(pooled, (1, len(_GRID), 1)))
-    return _table().superpose(spread)[0]
+    rates = np.outer(grid, np.exp(np.bincount(cells, shares * logs) / pooled)) + 1e-300
+    return table.superpose(Exponentials(rates, np.tile(pooled, (1, size, 1))))[0].T
 
 
 def over_orientations(
     transfer: FloatArray, weights: FloatArray, order: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Return transfer rates and weights, from those at κ² = 2/3. Each has a row for a particle."""
-    (free,) = _table().superpose(Exponentials(transfer, weights[None]))
+    kind = _FROZEN_GRID if (order == 1).all() else _WOBBLING_GRID
+    grid, table = _grid(*kind)
+    free = table.superpose(Exponentials(transfer, weights[None]))[0].T
     position = np.interp(np.nan_to_num(order[:, 0]), _ORDERS, np.arange(len(_ORDERS)))
-    averaged = np.zeros_like(free.T)
+    averaged = np.zeros_like(free)
     for level in range(int(position.min(initial=len(_ORDERS))), ceil(position.max(initial=0)) + 1):
-        averaged += _averaging(level).T @ free.T * np.maximum(1 - np.abs(position - level), 0)
-    return np.repeat(_GRID[:, None], len(free), axis=1).T, averaged.T
+        averaged += _averaging(level, *kind) @ free * np.maximum(1 - np.abs(position - level), 0)
+    return np.repeat(grid[:, None], len(order), axis=1).T, averaged.T

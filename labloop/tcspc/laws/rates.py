@@ -46,7 +46,7 @@ class RateTable:
 
 def by_particle(values: FloatArray) -> FloatArray:
     """Return values (..., n, m) as the compiled loops take them, with the particles last."""
-    return np.require(values.mT, float, "CW")
+    return np.require(values.mT, float, ["C", "W"])
 
 
 def rate_grid(shortest_ns: float, longest_ns: float) -> FloatArray:

@@ -1,6 +1,7 @@
 """Histograms at one setting, pooled and merged, with the anchor of their likelihood."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -34,9 +35,15 @@ class Histogram:
     live_s: float | None
     exposure_s: float | None
 
-    @property
+    @cached_property
     def variance(self) -> FloatArray:
         return shot_variance(self.anchor.expected)
+
+    @cached_property
+    def rows(self) -> FloatArray:
+        """The counts of each coordinate and, last, of the IRF, at the anchor's shift."""
+        sizes = self.response.mean_bin_size(self.edges)
+        return sizes[:, None] * self.response.rows(self.edges, self.anchor.shift_bins)
 
     @property
     def signal_photons(self) -> float:

@@ -11,14 +11,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 from scipy.special import chdtrc, ndtri
 
 from labloop.core.measurement import FloatArray
 from labloop.tcspc.likelihood.nuisance import LinearModel
+from labloop.tcspc.likelihood.shared_terms import Columns, SharedTerms, inverse_root
 
-# Shared directions that even a wholly different decay moves by under one sd are constants.
-_NEGLIGIBLE_SDS = 1.0
+# Shared directions that even a wholly different decay moves by less than this are constants.
+# At 1 sd, a lifetime from three bright histograms came out 7 % too precise.
+_NEGLIGIBLE_SDS = 0.3
+# The finest coordinates, in which it would differ by less than this, are left out.
+_UNSEEN_SDS = 0.02
 # A misfit large enough to need more than second order is smooth, so merged bins may be pooled.
 _POOLED_BINS = 6
 _LEAST_SCALE = 0.02
@@ -54,6 +57,17 @@ class Whitened:
         return not self.gauge.any()
 
     @cached_property
+    def reach(self) -> FloatArray:
+        """The largest departure in each coordinate, up to the last one that these counts show."""
+        reach = self.model.histogram.response.reach * self.photons
+        shown = np.flatnonzero(reach * np.linalg.norm(self.basis, axis=0) > _UNSEEN_SDS)
+        return reach[: shown.max(initial=-1) + 1]
+
+    @property
+    def seen_basis(self) -> FloatArray:
+        return self.basis[:, : len(self.reach)]
+
+    @cached_property
     def _readers(self) -> FloatArray:
         # A decay nothing like the data may read as zero or less. It is then merely very unlikely.
         return np.stack([self.gauge, _LEAST_SCALE * self.model.basis.sum(axis=0) / self.photons])
@@ -67,21 +81,17 @@ class Whitened:
         return departure
 
 
-def _inverted(lower: FloatArray) -> FloatArray:
-    return dtrtri(lower, lower=True)[0] if lower.size else lower
-
-
 def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Whitened:
     """Whiten a model, given its columns for each part of the discrepancy."""
     shared = model.shared | {key: block for key, block in discrepancy.items() if block.any()}
     covariance = model.covariance()
-    marginal = sum((block @ block.T for block in shared.values()), covariance)
+    columns = np.hstack([covariance[:, :0], *shared.values()])
+    marginal = covariance + columns @ columns.T
     net, dye = model.histogram.counts - model.offset, model.signal - model.stray
     # Where stray light could be all there is, the first part would read only the anchor's noise.
     weighted = np.linalg.solve(marginal, dye) + model.share_of_signal / _SCALE_SD**2
     reading = max(float(weighted @ (net - model.stray)), 0.1 / _SCALE_SD**2)
-    factor = np.linalg.cholesky(covariance + np.outer(dye, dye))
-    inverse = _inverted(factor)
+    inverse = inverse_root(covariance + np.outer(dye, dye))
     precision = inverse.T @ inverse
     return Whitened(
         model,
@@ -94,7 +104,7 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
             for key, block in discrepancy.items()
             if key in shared
         },
-        -float(np.log(np.diag(factor) * np.sqrt(2 * np.pi)).sum()),
+        float(np.log(np.diag(inverse) / np.sqrt(2 * np.pi)).sum()),
         model.histogram.variance[:, None] * inverse.T,
     )
 
@@ -113,90 +123,79 @@ class _Compressed(NamedTuple):
     counts: FloatArray
 
 
+def _compress(part: Whitened, shared: FloatArray) -> _Compressed:
+    """`shared` has the shared terms' effect along each direction, and last at the anchors."""
+    histogram = part.model.histogram
+    span, triangle = np.linalg.qr(part.seen_basis)
+    starts = np.arange(0, len(part.residual), _POOLED_BINS)
+    variance = np.add.reduceat(histogram.variance, starts)
+    surplus = np.add.reduceat(histogram.counts - histogram.anchor.expected, starts)
+    to_excess = np.add.reduceat(part.to_counts, starts) / variance[:, None]
+    excess = surplus / variance + to_excess @ (shared[:, -1] - part.residual)
+    return _Compressed(
+        np.concatenate([-part.residual @ span, excess]),
+        np.vstack([triangle, to_excess @ part.seen_basis]),
+        to_excess @ shared[:, :-1],
+        -shared[:, :-1].T @ span,
+        variance,
+        variance + surplus,
+    )
+
+
 def _squares(*vectors: FloatArray) -> float:
     return sum(float(vector @ vector) for vector in vectors)
 
 
 class Joint:
-    """The marginal likelihood of whitened histograms that share some terms."""
+    """The marginal likelihood of whitened histograms that share some terms.
+
+    Those are root' u, with u ~ N(pull + couplings · departures, 1) given the data.
+    """
 
     def __init__(self, parts: Sequence[Whitened]) -> None:
-        self.parts = parts
-        self._columns: dict[Hashable, np.ndarray] = {}
-        n_shared = 0
+        self.parts, n_bins = parts, [len(part.residual) for part in parts]
+        self._terms = terms = SharedTerms([part.shared for part in parts], n_bins)
+        pull = np.zeros(terms.n)
         for part in parts:
             for key, block in part.shared.items():
-                if key not in self._columns:
-                    self._columns[key] = np.arange(n_shared, n_shared + block.shape[1])
-                    n_shared += block.shape[1]
-        self._n_shared = n_shared
-
-        precision, pull = np.eye(n_shared), np.zeros(n_shared)
-        for part in parts:
-            at, shared = self._own_columns(part)
-            precision[np.ix_(at, at)] += shared.T @ shared
-            pull[at] += part.residual @ shared
-            for key, noise_gain in part.noise_gains.items():
-                pull[self._columns[key]] -= noise_gain
-        factor = np.linalg.cholesky(precision)
-        # Shared terms are root' u, with u ~ N(pull - couplings · departures, 1) given the data.
-        self.root = _inverted(factor)
-        self.pull = self.root @ pull
-        self.log_normaliser = sum(p.log_normaliser for p in parts) - np.log(np.diag(factor)).sum()
-        self.n_bins = sum(len(part.residual) for part in parts)
-
-    def _own_columns(self, part: Whitened) -> tuple[np.ndarray, FloatArray]:
-        """Return the places of a histogram's shared terms, and its columns for them."""
-        places = np.concatenate([np.empty(0, int), *map(self._columns.__getitem__, part.shared)])
-        return places, np.hstack([np.empty((len(part.residual), 0)), *part.shared.values()])
+                pull[terms.places[key]] += part.residual @ block - part.noise_gains.get(key, 0)
+        self._root, self._pull = terms.root, terms.root @ pull
+        self.log_normaliser = (
+            sum(p.log_normaliser for p in parts) + np.log(np.diag(terms.root)).sum()
+        )
+        self.n_bins = sum(n_bins)
 
     @cached_property
     def _couplings(self) -> FloatArray:
-        """Stacked departures -> the change in u."""
-        couplings = [np.empty((self._n_shared, 0))]
-        for part in (each for each in self.parts if not each.is_blank):
-            at, shared = self._own_columns(part)
-            couplings.append(-self.root[:, at] @ (shared.T @ part.basis))
-        return np.hstack(couplings)
+        """Stacked departures, as rows -> the change in u."""
+        couplings = [np.empty((0, self._terms.n))]
+        for part in self.parts:
+            seen = {key: part.seen_basis.T @ block for key, block in part.shared.items()}
+            couplings.append(-self._terms.by_u(seen, len(part.reach)))
+        return np.vstack(couplings)
 
     @cached_property
     def directions(self) -> FloatArray:
         """As columns, the directions in u that a decay can move."""
-        lit = [part for part in self.parts if not part.is_blank]
-        reach = [part.model.histogram.response.reach * part.photons for part in lit]
-        moves = self._couplings * np.concatenate([np.empty(0), *reach])
-        directions, sizes, _ = np.linalg.svd(moves, full_matrices=False)
-        return directions[:, sizes > _NEGLIGIBLE_SDS]
+        reach = np.concatenate([np.empty(0), *(part.reach for part in self.parts)])
+        moves = reach[:, None] * self._couplings
+        squares, axes = np.linalg.eigh(moves @ moves.T)
+        # Squaring loses digits, so the directions are made orthogonal again.
+        return np.linalg.qr(moves.T @ axes[:, squares > _NEGLIGIBLE_SDS**2][:, ::-1]).Q
 
     @cached_property
     def _coupling(self) -> FloatArray:
-        return self.directions.T @ self._couplings
+        return (self._couplings @ self.directions).T
 
     @cached_property
     def _compressed(self) -> list[_Compressed]:
         # Each shared term's change along the directions, and then its value at the anchors.
-        terms = self.root.T @ np.column_stack([self.directions, self.pull])
-        return [self._compress(part, terms) for part in self.parts]
+        terms = self._root.T @ np.column_stack([self.directions, self._pull])
+        return [_compress(part, self._shared_effect(part, terms)) for part in self.parts]
 
-    def _compress(self, part: Whitened, terms: FloatArray) -> _Compressed:
-        histogram = part.model.histogram
-        span, triangle = np.linalg.qr(part.basis)
-        starts = np.arange(0, len(part.residual), _POOLED_BINS)
-        variance = np.add.reduceat(histogram.variance, starts)
-        surplus = np.add.reduceat(histogram.counts - histogram.anchor.expected, starts)
-        to_excess = np.add.reduceat(part.to_counts, starts) / variance[:, None]
-        at, shared = self._own_columns(part)
-        moved = shared @ terms[at]
-        by_shared = to_excess @ moved
-        excess = surplus / variance - to_excess @ part.residual + by_shared[:, -1]
-        return _Compressed(
-            np.concatenate([-part.residual @ span, excess]),
-            np.vstack([triangle, to_excess @ part.basis]),
-            by_shared[:, :-1],
-            -moved[:, :-1].T @ span * (not part.is_blank),
-            variance,
-            variance + surplus,
-        )
+    def _shared_effect(self, part: Whitened, terms: FloatArray) -> FloatArray:
+        effects = (block @ terms[self._terms.places[key]] for key, block in part.shared.items())
+        return sum(effects, np.zeros((len(part.residual), *terms.shape[1:])))
 
     @cached_property
     def _excess_by_change(self) -> FloatArray:
@@ -205,38 +204,32 @@ class Joint:
 
     @cached_property
     def _twice_pull(self) -> FloatArray:
-        return 2 * self.pull @ self.directions
+        return 2 * self._pull @ self.directions
 
     @cached_property
     def _constant(self) -> float:
         inside = _squares(*(each.at_anchor[: -len(each.counts)] for each in self._compressed))
-        return _squares(*(part.residual for part in self.parts)) - inside - _squares(self.pull)
+        return _squares(*(part.residual for part in self.parts)) - inside - _squares(self._pull)
 
     def known_columns(self, part: Whitened) -> FloatArray:
-        """Return a histogram's columns for the shared terms that these data bear on."""
-        return self._placed(part.shared, len(part.residual))
+        """Return a histogram's columns for u, which is what the data leave unknown of the terms."""
+        return self._terms.by_u(part.shared, len(part.residual))
 
-    def _placed(self, shared: Mapping[Hashable, FloatArray], n_bins: int) -> FloatArray:
-        columns = np.zeros((n_bins, self._n_shared))
-        for key, block in shared.items():
-            if key in self._columns:
-                columns[:, self._columns[key]] = block
-        return columns
-
-    def predicted(self, shared: Mapping[Hashable, FloatArray]) -> tuple[FloatArray, FloatArray]:
+    def predicted(self, shared: Columns) -> tuple[FloatArray, FloatArray]:
         """Return the mean of some shared terms' sum given these data, and columns for its error."""
-        known = self._placed(shared, len(next(iter(shared.values())))) @ self.root.T
-        unknown = (block for key, block in shared.items() if key not in self._columns)
-        return known @ self.pull, np.column_stack([known, *unknown])
+        known = self._terms.by_u(shared, len(next(iter(shared.values()))))
+        unknown = (block for key, block in shared.items() if not self.knows(key))
+        return known @ self._pull, np.column_stack([known, *unknown])
 
     def knows(self, key: Hashable) -> bool:
-        return key in self._columns
+        return key in self._terms.places
+
+    def _seen(self, departures: Sequence[FloatArray]) -> list[FloatArray]:
+        return [d.T[: len(part.reach)] for part, d in zip(self.parts, departures, strict=True)]
 
     def shared_change(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return how far each particle moves the shared terms' mean, along `directions`."""
-        pairs = zip(self.parts, departures, strict=True)
-        lit = (departure.T for part, departure in pairs if not part.is_blank)
-        return (self._coupling @ np.concatenate([np.empty((0, n)), *lit])).T
+        return (self._coupling @ np.concatenate([np.empty((0, n)), *self._seen(departures)])).T
 
     @cached_property
     def _marginal_root(self) -> FloatArray:
@@ -247,38 +240,38 @@ class Joint:
 
     def summaries(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return columns whose squared distances are the deviance's part of second order."""
-        pairs = zip(self._compressed, departures, strict=True)
-        own = [each.by_departure[: -len(each.counts)] @ departure.T for each, departure in pairs]
-        if not own:
+        pairs = zip(self._compressed, self._seen(departures), strict=True)
+        own = [each.by_departure[: -len(each.counts)] @ departure for each, departure in pairs]
+        if not any(map(len, own)):
             return np.zeros((1, n))
         return np.vstack(own) - self._marginal_root @ self.shared_change(departures, n).T
 
     def shared_terms(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return each particle's best values of the shared terms, in their prior sds."""
-        return (self.pull + self.shared_change(departures, n) @ self.directions.T) @ self.root
+        by_change = self.directions.T @ self._root
+        return self._pull @ self._root + self.shared_change(departures, n) @ by_change
 
     def sds_from_prior(self, terms: FloatArray, places: np.ndarray) -> float:
         """Return the size of some shared terms as a normal deviate, counting those measured."""
-        measured = max((1 - np.square(self.root[:, places]).sum(axis=0)).sum(), 1.0)
+        measured = max((1 - np.square(self._root[:, places]).sum(axis=0)).sum(), 1.0)
         chi_squared = np.square(terms[places]).sum()
         chance = max(chdtrc(measured, chi_squared), 1e-300)
         return float(max(-ndtri(chance / 2), np.abs(terms[places]).max(initial=0)))
 
     def resistance(self, change: Sequence[FloatArray]) -> tuple[float, FloatArray]:
         """Return a change of the decays' chi-squared in shot noise, and its move of the terms."""
-        terms = (self.shared_change(change, 1) @ self.directions.T @ self.root)[0]
+        terms = (self.shared_change(change, 1) @ self.directions.T @ self._root)[0]
         shot_noise = 0.0
         for part, (departure,) in zip(self.parts, change, strict=True):
-            left = part.to_counts @ (part.basis @ departure + self.known_columns(part) @ terms)
+            left = part.to_counts @ (part.basis @ departure + self._shared_effect(part, terms))
             shot_noise += float(left**2 @ (1 / part.model.histogram.variance))
         return shot_noise, terms
 
     def columns_of(self, name: str) -> np.ndarray:
         """Return the places of the shared terms whose keys begin with this name."""
-        places = [
-            at for key, at in self._columns.items() if isinstance(key, tuple) and key[0] == name
-        ]
-        return np.concatenate([np.empty(0, int), *places])
+        places = self._terms.places.items()
+        found = (np.r_[at] for key, at in places if isinstance(key, tuple) and key[0] == name)
+        return np.concatenate([np.empty(0, int), *found])
 
     def deviance(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
         """Return each particle's deviance, which has `n_bins` degrees of freedom at the truth."""
@@ -288,9 +281,9 @@ class Joint:
         excess = self._excess_by_change @ change
         total = self._constant - self._twice_pull @ change - np.einsum("kn,kn->n", change, change)
         start = 0
-        for departure, each in zip(departures, self._compressed, strict=True):
+        for departure, each in zip(self._seen(departures), self._compressed, strict=True):
             own = excess[start : (start := start + len(each.counts))]
-            moved = each.by_departure @ departure.T
+            moved = each.by_departure @ departure
             add_misfit(total, own, moved, each.at_anchor, each.counts, each.variance)
             total -= 2 * (each.counts @ np.log1p(own, out=own))
         return total

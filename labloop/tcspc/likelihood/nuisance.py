@@ -106,8 +106,7 @@ def linearise(
     if held_shift_bins is not None:
         histogram = replace(histogram, anchor=replace(histogram.anchor, shift_bins=held_shift_bins))
     response, edges, shift_bins = histogram.response, histogram.edges, histogram.anchor.shift_bins
-    sizes, widths = response.mean_bin_size(edges), np.diff(edges)
-    rows = sizes[:, None] * response.rows(edges, shift_bins)
+    sizes, widths, rows = response.mean_bin_size(edges), np.diff(edges), histogram.rows
     signal = rows[:, :-1] @ histogram.anchor.coordinates[:-1]
     expected, total = histogram.anchor.expected, histogram.counts.sum()
     changes = sizes[:, None] * shape_changes(

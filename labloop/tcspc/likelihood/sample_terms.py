@@ -65,7 +65,7 @@ class _ColourField:
     def columns(self, key: tuple, shapes: FloatArray, setting: Setting) -> Columns:
         """Spread shapes over the modes. What those leave out belongs to these wavelengths."""
         loadings = self._correlations(np.array([colours_nm(setting)])) @ self._to_modes
-        columns: Columns = {key: np.kron(loadings, shapes)}
+        columns: Columns = {key: (loadings.T * shapes[:, None]).reshape(len(shapes), -1)}
         if (left := 1 - np.square(loadings).sum()) > _LEAST_VARIANCE:
             columns[*key, colours_nm(setting)] = np.sqrt(left) * shapes
         return columns
@@ -81,9 +81,7 @@ def stray_shapes(histogram: Histogram, stride: int = _SHAPE_STRIDE) -> FloatArra
 
 
 def _on_bins(histogram: Histogram, coordinates: FloatArray) -> FloatArray:
-    response, edges = histogram.response, histogram.edges
-    rows = response.rows(edges, histogram.anchor.shift_bins)[:, :-1]
-    return response.mean_bin_size(edges)[:, None] * (rows @ coordinates.T)
+    return histogram.rows[:, :-1] @ coordinates.T
 
 
 def _faded(histogram: Histogram) -> tuple[FloatArray, FloatArray]:

@@ -149,7 +149,7 @@ class PhotonForecaster:
         if like:
             # A repeat is pooled. With a gauge of its own it would seem to tell more than it can.
             part = replace(part, gauge=self._gauges[like] / longer)
-        known = self._joint.known_columns(part) @ self._joint.root.T
+        known = self._joint.known_columns(part)
         return _Planned(part, known, part.departure(coordinates))
 
     def _like(self, setting: Setting) -> Histogram | None:

@@ -82,6 +82,18 @@ def test_static_orientations_give_the_exact_mean_efficiency(transfer):
     assert efficiency(transfer, 0.0) == pytest.approx(transfer / (1 + transfer), abs=3e-5)
 
 
+@pytest.mark.parametrize("transfer", [0.05, 0.7, 4.0, 60.0])
+def test_frozen_dipoles_give_the_decay_of_all_their_angles(transfer):
+    def decay(rates, weights):
+        photons = (weights / (1 + rates)).reshape(1, 1, -1)
+        return on_bins([Exponentials((1 + rates.reshape(1, -1)) / 3, photons / photons.sum())])[0]
+
+    x, w = np.polynomial.legendre.leggauss(200)
+    kappa_squared = np.outer(1 + 3 * x**2, (x + 1) ** 2 / 4)
+    found = decay(*over_orientations(*(np.array([[each]]) for each in (transfer, 1.0, 1.0))))
+    assert plain.chi_squared(found, decay(1.5 * transfer * kappa_squared, np.outer(w, w))) < 2
+
+
 @pytest.mark.parametrize("order", [0.3, 0.62, 0.9])
 def test_partly_frozen_dipoles_match_wobbling_ones_drawn_at_random(order):
     rng, n = np.random.default_rng(0), 400_000

@@ -9,8 +9,10 @@ from labloop.tcspc.catalogue import Catalogue, Model, Pair
 from labloop.tcspc.laws.decays import DECAY_LAWS
 from labloop.tcspc.laws.distances import DISTANCE_LAWS
 from labloop.tcspc.likelihood.histogram import pool
+from labloop.tcspc.likelihood.hypothesis import Population
 from labloop.tcspc.likelihood.noise import PhotonNoise, Sample
 from labloop.tcspc.likelihood.response import Response
+from labloop.tcspc.likelihood.shared_terms import SharedTerms
 from labloop.tcspc.likelihood.terms import SampleTerms, Terms
 from tests.tcspc import fret_case, plain
 from tests.tcspc.laws.test_curves import needs_shared
@@ -186,3 +188,33 @@ def test_a_normalised_irf_is_cleaned_like_its_counts(scale):
     assert scaled.shape == pytest.approx(counted.shape, abs=1e-4)
     assert scaled.variance.sum() == pytest.approx(counted.variance.sum(), rel=0.15)
     assert not RESPONSE.pulse.measured
+
+
+def test_summaries_are_as_far_apart_as_the_decays_in_all_the_noise():
+    rng = np.random.default_rng(0)
+    data = [faulty(1 / 3, rng, emission_nm=nm) for nm in (500, 520, 600)]
+    model = decay_model("1exp", Terms(sample=SampleTerms()))
+    points = model.priors.unconstrain({"tau1_ns": [2.9, 3.1]})
+    joint = model.noise.observe(data).joint
+    pairs = zip(joint.parts, Population(model, points).departures(joint), strict=True)
+    gap = np.concatenate([part.basis @ (both[1] - both[0]) for part, both in pairs])
+    covariance = np.eye(len(gap))
+    for key, block in {k: v for part in joint.parts for k, v in part.shared.items()}.items():
+        columns = np.vstack([part.shared.get(key, 0 * block) for part in joint.parts])
+        covariance += columns @ columns.T
+    found = np.square(np.diff(model.summaries(data)(points))).sum()
+    assert found == pytest.approx(gap @ np.linalg.solve(covariance, gap), rel=0.01)
+
+
+@pytest.mark.parametrize("keys", [["ab", "bc", "d", "", "abe"], ["ab"], ["a", "a"], []])
+def test_shared_terms_have_their_exact_covariance(keys):
+    rng = np.random.default_rng(0)
+    histograms = [{key: rng.standard_normal((7, 3)) for key in each} for each in keys]
+    terms = SharedTerms(histograms, [7] * len(keys))
+    whole = np.zeros((len(keys), 7, terms.n))
+    for rows, columns in zip(whole, histograms, strict=True):
+        for key, block in columns.items():
+            rows[:, terms.places[key]] = block
+        assert terms.by_u({**columns, "new": rows}, 7) == pytest.approx(rows @ terms.root.T)
+    precision = np.eye(terms.n) + (whole.mT @ whole).sum(axis=0)
+    assert terms.root.T @ terms.root == pytest.approx(np.linalg.inv(precision))
