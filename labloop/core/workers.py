@@ -1,6 +1,7 @@
 """Where independent pieces of work run: on this machine's cores, or on a Dask cluster."""
 
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, TypeVar
@@ -14,6 +15,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CONNECT_TIMEOUT_S = 10
+# Starting the workers and loading their libraries takes about half of this.
+_WORTH_SHARING_S = 4.0
 # Set in a process that is itself one of the workers, whose cores are all taken already.
 _busy = False
 
@@ -50,6 +53,18 @@ class Workers:
         # Wrapped, a task goes through plain cloudpickle. Loky's own variant fails on PyMC models.
         tasks = (wrap_non_picklable_objects(partial(_as_worker, function, item)) for item in items)
         return parallel(delayed(task)() for task in tasks)
+
+    def map_if_slow(
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """As `map`, but in this process until the items that are left look worth sharing."""
+        start = time.perf_counter()
+        for done, item in enumerate(items, 1):
+            yield function(item)
+            left = len(items) - done
+            if left > 1 and (time.perf_counter() - start) * left / done > _WORTH_SHARING_S:
+                yield from self.map(function, items[done:])
+                return
 
 
 def _as_worker(function: Callable[[Item], Result], item: Item) -> Result:

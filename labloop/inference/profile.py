@@ -5,6 +5,7 @@ A parameter is identified when its profile falls away on both sides (Raue et al.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -13,6 +14,7 @@ from scipy.optimize import minimize
 from labloop.core.hypothesis import Hypothesis, JointPrior
 from labloop.core.measurement import Dataset, FloatArray
 from labloop.core.progress import counted
+from labloop.core.workers import Workers
 from labloop.inference.landscape import prior_spread
 
 # The rise in chi-squared at the ends of a 95 % interval.
@@ -84,6 +86,17 @@ class _Fitter:
             ]
         )
         self.lowest, self.highest = ends.min(axis=0), ends.max(axis=0)
+        # A coordinate's meaning may depend on other parameters, as in uniform(0, other).
+        self._is_relative = [
+            np.ptp(self._coordinates(draws, column, self.value_of(draws[0], column))) != 0
+            for column in range(draws.shape[1])
+        ]
+
+    @np.errstate(all="ignore")
+    def _coordinates(self, points: FloatArray, column: int, value: float) -> FloatArray:
+        """Return the coordinate that gives one parameter this value, at each point."""
+        values = self._priors.constrain(points) | {self._priors.names[column]: value}
+        return self._priors.unconstrain(values)[:, column]
 
     def value_of(self, point: FloatArray, column: int) -> float:
         return float(self._priors.constrain(point[None])[self._priors.names[column]][0])
@@ -95,9 +108,7 @@ class _Fitter:
     def misfits(self, points: FloatArray, column: int | None, held: float) -> FloatArray:
         """Return -2 ln L, after moving the points to where one parameter has the held value."""
         if column is not None:
-            # A coordinate's meaning may depend on other parameters, as in uniform(0, other).
-            values = self._priors.constrain(points) | {self._priors.names[column]: held}
-            points[:, column] = self._priors.unconstrain(values)[:, column]
+            points[:, column] = self._coordinates(points, column, held)
         allowed = np.isfinite(self._hypothesis.log_prior(points))
         return np.where(allowed, np.fmin(-2 * self._likelihood(points)[0], _FAILED), _FAILED)
 
@@ -110,10 +121,11 @@ class _Fitter:
         if not len(free) or at_start == _FAILED:
             return _Fit(at_start, start, held)
         axes = np.diag(self.sd)[free]
+        adjusted = column if column is not None and self._is_relative[column] else None
         nudges = 1e-3 * np.vstack([np.zeros(len(start)), axes, -axes])
 
         def misfit_and_gradient(x: FloatArray) -> tuple[float, FloatArray]:
-            misfits = self.misfits(start + x @ axes + nudges, column, held)
+            misfits = self.misfits(start + x @ axes + nudges, adjusted, held)
             if misfits[0] == _FAILED:
                 return 1e3, np.zeros(len(x))
             up, down = np.where(misfits == _FAILED, misfits[0], misfits)[1:].reshape(2, -1)
@@ -129,7 +141,12 @@ class _Fitter:
 
 
 def profile_likelihoods(
-    hypothesis: Hypothesis, priors: JointPrior, data: Dataset, draws: FloatArray, rng: Generator
+    hypothesis: Hypothesis,
+    priors: JointPrior,
+    data: Dataset,
+    draws: FloatArray,
+    rng: Generator,
+    workers: Workers | None = None,
 ) -> Profiles:
     """Profile every free parameter, starting from equally weighted posterior `draws`."""
     fitter = _Fitter(hypothesis, priors, data, draws)
@@ -138,13 +155,16 @@ def profile_likelihoods(
     best = min(modes, key=lambda fit: fit.misfit)
     pool = np.vstack([pool, [fit.point for fit in modes]])
 
-    walks = [
-        [*_walk(fitter, best, pool, column, -1)[::-1], *_walk(fitter, best, pool, column, 1)[1:]]
-        for column in counted(range(len(priors.names)), "parameters")
-    ]
+    columns, walk_both_ways = range(len(priors.names)), partial(_both_ways, fitter, best, pool)
+    found = (workers or Workers(jobs=1)).map_if_slow(walk_both_ways, columns)
+    walks = list(counted(found, "parameters", len(columns)))
     best = min((best, *(fit for walk in walks for fit in walk)), key=lambda fit: fit.misfit)
     profiles = [_with_bounds(fitter, best, walk, column) for column, walk in enumerate(walks)]
     return Profiles(best.point, -best.misfit / 2, dict(zip(priors.names, profiles, strict=True)))
+
+
+def _both_ways(fitter: _Fitter, best: _Fit, pool: FloatArray, column: int) -> list[_Fit]:
+    return [*_walk(fitter, best, pool, column, -1)[::-1], *_walk(fitter, best, pool, column, 1)[1:]]
 
 
 def _walk(fitter: _Fitter, best: _Fit, pool: FloatArray, column: int, sign: int) -> list[_Fit]:

@@ -27,18 +27,20 @@ class _Densities:
 
     def __init__(self, evaluate: Callable[[FloatArray], FloatArray]) -> None:
         self._evaluate = evaluate
-        self._known: dict[bytes, list[float]] = {}
+        self._priors: list[float] = []
+        self._likelihoods: list[float] = []
+        self._rows: dict[bytes, int] = {}
 
     def expect(self, points: FloatArray) -> None:
-        self._known = dict(
-            zip(map(np.ndarray.tobytes, points), self._evaluate(points).T.tolist(), strict=True)
-        )
+        keys = np.ascontiguousarray(points).view(f"V{points[0].nbytes}").ravel().tolist()
+        self._rows = dict(zip(keys, range(len(keys)), strict=True))
+        self._priors, self._likelihoods = self._evaluate(points).tolist()
 
     def prior(self, point: FloatArray) -> float:
-        return self._known[point.tobytes()][0]
+        return self._priors[self._rows[point.tobytes()]]
 
     def likelihood(self, point: FloatArray) -> float:
-        return self._known[point.tobytes()][1]
+        return self._likelihoods[self._rows[point.tobytes()]]
 
 
 def _kernel(population: FloatArray, densities: _Densities) -> type:

@@ -216,7 +216,8 @@ def profile(
 
     rng = np.random.default_rng(seed)
     draws = posterior.draws(len(posterior.particles), rng)
-    found = profile_likelihoods(model, model.priors, data, draws, rng)
+    workers = Workers(question.inference.jobs, question.inference.dask)
+    found = profile_likelihoods(model, model.priors, data, draws, rng, workers)
     best = model.parameters(found.best[None])
     parameters = {key: _described(each, best[key][0]) for key, each in found.by_name.items()}
     result: Profiles = {
