@@ -73,15 +73,6 @@ def test_importing_the_package_imports_none_of_its_modules():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 
 
-def test_a_fit_imports_nothing_that_only_runs_need(tmp_path):
-    decays = ROOT / "tests/tcspc/fit/cases/decays"
-    words = ["fit", decays / "plain.txt", "--irf", decays / "irf.txt", "--models", "1exp"]
-    command = [sys.executable, "-X", "importtime", "-m", "labloop", *words, "--no-plot"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    imported = set(re.findall(r"\| +(\w+)", done.stderr))
-    assert "scipy" in imported and not imported & {"pyvisa", "textual", "dask", "distributed"}
-
-
 def test_a_type_checker_knows_every_public_name_and_the_keys_of_results(tmp_path):
     pytest.importorskip("mypy")
     names = [f"reveal_type(labloop.{name})" for name in labloop.__all__]

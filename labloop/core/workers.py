@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from pickle import PicklingError
 from typing import TYPE_CHECKING, TypeVar
 
 from labloop.core.errors import InputError
@@ -62,9 +64,16 @@ class Workers:
         for done, item in enumerate(items, 1):
             yield function(item)
             left = len(items) - done
-            if left > 1 and (time.perf_counter() - start) * left / done > _WORTH_SHARING_S:
-                yield from self.map(function, items[done:])
-                return
+            if left > 1 and (time.perf_counter() - start) * left / done >= _WORTH_SHARING_S:
+                break
+        else:
+            return
+        # A model that holds a lock or a connection cannot be sent to another process.
+        with suppress(PicklingError):
+            for result in self.map(function, items[done:]):
+                done += 1
+                yield result
+        yield from map(function, items[done:])
 
 
 def _as_worker(function: Callable[[Item], Result], item: Item) -> Result:

@@ -5,13 +5,13 @@ A parameter is identified when its profile falls away on both sides (Raue et al.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.random import Generator
 from scipy.optimize import minimize
 
-from labloop.core.hypothesis import Hypothesis, JointPrior
+from labloop.core.hypothesis import Hypothesis, JointPrior, LogLikelihood
 from labloop.core.measurement import Dataset, FloatArray
 from labloop.core.progress import counted
 from labloop.core.workers import Workers
@@ -74,8 +74,7 @@ class _Fitter:
     def __init__(
         self, hypothesis: Hypothesis, priors: JointPrior, data: Dataset, draws: FloatArray
     ) -> None:
-        self._hypothesis, self._priors = hypothesis, priors
-        self._likelihood = hypothesis.likelihood(data)
+        self._hypothesis, self._priors, self._data = hypothesis, priors, data
         median, self.prior_sd = prior_spread(hypothesis)
         self.sd = np.clip(draws.std(axis=0), 1e-9 * self.prior_sd, self.prior_sd)
         reach = np.array([[-1.0], [1.0]])
@@ -91,6 +90,14 @@ class _Fitter:
             np.ptp(self._coordinates(draws, column, self.value_of(draws[0], column))) != 0
             for column in range(draws.shape[1])
         ]
+
+    def __getstate__(self) -> dict[str, object]:
+        """A prepared likelihood cannot be sent to a worker, so each prepares its own."""
+        return {name: value for name, value in vars(self).items() if name != "_likelihood"}
+
+    @cached_property
+    def _likelihood(self) -> LogLikelihood:
+        return self._hypothesis.likelihood(self._data)
 
     @np.errstate(all="ignore")
     def _coordinates(self, points: FloatArray, column: int, value: float) -> FloatArray:

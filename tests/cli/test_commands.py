@@ -1,7 +1,9 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import labloop
@@ -17,6 +19,19 @@ def invoke(*arguments):
 def test_every_command_has_a_python_twin():
     for names in COMMANDS.values():
         assert all(callable(getattr(labloop, name)) for name in names)
+
+
+def test_the_help_of_init_names_every_example():
+    assert set(examples()) <= set(re.findall(r"[\w/]+", invoke("init", "--help").stdout))
+
+
+@pytest.mark.parametrize("name", [name for names in COMMANDS.values() for name in names])
+def test_the_help_explains_every_option_and_names_no_python_type(name):
+    shown = invoke(name, "--help").stdout
+    letters = "".join(shown.split())
+    for each in get_command(app).commands[name].params:
+        assert each.hidden or (each.help.endswith(".") and "".join(each.help.split()) in letters)
+    assert not re.search(r"<\w+.*>|\b(TEXT|INTEGER|FLOAT)\b", shown.replace("--reason TEXT", ""))
 
 
 @pytest.mark.parametrize("example", [name for name in examples() if "/" not in name])

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from labloop.core import workers
 from labloop.inference.profile import profile_likelihoods
 from labloop.inference.smc import infer
 from labloop.inference.thermodynamic import thermodynamic_evidence
@@ -31,10 +32,10 @@ def test_second_opinions_cope_with_failures_and_a_likelihood_of_billions_of_nats
     assert found == pytest.approx(np.log(0.1), abs=0.6)
 
 
-def profiles_of(hypothesis, data, seed=0):
+def profiles_of(hypothesis, data, seed=0, workers=None):
     rng = np.random.default_rng(seed)
     draws = infer(hypothesis, data, 300, rng).draws(300, rng)
-    return profile_likelihoods(hypothesis, hypothesis.priors, data, draws, rng).by_name
+    return profile_likelihoods(hypothesis, hypothesis.priors, data, draws, rng, workers).by_name
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -49,6 +50,18 @@ def test_profile_intervals_of_a_line_are_those_of_least_squares(slope, seed):
         bounds = (np.array([found[name].low, found[name].high]) - centre) / sd
         assert bounds == pytest.approx([-1.96, 1.96], abs=0.05)
         assert found[name].identified
+
+
+def test_profiles_are_the_same_when_workers_share_them(monkeypatch):
+    priors = dict.fromkeys("abc", "normal(0, 3)")
+    hypothesis = build(mean="a + b * x + c * x^2", priors=priors)
+    data = data_at("x", [0, 1, 2, 3], [1.0, 2.1, 4.9, 10.2])
+    alone = profiles_of(hypothesis, data)
+    monkeypatch.setattr(workers, "_WORTH_SHARING_S", 0.0)
+    shared = profiles_of(hypothesis, data, workers=workers.Workers(2))
+    for name in priors:
+        assert shared[name].rise == pytest.approx(alone[name].rise)
+        assert shared[name].values == pytest.approx(alone[name].values)
 
 
 def test_a_rate_too_fast_to_see_has_only_a_lower_bound():

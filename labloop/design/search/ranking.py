@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from labloop.core.deferred import Deferred
 from labloop.core.measurement import EXPOSURE, FloatArray, Setting, channel_of
+from labloop.core.progress import counted
 from labloop.design.criterion import Estimate
 from labloop.design.estimators.scoring import Screened
 from labloop.design.search.groups import MARGIN, Planner
@@ -96,7 +97,7 @@ def rank(planner: Planner, pool: Sequence[Setting], amount: float) -> Ranking:
         return _rank_screened(planner, pool, screened)
     if len(pool) <= max(_SMALL_SPACE, search.evaluations):
         tried, how = list(pool), f"best of all {len(pool)} settings"
-        merits = np.array([planner.rate((setting,), amount) for setting in pool])
+        merits = np.array([planner.rate((each,), amount) for each in counted(pool, "settings")])
     else:
         tried, merits = _explore(planner, pool, amount)
         how = f"best of {len(tried)} settings tried by GP-{search.acquisition.upper()}"
@@ -178,18 +179,15 @@ def _explore(
         return planner.rate(group, amount), error
 
     length_scale = None
-    while True:
+    for _ in counted(range(min(search.evaluations, len(pool)) - len(tried)), "further settings"):
         rates, errors = np.transpose([*map(rate_and_error, tried)])
-        if len(tried) >= min(search.evaluations, len(pool)):
-            means = Surrogate(points[tried], rates, errors).mean(points[tried])
-            return [pool[row] for row in tried], _merits(means, rates, errors)
         surrogate = Surrogate(points[tried], rates, errors, length_scale)
-        promise, length_scale = (
-            surrogate.promise(points, search.acquisition),
-            surrogate.length_scale,
-        )
-        promise[tried] = -np.inf
+        promise = surrogate.promise(points, search.acquisition)
+        promise[tried], length_scale = -np.inf, surrogate.length_scale
         tried.append(int(promise.argmax()))
+    rates, errors = np.transpose([*map(rate_and_error, tried)])
+    means = Surrogate(points[tried], rates, errors).mean(points[tried])
+    return [pool[row] for row in tried], _merits(means, rates, errors)
 
 
 def _landmarks(planner: Planner) -> list[Setting]:
