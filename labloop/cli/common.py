@@ -84,4 +84,5 @@ def show(result: Mapping[str, object], as_json: bool, text: str) -> None:
 
 def note(text: str) -> None:
     """Print a line for the operator on standard error."""
-    typer.echo(printable(text), err=True)
+    # Named outright, since a progress bar replaces it, to print such lines above itself.
+    typer.echo(printable(text), sys.stderr)
