@@ -3,6 +3,7 @@
 import atexit
 import errno
 import functools
+import gc
 import io
 import os
 import sys
@@ -121,5 +122,7 @@ def main() -> None:
     # The matrices are small: more BLAS threads cost memory and contend with the simulator.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Imports make many objects that stay, and collecting every 700 takes a tenth of the time.
+    gc.set_threshold(20_000)
     atexit.register(hasten_exit)
     app(prog_name="labloop")

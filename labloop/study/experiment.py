@@ -10,7 +10,6 @@ from labloop.core.errors import did_you_mean
 from labloop.core.hypothesis import Analysis
 from labloop.core.measurement import Dataset, Measurement, Setting
 from labloop.core.space import Space, Variables
-from labloop.core.workers import Workers
 from labloop.instruments.lookup import build_rig
 from labloop.instruments.protocol import Rig, RigContext, Truth
 from labloop.models.equations import Equations
@@ -89,7 +88,7 @@ class Experiment:
 
 def build_readings(draft: Draft) -> Experiment:
     source, locate, variables = draft.source, draft.locate, draft.variables
-    workers = Workers(draft.inference.jobs, draft.inference.dask)
+    workers = draft.inference.workers
     hypotheses = build_hypotheses(draft.hypotheses, variables, source, locate, workers)
     hypotheses = with_noise_memory(hypotheses, draft.document.get("analysis", {}), source)
     analysis = analysis_of(hypotheses)

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, SkipValidation, mode
 from labloop.core.errors import did_you_mean
 from labloop.core.sections import Section
 from labloop.core.wording import JEFFREYS
+from labloop.core.workers import Workers
 
 DEFAULT_MEASUREMENTS = 100
 DEFAULT_HOURS = 12.0
@@ -77,6 +78,10 @@ class InferenceOptions(Section):
     move: Literal["mixed", "fisher"] = "mixed"
     jobs: int | None = Field(default=None, ge=1)
     dask: str | None = None
+
+    @property
+    def workers(self) -> Workers:
+        return Workers(self.jobs, self.dask)
 
 
 class TargetOptions(Section):

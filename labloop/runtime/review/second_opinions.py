@@ -21,14 +21,13 @@ from labloop.core.results import (
     Verification,
     VerifiedEvidence,
 )
-from labloop.core.workers import Workers
 from labloop.inference.profile import Profile, profile_likelihoods
 from labloop.inference.smc import Posterior
 from labloop.inference.thermodynamic import thermodynamic_evidence
 from labloop.runtime.runs import choose_seed, open_run
 from labloop.study.load import as_study
 from labloop.study.options import MAX_PARTICLES
-from labloop.study.study import Question, Study
+from labloop.study.study import Study
 
 Source = Campaign | Study | Path | str
 METHODS: tuple[Method, ...] = ("pymc", "thermodynamic")
@@ -39,9 +38,7 @@ _N_ERRORS, _ALWAYS_AGREES_NATS = 3.0, 1.0
 _MAX_ERROR_NATS = 1.0
 
 
-def _campaign(
-    source: Source, seed: int, trust: bool, study: Study | None
-) -> tuple[Question, Campaign]:
+def _campaign(source: Source, seed: int, trust: bool, study: Study | None) -> Campaign:
     """Return a run's campaign, or that of a study with its earlier measurements."""
     seed = choose_seed(seed)
     if isinstance(source, Campaign):
@@ -53,7 +50,7 @@ def _campaign(
             campaign = run.campaign
     if not campaign.data:
         raise InputError(f"{_named(source)}: there are no measurements to check yet")
-    return campaign.question, campaign
+    return campaign
 
 
 def _named(source: Source) -> str:
@@ -113,7 +110,8 @@ def verify(
         if each in methods or (not methods and (has_pymc or each != "pymc"))
     ]
 
-    question, campaign = _campaign(run, seed, trust, study)
+    campaign = _campaign(run, seed, trust, study)
+    question = campaign.question
     tasks = [
         (hypothesis, method, [seed, index, METHODS.index(method), repeat])
         for index, hypothesis in enumerate(question.analysis.hypotheses)
@@ -121,8 +119,7 @@ def verify(
         for repeat in range(_REPEATS)
     ]
     estimate = partial(_estimate, campaign.data, particles or question.inference.particles)
-    workers = Workers(question.inference.jobs, question.inference.dask)
-    estimates = counted(workers.map(estimate, tasks), "estimates", len(tasks))
+    estimates = counted(question.inference.workers.map(estimate, tasks), "estimates", len(tasks))
     hypotheses: dict[str, VerifiedEvidence] = {}
     for name, posterior in campaign.posteriors.items():
         hypotheses[name] = {
@@ -200,7 +197,8 @@ def profile(
         itself. An end that the data do not bound is None. ``not_identified`` lists such parameters,
         and those with no single best value.
     """
-    question, campaign = _campaign(run, seed, trust, study)
+    campaign = _campaign(run, seed, trust, study)
+    question = campaign.question
     name = hypothesis or question.names[campaign.beliefs.leader]
     if name not in question.names:
         raise InputError(
@@ -216,8 +214,7 @@ def profile(
 
     rng = np.random.default_rng(seed)
     draws = posterior.draws(len(posterior.particles), rng)
-    workers = Workers(question.inference.jobs, question.inference.dask)
-    found = profile_likelihoods(model, model.priors, data, draws, rng, workers)
+    found = profile_likelihoods(model, model.priors, data, draws, rng, question.inference.workers)
     best = model.parameters(found.best[None])
     parameters = {key: _described(each, best[key][0]) for key, each in found.by_name.items()}
     result: Profiles = {
