@@ -27,7 +27,7 @@ class Rates(NamedTuple):
 
 
 class Guards(Section):
-    """The `[instrument.guards]` table; docs/spectrometer.md explains each key."""
+    """The `[instrument.guards]` table; docs/reference/spectrometer.md explains each key."""
 
     # Above 5 % of pulses, pile-up is beyond what the analysis corrects.
     max_rate_fraction: Annotated[float, Field(gt=0, le=0.05)] = 0.01
