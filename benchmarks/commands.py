@@ -1,16 +1,18 @@
 """The time of every command and of its Python function, on a small and a large input.
 
+The sizes and the default seed were not used in tuning.
+
 The shell's time is that of the whole process, including start-up. Python's is that of one call,
 in a process that has already made this call on the small input. CPU time includes child processes,
 but on Windows only those that are still running. Each figure is from one trial.
 
                         Small                       Large
-  Study of readings     3 hypotheses, 8 readings    24 hypotheses, 2,500 readings
-  Batch, table          8 wells                     96 wells, 5,000 rows
-  Study of photons      5 histograms                60 histograms
-  PEtab problem         2 species, 20 values        30 species, 3,000 values
-  One decay             2,048 bins                  50,000 bins
-  Several decays        3 of 2,048 bins             30 of 2,048 bins
+  Study of readings     4 hypotheses, 6 readings    18 hypotheses, 3,500 readings
+  Batch, table          12 wells, 12 rows           128 wells, 4,000 rows
+  Study of photons      controls, 4 histograms      controls, 48 histograms
+  PEtab problem         3 species, 30 values        25 species, 2,500 values
+  One decay             1,024 bins                  60,000 bins
+  Several decays        3 of 2,048 bins             24 of 2,048 bins
 
 `run` makes 2 measurements, and `resume` up to 6 more. `pause` and `stop` act on a run whose
 measurements take 1 s each. `simulate` is timed until its devices are ready.
@@ -191,8 +193,8 @@ class Inputs:
 
 def inputs_of(seed):
     return {
-        "small": Inputs("small", seed, 3, 8, 8, 8, 5, 2, 2048, 3),
-        "large": Inputs("large", seed, 24, 2500, 96, 5000, 60, 30, 50_000, 30),
+        "small": Inputs("small", seed, 4, 6, 12, 12, 4, 3, 1024, 3),
+        "large": Inputs("large", seed, 18, 3500, 128, 4000, 48, 25, 60_000, 24),
     }
 
 
@@ -221,6 +223,9 @@ CASES = {
     "init": lambda i: call("init", "alexa", next(_folders)),
     "init, PEtab": lambda i: call("init", i.petab, next(_folders)),
     "check": lambda i: call("check", i.study, seed=i.seed),
+    "check, photons": lambda i: call(
+        "check", FRET, seed=i.seed, overrides=[f"instrument.bins={i.n_bins}"]
+    ),
     "utility --at": lambda i: call("utility", i.study, at={"x": 2}),
     "utility": lambda i: call("utility", i.study),
     "run": lambda i: call(
@@ -246,7 +251,9 @@ CASES = {
     "export": lambda i: call("export", i.by_hand, out=next(_folders)),
     "export, photons": lambda i: call("export", i.photon_run, out=next(_folders)),
     "verify": lambda i: call("verify", i.by_hand),
+    "verify, photons": lambda i: call("verify", i.photon_run),
     "profile": lambda i: call("profile", i.by_hand),
+    "profile, photons": lambda i: call("profile", i.photon_run),
     "fit": lambda i: call("fit", i.decay, irf=i.irf, plot="plots"),
     "fit --quick": lambda i: call("fit", i.decay, irf=i.irf, quick=True, plot="plots"),
     "fit, several files": lambda i: call("fit", i.series[1], irf=i.series[0], plot="plots"),

@@ -29,7 +29,10 @@ from labloop.models.readings import Columns, Readings, columns_of, readings_of
 
 # Readings times particles in one block of work: 0.5 MB an array, which stays in cache.
 _BLOCK_ELEMENTS = 2**16
-_SMALLEST_BLOCK = 32
+_SMALLEST_BLOCK = 64
+# glibc keeps freed memory only up to the size of the largest array freed so far. Freeing this one
+# saves fetching each block's arrays from the system, which can double a likelihood's time.
+np.empty(2**24, np.uint8)
 # Replicated datasets behind a simulated p-value. The model check's limit, 0.001, is ten of them.
 _REPLICATES = 10_000
 # A forecast judges the noise's present level from this many of the latest measurements.
