@@ -48,10 +48,12 @@ class Beliefs:
 
     @cached_property
     def probabilities(self) -> FloatArray:
+        if len(self.prior) == 1:
+            return np.ones(1)
         log_odds = np.log(self.prior) + [each.log_evidence for each in self.posteriors]
         return normalised(log_odds)[0] if log_odds.max() > -np.inf else np.array(self.prior)
 
-    @property
+    @cached_property
     def leader(self) -> int:
         return int(self.probabilities.argmax())
 

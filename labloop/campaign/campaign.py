@@ -4,8 +4,9 @@ import time
 import warnings
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Self, Union, cast
 
 import numpy as np
@@ -190,7 +191,7 @@ class Campaign:
                 "Campaign.tell: give a setting and its values, a DataFrame, or a Measurement alone"
             )
         else:
-            measurements = [self.measurement_at(measurement, values, **stated)]
+            measurements = [self._measurement_at(measurement, values, stated)]
         self.tell_all(measurements)
 
     def tell_all(self, measurements: Dataset) -> None:
@@ -221,13 +222,18 @@ class Campaign:
     @checked
     def measurement_at(self, setting: Setting, values: object, **details: object) -> Measurement:
         """Return a checked measurement, charged at the study's cost."""
+        measurement = self._measurement_at(setting, values, details)
+        self._refuse_unsound(measurement)
+        return measurement
+
+    def _measurement_at(
+        self, setting: Setting, values: object, details: Mapping[str, object]
+    ) -> Measurement:
         setting = self.allowed_setting(setting)
         outcome = _numbers(values, "the values").ravel()
         seconds = self.question.cost(self._record.previous, setting)
         implied = self.question.analysis.implied_details(setting, outcome)
-        measurement = Measurement(setting, outcome, seconds, {**implied, **details})
-        self._refuse_unsound(measurement)
-        return measurement
+        return Measurement(setting, outcome, seconds, {**implied, **details})
 
     def objection(self, measurement: Measurement) -> str | None:
         """Say why `tell` would refuse a measurement, or return None."""
@@ -325,7 +331,7 @@ class Campaign:
     def _evidence(self) -> list[float]:
         """Return the measurements told, their seconds, then each log evidence and its error."""
         pairs = [(each.log_evidence, each.log_evidence_error) for each in self.beliefs.posteriors]
-        return [len(self._record.told), self._record.all_seconds, *np.ravel(pairs)]
+        return [len(self._record.told), self._record.all_seconds, *chain(*pairs)]
 
     def history(self) -> list[EventData]:
         """Return the evidence before each update and now, as a run's `update` events have it."""

@@ -1,5 +1,6 @@
 """What the residuals of readings show: the noise's memory, and a reading that breaks the fit."""
 
+from itertools import accumulate
 from typing import cast
 
 import numpy as np
@@ -29,7 +30,7 @@ def noise_processes(question: Question, beliefs: Beliefs, data: Dataset) -> dict
     ):
         if probability > 0 and posterior.log_evidence > -np.inf:
             found = hypothesis.filter_of(posterior.particles, data, posterior.carried)
-            total += probability * memory.probabilities(found) @ posterior.weights
+            total += probability * (memory.probabilities(found) @ posterior.weights)
     if not total.sum() > 0:
         return memory.prior
     return dict(zip(memory.prior, (total / total.sum()).tolist(), strict=True))
@@ -51,31 +52,26 @@ def describe_noise(question: Question, beliefs: Beliefs, data: Dataset) -> Noise
     }
 
 
-def worst_misfits(
-    question: Question, beliefs: Beliefs, data: Dataset, rng: Generator
-) -> FloatArray | None:
+def worst_misfits(question: Question, beliefs: Beliefs, data: Dataset) -> FloatArray | None:
     """Return each measurement's largest residual under the leader in sds, if it has residuals."""
-    leader, posterior = (
-        question.analysis.hypotheses[beliefs.leader],
-        beliefs.posteriors[beliefs.leader],
-    )
-    if not data or (expectations := leader.expectations(data)) is None:
+    leader = beliefs.leader
+    if not data or not (expectations := question.analysis.hypotheses[leader].expectations(data)):
         return None
-    mean, variance = expectations(posterior.draws(_RESIDUAL_DRAWS, rng))
+    mean, variance = expectations(beliefs.posteriors[leader].evenly(_RESIDUAL_DRAWS))
+    readings = [each.values for each in data]
     with np.errstate(all="ignore"):
-        misfits = (
-            abs(np.concatenate([each.values for each in data])[:, None] - mean) / variance**0.5
-        )
+        squares = (np.concatenate(readings)[:, None] - mean) ** 2 / variance
     # A failed simulation sorts last, as a bad fit would.
-    typical = np.nan_to_num(np.sort(misfits)[:, _RESIDUAL_DRAWS // 2], nan=np.inf)
-    return np.maximum.reduceat(typical, np.cumsum([0, *(len(each.values) for each in data[:-1])]))
+    squares.sort()
+    typical = np.sqrt(np.fmin(squares[:, _RESIDUAL_DRAWS // 2], np.inf))
+    return np.maximum.reduceat(typical, [0, *accumulate(map(len, readings[:-1]))])
 
 
 def find_outlier(
     question: Question, beliefs: Beliefs, data: Dataset, rng: Generator
 ) -> Measurement | None:
     """Return the measurement without which some hypothesis fits, if there is such a one."""
-    if len(data) < 2 or (worst := worst_misfits(question, beliefs, data, rng)) is None:
+    if len(data) < 2 or (worst := worst_misfits(question, beliefs, data)) is None:
         return None
     outlier, best = None, -np.inf
     for index in np.argsort(-worst, kind="stable")[:_SUSPECTS]:

@@ -145,6 +145,8 @@ class State:
         return random_stream(self.seed, self.record.cycle, purpose)
 
     def remembering(self, **changes: object) -> "State":
+        if changes.items() <= vars(self.memory).items():
+            return self
         return replace(self, memory=replace(self.memory, **changes))  # type: ignore[arg-type]
 
     @property

@@ -55,6 +55,11 @@ class Posterior:
         """Return n equally weighted particles, with copies next to each other."""
         return self.particles[resample(self.log_weights, n, rng)]
 
+    def evenly(self, n: int) -> FloatArray:
+        """As `draws`, at even steps through the weights, which needs no random numbers."""
+        cumulative = self.weights.cumsum()
+        return self.particles[cumulative.searchsorted(np.arange(0.5, n) * (cumulative[-1] / n))]
+
 
 def from_prior(hypothesis: Hypothesis, n_particles: int, rng: Generator) -> Posterior:
     """Return the population before any data."""

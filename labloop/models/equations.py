@@ -69,6 +69,10 @@ class Equations:
     def formulas(self) -> tuple[Formula, ...]:
         return sum(self.noise_arguments, self.mean)
 
+    @cached_property
+    def _behind_formulas(self) -> tuple[dict[str, Formula], frozenset[str]]:
+        return definitions_behind(self.formulas, self.definitions)
+
     @property
     def pointwise(self) -> bool:
         """Whether a setting's prediction is the same, whichever others are computed with it."""
@@ -83,7 +87,11 @@ class Equations:
         self, parameters: Parameters, formulas: Sequence[Formula], reused: bool = False
     ) -> Callable[[Columns], dict[str, FloatArray]]:
         """Fix a population, to get the value of every name that the formulas read."""
-        definitions, names = definitions_behind(formulas, self.definitions)
+        definitions, names = (
+            self._behind_formulas
+            if formulas is self.formulas
+            else definitions_behind(formulas, self.definitions)
+        )
         simulate = self.mechanism.bind(parameters, names, reused) if self.mechanism else None
 
         def at(columns: Columns) -> dict[str, FloatArray]:

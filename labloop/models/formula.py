@@ -112,8 +112,11 @@ class Formula:
             return cast(FloatArray, self._evaluate(values))
 
     def _evaluate(self, values: Mapping[str, object]) -> object:
-        if not self.operands:
-            return values[str(self.value)] if self.operation == "name" else self.value
+        match self.operands:
+            case ():
+                return values[str(self.value)] if self.operation == "name" else self.value
+            case (left, right):
+                return OPERATIONS[self.operation](left._evaluate(values), right._evaluate(values))
         return OPERATIONS[self.operation](*[each._evaluate(values) for each in self.operands])
 
     def walk(self) -> Iterator["Formula"]:

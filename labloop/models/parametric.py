@@ -240,20 +240,27 @@ class ParametricHypothesis:
         assert self.memory
         found = self.filter_of(particles, series)
         weights, squares = self.memory.probabilities(found), found.squares
-        white = replace(self, memory=NoiseMemory.stated(0.0))
         if not isinstance(self.noise, Gaussian):
-            excused = weights * (white.filter_of(particles, series).squares - squares)
+            excused = weights * (self._white_squares(particles, series) - squares)
             if isinstance(self.noise, Counts):
                 # Their likelihood has no scale, to allow for the level's own uncertainty.
                 widening = (found.variances + self.memory.processes[:, 2] - 1).clip(min=0)
                 excused += weights * widening[:, None] * sum(len(each.values) for each in series)
             return self._independent_p_value(particles, data, rng, np.nansum(excused, axis=0))
         if apart:
-            squares = squares + white.filter_of(particles, apart).squares
+            squares = squares + self._white_squares(particles, apart)
         # Whichever process is true, its surprises are independent and normal.
-        weights *= np.isfinite(squares)
-        tails = np.nan_to_num(chdtrc(sum(len(each.values) for each in data), squares))
-        return float((weights * tails).sum() / (weights.sum() or 1.0))
+        reached = (weights * np.isfinite(squares)).cumsum(axis=0)
+        alive = np.flatnonzero(reached[-1] > 0)
+        if not len(alive):
+            return 0.0
+        # A process is drawn for each particle, as the particle itself was.
+        drawn = (reached < reached[-1] * (1 - rng.random(len(particles)))).sum(axis=0)
+        n_readings = sum(len(each.values) for each in data)
+        return float(chdtrc(n_readings, squares[drawn[alive], alive]).mean())
+
+    def _white_squares(self, particles: FloatArray, data: Dataset) -> FloatArray:
+        return replace(self, memory=NoiseMemory.stated(0.0)).filter_of(particles, data).squares
 
     def _independent_p_value(
         self, particles: FloatArray, data: Dataset, rng: Generator, excused: FloatArray

@@ -51,11 +51,16 @@ class Priors:
     def _family(self, name: str) -> Distribution:
         return cast(Distribution, distribution(self.formulas[name].operation))
 
+    @cached_property
+    def _constants(self) -> dict[str, list[object]]:
+        """The arguments of the distributions that depend on no other parameter."""
+        free = (name for name in self.names if not self.formulas[name].names)
+        return {name: [float(each({})) for each in self.formulas[name].operands] for name in free}
+
     def _arguments(self, name: str, values: Mapping[str, object]) -> list[object]:
-        return [
-            operand.value if operand.operation == "number" else operand(values)
-            for operand in self.formulas[name].operands
-        ]
+        if name in self._constants:
+            return self._constants[name]
+        return [operand(values) for operand in self.formulas[name].operands]
 
     def _value(self, name: str, particles: FloatArray, values: Mapping[str, object]) -> FloatArray:
         formula = self.formulas[name]

@@ -48,7 +48,8 @@ class Policy:
         return proposal, state
 
     def _first_proposal(self, state: State) -> tuple[Proposal, State]:
-        state = replace(state, spent=state.spent or stopping.spent_budget(state))
+        if not state.spent and (spent := stopping.spent_budget(state)):
+            state = replace(state, spent=spent)
         for rule in self.last_rules if state.spent else self.rules:
             try:
                 proposal, state = rule(state)

@@ -28,7 +28,7 @@ def stop_if_no_model_fits(state: State) -> Ruling:
     data, constants = state.record.data, state.constants
     due = state.spent or len(data) >= state.memory.fit_checked_at * constants.fit_check_growth
     if not due:
-        latest = worst_misfits(state.question, state.beliefs, data[-1:], state.rng("latest"))
+        latest = worst_misfits(state.question, state.beliefs, data[-1:])
         due = latest is not None and latest[0] > constants.wild_sds
     return model_check(state) if due else (None, state)
 

@@ -26,6 +26,8 @@ _WIDEST_SDS = 48
 _MARGIN_SDS = 5
 # With more trials or expected counts, their arcsine or their root is taken as normal.
 _MOST_EXACT_COUNTS = 100
+# Where the predictions' mean fourth power in noise sds is under this, they are narrow.
+_NARROW = 2.0
 NOISES_BINNED = (Normal, LogNormal, Binomial, Poisson)
 
 
@@ -33,15 +35,19 @@ class Binned(NamedTuple):
     """Each setting's utility, and a function that gives the standard error of one, by its row."""
 
     values: FloatArray
-    error_of: Callable[[int], float]
+    error_of: Callable[[int], float] | None
 
 
 class Weighted(NamedTuple):
-    """Particles' weights, which sum to 1. Without a `target`, all the parameters are wanted."""
+    """Particles' weights, which sum to 1. Without a `target`, all the parameters are wanted.
+
+    With `rough`, the values only serve to choose the settings that get a closer look.
+    """
 
     weights: FloatArray
     target: FloatArray | None
     deviates: Deviates | None
+    rough: bool
 
 
 @dataclass(frozen=True)
@@ -104,18 +110,48 @@ def _centred(places: FloatArray) -> FloatArray:
 
 
 def _of_normal(places: FloatArray, particles: Weighted, deviates: Deviates | None) -> Binned | None:
-    scale, low, high = _BINS_PER_SD, places.min(), places.max()
+    scale, shifts = 1.0, np.zeros(places.shape[1])
     if deviates:
-        scale /= deviates.spread
-        shifts = deviates.level[0] - deviates.level[0] @ particles.weights
-        low, high = low + shifts.min(), high + shifts.max()
-    else:
-        shifts = np.zeros(places.shape[1])
-    if not (high - low) * scale < _WIDEST_SDS * _BINS_PER_SD:
+        scale = 1 / deviates.spread
+        shifts = (deviates.level[0] - deviates.level[0] @ particles.weights) * scale
+    if particles.rough and (values := _of_narrow(places, scale, shifts, particles)) is not None:
+        return Binned(values, None)
+    low, high = scale * places.min() + shifts.min(), scale * places.max() + shifts.max()
+    if not high - low < _WIDEST_SDS:
         return None
-    first, last = round(low * scale), round(high * scale)
+    first, last = round(low * _BINS_PER_SD), round(high * _BINS_PER_SD)
     kernel = _normal_kernel(last - first + 1)
-    return _utilities(places, scale, shifts * scale - first, kernel, particles)
+    return _utilities(
+        places, scale * _BINS_PER_SD, shifts * _BINS_PER_SD - first, kernel, particles
+    )
+
+
+def _of_narrow(
+    places: FloatArray, scale: float, shifts: FloatArray, particles: Weighted
+) -> FloatArray | None:
+    """Predictions that the noise blurs need no bins, since a few moments say nearly everything.
+
+    The target is regressed on the outcome and its square, and the outcome's entropy is a normal's.
+    """
+    from labloop.design.estimators.sums import moments
+
+    found = moments(places, scale, shifts, particles.weights, _standard_target(particles))
+    variance, third, fourth, linear, quadratic = found
+    if not fourth.max() < _NARROW:
+        return None
+    if particles.target is None:
+        return np.log1p(variance) / 2
+    total = 1 + variance
+    skew = third / total
+    left = 2 + fourth + variance * (4 - variance) - third * skew
+    return linear**2 / total + (quadratic - skew * linear) ** 2 / left
+
+
+def _standard_target(particles: Weighted) -> FloatArray:
+    from labloop.design.estimators.sums import standardised
+
+    weights, target = particles[:2]
+    return np.zeros(len(weights)) if target is None else standardised(target, weights)
 
 
 def _of_counts(noise: Noise, stable: FloatArray, kind: float, particles: Weighted) -> Binned | None:
@@ -161,42 +197,27 @@ def _utilities(
 ) -> Binned:
     """Return the share of the target's variance that each outcome explains, or its information."""
     # The compiler is loaded only by a study that has such readings.
-    from labloop.design.estimators.histograms import histograms
+    from labloop.design.estimators.sums import histograms, mean_error
 
-    weights, target, _ = particles
-    both = np.array([weights, weights])
-    if target is not None:
-        target = target - weights @ target
-        target /= math.sqrt(weights @ target**2) or 1.0
-        both[1] *= target
-    sums = histograms(places, float(scale), shifts, both, len(kernel.entropies) // 3)
-    density, moment = sums @ kernel.chances
+    weights, target, chances = particles.weights, _standard_target(particles), kernel.chances
+    sums = histograms(places, float(scale), shifts, weights, target, len(chances) // 3)
+    density, moment = sums @ chances
     np.maximum(density, 0.0, out=density)
     # A lone particle would seem to give its target exactly; half another, at the mean, curbs that.
     lone = kernel.usual_peak * (weights @ weights) / 2
-    if target is None:
+    if particles.target is None:
         values = np.maximum(entr(density).sum(axis=1) - sums[0] @ kernel.entropies, 0.0)
     else:
         expected = moment / (density + lone)
         values = np.vecdot(expected, moment)
 
     def error_of(row: int) -> float:
-        """Sum the squares of each particle's influence on the value."""
-        place = scale * places[row] + shifts
-        nearest = np.rint(place)
-        offset, bins = place - nearest, nearest.astype(np.intp)
-
-        def at_particles(terms: FloatArray) -> FloatArray:
-            constant, slope, bend = terms.reshape(-1, 3).T.take(bins, axis=1, mode="clip")
-            return constant + offset * (slope + offset * bend)
-
-        if target is None:
-            terms = kernel.chances @ -np.log(density[row] + lone) - kernel.entropies
-            influence = at_particles(terms)
-        else:
-            influence = target * (2 * at_particles(kernel.chances @ expected[row]))
-            influence -= at_particles(kernel.chances @ expected[row] ** 2) + values[row] * target**2
-        influence = weights * (influence - weights @ influence)
-        return math.sqrt(influence @ influence)
+        """Find the error from each particle's influence on the value."""
+        at = scale * places[row] + shifts, weights, target
+        if particles.target is None:
+            surprise = chances @ -np.log(density[row] + lone) - kernel.entropies
+            return mean_error(*at, surprise, np.zeros(len(surprise)), 0.0)
+        own = expected[row]
+        return mean_error(*at, chances @ -(own**2), chances @ (2 * own), -float(values[row]))
 
     return Binned(values, error_of)

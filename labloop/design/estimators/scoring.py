@@ -123,11 +123,8 @@ class Scorer:
         n_particles = _SCREENED_VALUES // len(pool if rows is None else rows)
         n_particles = min(max(n_particles, RANKING_PARTICLES // 8), RANKING_PARTICLES)
         if method == "monte_carlo" and can_bin(self.ensemble, pool[0]):
-            some, for_target = (
-                slice(None) if rows is None else rows,
-                utility == "variance_reduction",
-            )
-            if found := screen_binned(self.ensemble, pool, some, n_particles, for_target):
+            for_target = utility == "variance_reduction"
+            if found := screen_binned(self.ensemble, pool, rows, n_particles, for_target):
                 return Screened(found.values, True, found.error_of)
         settings = pool if rows is None else [pool[row] for row in rows]
         subsample = self.ensemble.subsample(n_particles, mixture=True)

@@ -11,7 +11,7 @@ from typing import cast
 import numpy as np
 
 from labloop.core.measurement import EXPOSURE, FloatArray, Setting
-from labloop.design.ensemble import RANKING_PARTICLES, Ensemble, IndexArray, Population
+from labloop.design.ensemble import RANKING_PARTICLES, Ensemble, IndexArray
 from labloop.design.estimators.binned import NOISES_BINNED, Binned, Weighted, binned, places_of
 from labloop.design.estimators.linearised import centred
 from labloop.models.memory import Deviates
@@ -86,11 +86,14 @@ def can_bin(ensemble: Ensemble, setting: Setting) -> bool:
 def screen_binned(
     ensemble: Ensemble,
     pool: Sequence[Setting],
-    rows: IndexArray | slice,
+    rows: IndexArray | None,
     n_particles: int,
     for_target: bool,
 ) -> Binned | None:
-    """Value some rows of a pool. Returns None if the noise is uncertain or a simulation fails."""
+    """Value some rows of a pool, or all. Returns None if the noise is uncertain or a model fails.
+
+    With fewer than the ranking's particles, the values are rough.
+    """
     populations, shares = ensemble.weighted, ensemble.weights.tolist()
     # A hypothesis's share is rounded up to a power of two, so that its particles seldom change.
     strides = {
@@ -104,20 +107,21 @@ def screen_binned(
         lambda: _Predictions(ensemble, strides, for_target),
         (strides, for_target),
     )
-    if (table := predictions.at(pool, rows)) is None:
+    if (table := predictions.at(pool, slice(None) if rows is None else rows)) is None:
         return None
-    parts = [_thinned(populations[k], stride, shares[k]) for k, stride in strides.items()]
-    weights = np.concatenate([part.weights for part in parts])
+    thinned = [(populations[k], slice(None, None, stride)) for k, stride in strides.items()]
+    weights = np.concatenate(
+        [
+            each.weights[some] * (some.step * shares[k])
+            for k, (each, some) in zip(strides, thinned, strict=True)
+        ]
+    )
     if not (total := weights.sum()) > 0:
         return None
-    if deviates := parts[0].deviates:
-        levels = [cast(Deviates, part.deviates).level for part in parts]
+    if deviates := thinned[0][0].deviates:
+        levels = [cast(Deviates, each.deviates).level[:, some] for each, some in thinned]
         deviates = Deviates(np.concatenate(levels, axis=1), deviates.spread)
-    particles = Weighted(weights / total, predictions.target, deviates)
+    particles = Weighted(
+        weights / total, predictions.target, deviates, n_particles < RANKING_PARTICLES
+    )
     return binned(predictions.noise, *table, particles)
-
-
-def _thinned(population: Population, stride: int, share: float) -> Population:
-    particles, weights, deviates = population
-    deviates = deviates and Deviates(deviates.level[:, ::stride], deviates.spread)
-    return Population(particles[::stride], weights[::stride] * (stride * share), deviates)
