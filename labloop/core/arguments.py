@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
-from functools import wraps
+from functools import cache, wraps
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
@@ -37,18 +37,26 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
         if each.kind is not each.VAR_KEYWORD and "numpy" not in repr(each.annotation)
     }
 
+    @cache
+    def places_of(n_positional: int, *keywords: str) -> list[tuple[str, int]]:
+        """Return each checked argument's place in such a call. Binding is too slow to repeat."""
+        named = {key: place for place, key in enumerate(keywords, n_positional)}
+        given = signature.bind(*range(n_positional), **named).arguments
+        return [(key, place) for key, place in given.items() if key in kinds]
+
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         try:
-            given = signature.bind(*args, **kwargs).arguments
+            places = places_of(len(args), *kwargs)
         except TypeError as error:
             known = [key for key in signature.parameters if key != "self"]
             near = [get_close_matches(key, known, 1) for key in kwargs if key not in known]
             hint = f"did you mean {near[0][0]!r}?" if near and near[0] else ""
             takes = f"it takes {', '.join(known) or 'no arguments'}"
             raise ArgumentError(f"{name}: {error}; {hint or takes}") from None
-        for key, value in given.items():
-            if key in kinds and not _suits(value, kinds[key]):
+        values = (*args, *kwargs.values())
+        for key, place in places:
+            if not _suits(value := values[place], kinds[key]):
                 raise ArgumentError(
                     f"{name}: {key} must be {_in_words(kinds[key])} (found {value!r:.60})"
                 )
@@ -57,6 +65,7 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     return call
 
 
+@cache
 def _options(kind: object) -> tuple[object, ...]:
     """Return the members of a union. In quotes, as for a lazy import, a class stays a name."""
     if isinstance(kind, str):

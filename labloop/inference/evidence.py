@@ -10,7 +10,7 @@ from numpy.random import Generator
 from scipy.special import expit
 
 from labloop.inference.moves import Cloud, Path
-from labloop.inference.proposals import affordable_components, fit_mixture, halves
+from labloop.inference.proposals import fit_halves, halves
 
 # Moved particles keep some kinship, so they are worth about half as many independent draws.
 KINSHIP = 2.0
@@ -19,11 +19,11 @@ _MAX_ITERATIONS = 50
 
 def bridge_evidence(cloud: Cloud, path: Path, rng: Generator, start: float) -> tuple[float, float]:
     """Return the log normaliser of the path's end and its variance, iterating from `start`."""
-    n, d = cloud.particles.shape
+    n = len(cloud.particles)
     draws = np.empty_like(cloud.particles)
     at_particles, at_draws = cloud.log_target(1.0), np.empty(n)
-    for own, other in halves(n):
-        mixture = fit_mixture(cloud.particles[other], affordable_components(n // 2, d), rng)
+    mixtures = cloud.mixtures or fit_halves(cloud.particles, rng)
+    for (own, _), mixture in zip(halves(n), mixtures, strict=True):
         draws[own] = mixture.sample(own.stop - own.start, rng)
         at_particles[own] -= mixture.log_density(cloud.particles[own])
         at_draws[own] = -mixture.log_density(draws[own])

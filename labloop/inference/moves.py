@@ -1,19 +1,13 @@
 """MCMC moves that restore a population's variety after resampling."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.random import Generator
 
 from labloop.core.measurement import FloatArray
-from labloop.inference.proposals import (
-    FEW_DIMENSIONS,
-    Mixture,
-    affordable_components,
-    fit_mixture,
-    halves,
-)
+from labloop.inference.proposals import FEW_DIMENSIONS, Mixture, fit_halves, halves
 
 # Particles -> (base, increment), shape (2, n). The target is exp(base + beta * increment).
 Path = Callable[[FloatArray], FloatArray]
@@ -26,16 +20,24 @@ _CORRELATION_GOAL = 0.3
 _CORRELATION_ON_THE_WAY, _SWEEPS_ON_THE_WAY = 0.5, 7
 # Above this acceptance, independent proposals mix faster than anything else.
 _GOOD_ACCEPTANCE = 0.35
+# Above this, a mixture is so like the population that a bridge to it errs by about 0.02 nat.
+_CLOSE_ACCEPTANCE = 0.5
+# More components are fitted if so much correlation is left after the first sweep, or a later one.
+_SLOW_CORRELATION = (0.65, 0.4)
 # The share of the coordinates that a proposal changes is tuned to this.
 _AIMED_ACCEPTANCE = 0.25
 
 
 @dataclass(frozen=True)
 class Cloud:
-    """Equally weighted particles (n, d) with their values on a path (2, n)."""
+    """Equally weighted particles (n, d) with their values on a path (2, n).
+
+    A move may leave `mixtures` that fit them well, one for each of the `halves`.
+    """
 
     particles: FloatArray
     terms: FloatArray
+    mixtures: Sequence[Mixture] = ()
 
     def log_target(self, beta: float) -> FloatArray:
         """Return the tempered log density; -inf where it is undefined."""
@@ -66,8 +68,8 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
     2006) still make headway on curved ridges, where the first are rarely accepted.
     Also returns the largest correlation that any direction keeps with where it started.
     """
-    n, d = cloud.particles.shape
-    mixtures = _fit_halves(cloud.particles, 1, rng)
+    d = cloud.particles.shape[1]
+    mixtures = fit_halves(cloud.particles, rng, 1)
     whiten = mixtures[0].inverses[0]
     start, correlations = _standardised(cloud, whiten), np.ones(d + 1)
     step_scale, by_mixture = 2.38 / np.sqrt(2 * d), True
@@ -80,23 +82,25 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
             share *= np.exp(3 * (acceptance - _AIMED_ACCEPTANCE))
             by_mixture = acceptance > _GOOD_ACCEPTANCE or min(share, 1) > least_share
             if sweep % 4 == 0 and acceptance <= _GOOD_ACCEPTANCE:
-                mixtures = _fit_halves(cloud.particles, affordable_components(n // 2, d), rng)
+                mixtures = fit_halves(cloud.particles, rng)
             # A sweep that changes only some coordinates mixes as much as one of each kind.
             effort += 1 + (by_mixture and shares.min() < 1)
         else:
-            cloud, acceptance = _difference_sweep(cloud, path, beta, step_scale, rng)
-            step_scale *= np.exp(2 * (acceptance - 0.25))
+            cloud, accepted = _difference_sweep(cloud, path, beta, step_scale, rng)
+            step_scale *= np.exp(2 * (accepted - 0.25))
             by_mixture, share, effort = True, least_share, effort + 1
         correlations = np.vecdot(start, _standardised(cloud, whiten))
         lenient = beta < 1 and effort > _SWEEPS_ON_THE_WAY
         goal = _CORRELATION_ON_THE_WAY if lenient else _CORRELATION_GOAL
         if correlations.max() < goal or (beta < 1 and effort >= MAX_SWEEPS):
             break
+        # One component can have a good acceptance and still never reach a small, far mode.
+        lags_behind = sweep % 4 == 0 and correlations.max() > _SLOW_CORRELATION[sweep > 0]
+        if lags_behind and acceptance > _GOOD_ACCEPTANCE and d <= FEW_DIMENSIONS:
+            mixtures = fit_halves(cloud.particles, rng)
+    if correlations.max() < goal and acceptance > _CLOSE_ACCEPTANCE and d <= FEW_DIMENSIONS:
+        cloud = replace(cloud, mixtures=mixtures)
     return cloud, float(correlations.max())
-
-
-def _fit_halves(particles: FloatArray, n_components: int, rng: Generator) -> list[Mixture]:
-    return [fit_mixture(particles[other], n_components, rng) for _, other in halves(len(particles))]
 
 
 def _standardised(cloud: Cloud, whiten: FloatArray) -> FloatArray:

@@ -1,6 +1,7 @@
 """Student-t mixtures fitted to a population, to propose from and to bridge to."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import lgamma
 
 import numpy as np
@@ -30,9 +31,11 @@ class Mixture:
 
     def sample(self, n: int, rng: Generator) -> FloatArray:
         """Return n independent draws."""
-        labels = rng.choice(len(self.weights), size=n, p=self.weights)
+        labels = self.weights[:-1].cumsum().searchsorted(rng.random(n), "right")
         draws = rng.standard_normal((n, self.centres.shape[1]))
         draws *= np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, (n, 1)))
+        if len(self.weights) == 1:
+            return draws @ self.factors[0].T + self.centres
         for label, factor in enumerate(self.factors):
             chosen = np.flatnonzero(labels == label)
             draws[chosen] = draws.take(chosen, axis=0) @ factor.T
@@ -48,7 +51,8 @@ class Mixture:
         """
         if shares.min() >= 1:
             proposed = self.sample(len(points), rng)
-            return proposed, self.log_density(points) - self.log_density(proposed)
+            back, forth = self.log_density(np.concatenate([points, proposed])).reshape(2, -1)
+            return proposed, back - forth
         (n, d), whitened = points.shape, self._whitened(points)
         components = self._log_components(whitened)
         labels = (components + rng.gumbel(size=components.shape)).argmax(axis=0)
@@ -76,10 +80,15 @@ class Mixture:
 
     def _log_components(self, white: FloatArray) -> FloatArray:
         nu, d = DEGREES_OF_FREEDOM, white.shape[1]
+        tails = np.log1p(np.einsum("kdn,kdn->kn", white, white) / nu)
+        return self._log_peaks - (nu + d) / 2 * tails
+
+    @cached_property
+    def _log_peaks(self) -> FloatArray:
+        nu, d = DEGREES_OF_FREEDOM, self.centres.shape[1]
         constant = lgamma((nu + d) / 2) - lgamma(nu / 2) - d / 2 * np.log(nu * np.pi)
         log_scale = np.log(np.diagonal(self.factors, axis1=1, axis2=2)).sum(axis=1)
-        tails = np.log1p(np.einsum("kdn,kdn->kn", white, white) / nu)
-        return (np.log(self.weights) + constant - log_scale)[:, None] - (nu + d) / 2 * tails
+        return (np.log(self.weights) + constant - log_scale)[:, None]
 
     def log_density(self, points: FloatArray) -> FloatArray:
         """Return shape (n,)."""
@@ -101,6 +110,8 @@ class Mixture:
 
 
 def _log_sum(logs: FloatArray) -> FloatArray:
+    if len(logs) == 1:
+        return logs[0]
     top = logs.max(axis=0)
     return top + np.log(np.exp(logs - top).sum(axis=0))
 
@@ -177,6 +188,13 @@ def halves(n: int) -> tuple[tuple[slice, slice], ...]:
     """
     first, second = slice(0, n // 2), slice(n // 2, n)
     return (first, second), (second, first)
+
+
+def fit_halves(points: FloatArray, rng: Generator, n_components: int = 0) -> list[Mixture]:
+    """Return a mixture for each of the `halves`, by default as large as the points support."""
+    n, d = points.shape
+    n_components = n_components or affordable_components(n // 2, d)
+    return [fit_mixture(points[other], n_components, rng) for _, other in halves(n)]
 
 
 def affordable_components(n_points: int, n_dimensions: int) -> int:

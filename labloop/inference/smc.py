@@ -26,6 +26,8 @@ from labloop.inference.weights import effective_sample_size, normalised, resampl
 
 # A measurement that needs more steps lies thousands of sds from every prediction.
 MAX_STEPS = 150
+# A step may leave this share of the usual sample size, if that saves a small step after it.
+_LAST_STEP_SHARE = 0.7
 # Points tried in a search for modes.
 _TRIED, _TRIED_IN_SECOND_LOOK = 8000, 64_000
 _MOST_STARTS_IN_SECOND_LOOK = 400
@@ -190,7 +192,7 @@ def _step_size(log_weights: FloatArray, increment: FloatArray, remaining: float)
     def surplus(log_step: float) -> float:
         return effective_sample_size(log_weights + np.exp(log_step) * increment) - goal
 
-    if surplus(np.log(remaining)) >= 0:
+    if surplus(np.log(remaining)) >= (_LAST_STEP_SHARE - 1) * goal:
         return remaining
     from scipy.optimize import brentq  # Slow to import, and most updates only reweight.
 

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from numba import njit
 
 from labloop.core.measurement import FloatArray
@@ -49,6 +50,21 @@ def advance(
         for value in range(1, n_values if shared else 1):
             for i in range(levels.shape[2]):
                 levels[k, value, i] = levels[k, 0, i]
+
+
+@_compiled
+def below_the_best(squares: FloatArray, log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return each process's log density less that of the particle's best process, and the best."""
+    n_processes, n_particles = squares.shape
+    logs, best = np.empty(squares.shape), np.full(n_particles, -np.inf)
+    for k in range(n_processes):
+        for i in range(n_particles):
+            value = log_weights[k] - 0.5 * squares[k, i]
+            best[i] = value if value > best[i] else best[i]
+    for k in range(n_processes):
+        for i in range(n_particles):
+            logs[k, i] = log_weights[k] - 0.5 * squares[k, i] - best[i]
+    return logs, best
 
 
 @_compiled

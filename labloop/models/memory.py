@@ -55,6 +55,7 @@ class Filter(NamedTuple):
     squares: FloatArray
     levels: FloatArray  # (n_processes, n_values, n_particles): the next level's mean
     log_densities: FloatArray  # (n_particles,): of the deviates, summed over the processes
+    shares: FloatArray  # (n_processes, n_particles): of that sum; NaN for a particle that failed
 
 
 class Deviates(NamedTuple):
@@ -92,8 +93,8 @@ class NoiseMemory:
         return np.array(list(self.prior), dtype=float)
 
     @cached_property
-    def _log_prior(self) -> FloatArray:
-        return np.log(list(self.prior.values()))
+    def _prior(self) -> FloatArray:
+        return np.array(list(self.prior.values()))
 
     def covers(self, measurement: Measurement) -> bool:
         """Whether a measurement has a known place in time."""
@@ -114,12 +115,13 @@ class NoiseMemory:
         variances = first_variance + skipped * step_variance * (persistence == 1)
         levels = np.zeros((n, n_values, n_particles))
         squares = np.zeros((n, n_particles))
-        return Filter(variances, np.zeros(n), squares, levels, np.zeros(n_particles))
+        shares = np.broadcast_to(self._prior[:, None], squares.shape)
+        return Filter(variances, np.zeros(n), squares, levels, np.zeros(n_particles), shares)
 
     def advanced(self, before: Filter, terms: list[FloatArray], n_readings: int) -> Filter:
         """Take in `series_terms`, which broadcast to (n_readings, n_particles), as measured."""
         # The compiler is loaded only by a study that has such readings.
-        from labloop.models.kalman import advance
+        from labloop.models.kalman import advance, below_the_best
 
         variances, log_scales, squares, levels = (each.copy() for each in before[:4])
         shape = n_readings, squares.shape[1]
@@ -127,23 +129,14 @@ class NoiseMemory:
             terms = [np.array([np.broadcast_to(each, shape) for each in terms])]
         steps = terms[0].reshape(-1, n_readings // levels.shape[1], *levels.shape[1:])
         advance(np.ascontiguousarray(steps), self.processes, variances, log_scales, squares, levels)
-        joint = self._log_joint(log_scales, squares)
-        top = joint.max(axis=0)
-        joint -= top
-        log_densities = top + np.log(np.exp(joint, out=joint).sum(axis=0))
-        return Filter(variances, log_scales, squares, levels, log_densities)
+        shares, best = below_the_best(squares, np.log(self._prior) - log_scales)
+        total = np.ones(len(shares)) @ np.exp(shares, out=shares)
+        shares *= 1 / total
+        return Filter(variances, log_scales, squares, levels, best + np.log(total), shares)
 
-    def _log_joint(self, log_scales: FloatArray, squares: FloatArray) -> FloatArray:
-        joint = squares * -0.5
-        joint += (self._log_prior - log_scales)[:, None]
-        return joint
-
-    @np.errstate(all="ignore")
     def probabilities(self, found: Filter) -> FloatArray:
         """Return shape (n_processes, n_particles); zeros for a particle that failed."""
-        shares = self._log_joint(found.log_scales, found.squares)
-        shares -= found.log_densities
-        return np.fmax(np.exp(shares, out=shares), 0.0, out=shares)
+        return np.fmax(found.shares, 0.0)
 
     def next_deviates(self, found: Filter, weights: FloatArray) -> Deviates:
         """Return what is expected of the next reading, given the processes' probabilities."""
