@@ -52,6 +52,18 @@ def describe_noise(question: Question, beliefs: Beliefs, data: Dataset) -> Noise
     }
 
 
+def is_latest_wild(question: Question, beliefs: Beliefs, data: Dataset, sds: float) -> bool:
+    """Whether the latest measurement is further than this from most of the leader's particles."""
+    leader = question.analysis.hypotheses[beliefs.leader]
+    posterior = beliefs.posteriors[beliefs.leader]
+    if isinstance(leader, ParametricHypothesis):
+        squares = leader.latest_misfits(posterior.carried)
+        if squares is not None:
+            return bool(posterior.weights @ (squares <= sds**2) < 0.5)
+    worst = worst_misfits(question, beliefs, data[-1:])
+    return worst is not None and worst[0] > sds
+
+
 def worst_misfits(question: Question, beliefs: Beliefs, data: Dataset) -> FloatArray | None:
     """Return each measurement's largest residual under the leader in sds, if it has residuals."""
     leader = beliefs.leader

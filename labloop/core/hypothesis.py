@@ -78,7 +78,7 @@ class Hypothesis(Protocol):
 
 
 class Recursive(Protocol):
-    """A hypothesis that is not `independent`, but can sum the past up for each particle."""
+    """A hypothesis that can take in new data without the earlier, by summing those up."""
 
     def likelihood_in_turn(self, *datasets: Dataset) -> LogLikelihood:
         """As `likelihood`, but of each dataset given those before it."""

@@ -85,18 +85,16 @@ def assimilate(
     if not added:
         return posterior
     # Most late measurements only reweight, which needs none of the earlier data.
-    if hypothesis.independent:
-        increment = hypothesis.likelihood(added)(posterior.particles)[0]
-        if after := _only_reweighted(posterior, increment):
-            return after
-        likelihood = hypothesis.likelihood(earlier, added)
-    elif recursive := _as_recursive(hypothesis):
+    recursive = cast(Recursive, hypothesis) if hasattr(hypothesis, "advance") else None
+    if recursive:
         increment, carried = recursive.advance(
             posterior.particles, posterior.carried, earlier, added
         )
         if after := _only_reweighted(posterior, increment, carried):
             return after
         likelihood = recursive.likelihood_in_turn(earlier, added)
+    elif hypothesis.independent:
+        likelihood = hypothesis.likelihood(earlier, added)
     else:
         so_far_and_in_all = hypothesis.likelihood(earlier, [*earlier, *added])
 
@@ -108,15 +106,10 @@ def assimilate(
         return np.array([hypothesis.log_prior(particles) + before, increment])
 
     posterior = _temper(posterior, path, hypothesis, earlier, added, rng)
-    if recursive := _as_recursive(hypothesis):
-        carried = recursive.advance(posterior.particles, (), [*earlier, *added], ())[1]
+    if recursive and not hypothesis.independent:
+        carried = recursive.advance(posterior.particles, (), earlier, added)[1]
         return replace(posterior, carried=carried)
     return posterior
-
-
-def _as_recursive(hypothesis: Hypothesis) -> Recursive | None:
-    is_recursive = not hypothesis.independent and hasattr(hypothesis, "advance")
-    return cast(Recursive, hypothesis) if is_recursive else None
 
 
 def reanalyse(

@@ -9,6 +9,7 @@ from labloop.core.measurement import FloatArray
 from labloop.models.noise import LARGEST_TILT
 
 _compiled = njit(cache=True, error_model="numpy")
+_READINGS_PER_PASS = 4
 
 
 @_compiled
@@ -25,30 +26,36 @@ def advance(
     One term is a normal deviate, two are Student's and its degrees of freedom, and four are counts.
     The other arrays are those of `NoiseMemory.processes` and of a `Filter`.
     """
-    n_terms, n_steps, n_values, _ = terms.shape
+    n_terms, n_steps, n_values, n_particles = terms.shape
+    rows = terms.reshape(n_terms, n_steps * n_values, n_particles)
+    # For each reading: its precision, its gain, and the share of the level that is kept after it.
+    factors = np.empty((n_steps * n_values, 3))
     for k in range(len(processes)):
         persistence, step_variance, white_variance, _, shared = processes[k]
-        for step in range(n_steps):
-            for value in range(n_values):
-                precision = 1 / (variances[k] + white_variance)
-                gain = variances[k] * precision
-                # A shared level meets an outcome's values in turn, and only then moves on.
-                last = value == n_values - 1
-                kept = persistence if last or not shared else 1.0
-                level = levels[k, 0 if shared else value]
-                seen = terms[:, step, value]
-                if n_terms == 1:
-                    _see_normal(terms[0, step, value], level, squares[k], precision, gain, kept)
-                elif n_terms == 2:
-                    _see_student(seen, level, squares[k], precision, gain, kept)
-                else:
-                    _see_counts(terms, step, value, level, squares[k], gain, kept)
-                if n_terms <= 2:
-                    log_scales[k] -= 0.5 * math.log(precision)
-                if last or shared:
-                    variances[k] = kept**2 * gain * white_variance + last * step_variance
-        for value in range(1, n_values if shared else 1):
-            for i in range(levels.shape[2]):
+        for row in range(len(factors)):
+            precision = 1 / (variances[k] + white_variance)
+            gain = variances[k] * precision
+            # A shared level meets an outcome's values in turn, and only then moves on.
+            last = row % n_values == n_values - 1
+            kept = persistence if last or not shared else 1.0
+            factors[row] = precision, gain, kept
+            if n_terms <= 2:
+                log_scales[k] -= 0.5 * math.log(precision)
+            if last or shared:
+                variances[k] = kept**2 * gain * white_variance + last * step_variance
+        n_levels = 1 if shared else n_values
+        for value in range(n_levels):
+            own, level = range(value, len(factors), n_levels), levels[k, value]
+            if n_terms == 1:
+                _see_normal(rows[0], value, n_levels, factors, level, squares[k])
+            elif n_terms == 2:
+                for row in own:
+                    _see_student(rows, row, factors, level, squares[k])
+            else:
+                for row in own:
+                    _see_counts(rows, row, factors, level, squares[k])
+        for value in range(n_levels, n_values):
+            for i in range(n_particles):
                 levels[k, value, i] = levels[k, 0, i]
 
 
@@ -70,30 +77,50 @@ def below_the_best(squares: FloatArray, log_weights: FloatArray) -> tuple[FloatA
 @_compiled
 def _see_normal(
     seen: FloatArray,
+    first: int,
+    stride: int,
+    factors: FloatArray,
     level: FloatArray,
     squares: FloatArray,
-    precision: float,
-    gain: float,
-    kept: float,
 ) -> None:
-    for i in range(len(level)):
-        surprise = seen[i] - level[i]
-        squares[i] += surprise * surprise * precision
-        level[i] = kept * (level[i] + gain * surprise)
+    """Take several readings in each pass, since loading and storing costs more than the sums."""
+    whole = len(range(first, len(seen), stride)) // _READINGS_PER_PASS * _READINGS_PER_PASS
+    for row in range(first, first + whole * stride, _READINGS_PER_PASS * stride):
+        a, b, c, d = row, row + stride, row + 2 * stride, row + 3 * stride
+        of_a, of_b, of_c, of_d = _at(factors, a), _at(factors, b), _at(factors, c), _at(factors, d)
+        at_a, at_b, at_c, at_d = seen[a], seen[b], seen[c], seen[d]
+        for i in range(len(level)):
+            state = _step((level[i], squares[i]), at_a[i], of_a)
+            state = _step(_step(state, at_b[i], of_b), at_c[i], of_c)
+            level[i], squares[i] = _step(state, at_d[i], of_d)
+    for row in range(first + whole * stride, len(seen), stride):
+        of_row, at_row = _at(factors, row), seen[row]
+        for i in range(len(level)):
+            level[i], squares[i] = _step((level[i], squares[i]), at_row[i], of_row)
+
+
+@_compiled
+def _at(factors: FloatArray, row: int) -> tuple[float, float, float]:
+    return factors[row, 0], factors[row, 1], factors[row, 2]
+
+
+@_compiled
+def _step(
+    state: tuple[float, float], seen: float, factors: tuple[float, float, float]
+) -> tuple[float, float]:
+    (level, squares), (precision, gain, kept) = state, factors
+    surprise = seen - level
+    return kept * (level + gain * surprise), squares + surprise * surprise * precision
 
 
 @_compiled
 def _see_student(
-    seen: FloatArray,
-    level: FloatArray,
-    squares: FloatArray,
-    precision: float,
-    gain: float,
-    kept: float,
+    terms: FloatArray, row: int, factors: FloatArray, level: FloatArray, squares: FloatArray
 ) -> None:
     """The level follows the density's slope, so an outlier hardly moves it."""
+    precision, gain, kept = _at(factors, row)
     for i in range(len(level)):
-        surprise, dof = seen[0, i] - level[i], seen[1, i]
+        surprise, dof = terms[0, row, i] - level[i], terms[1, row, i]
         excess = 1 + surprise * surprise * precision / dof
         squares[i] += (dof + 1) * math.log(excess)
         level[i] = kept * (level[i] + gain * surprise * (1 + 1 / dof) / excess)
@@ -101,17 +128,11 @@ def _see_student(
 
 @_compiled
 def _see_counts(
-    terms: FloatArray,
-    step: int,
-    value: int,
-    level: FloatArray,
-    squares: FloatArray,
-    gain: float,
-    kept: float,
+    terms: FloatArray, row: int, factors: FloatArray, level: FloatArray, squares: FloatArray
 ) -> None:
     """Add the change in deviance when the level moves the mean by `tilt` times the variance."""
-    counts, means = terms[0, step, value], terms[1, step, value]
-    chances, units = terms[2, step, value], terms[3, step, value]
+    _, gain, kept = _at(factors, row)
+    counts, means, chances, units = terms[0, row], terms[1, row], terms[2, row], terms[3, row]
     for i in range(len(level)):
         y, mean, p, unit = counts[i], means[i], chances[i], units[i]
         tilt = min(max(level[i] / unit, -LARGEST_TILT), LARGEST_TILT)

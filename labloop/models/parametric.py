@@ -148,12 +148,13 @@ class ParametricHypothesis:
             for block, tables in self._blocks(particles, columns, n_readings):
                 found = None
                 for index, readings in prepared.items():
+                    arguments = self._arguments_at(readings, tables)
                     if self.memory and index % 2:
                         if found is None or not in_turn:
                             found = self.memory.start(self.n_values, len(particles[block]))
-                        term, found = self._in_series(readings, tables, found)
+                        term, found = self._in_series(readings, arguments, found)
                     else:
-                        term = self._independently(readings, tables)
+                        term = self._independently(readings, arguments)
                     totals[index // 2, block] += term
             totals[impossible] = -np.inf
             totals[~np.isfinite(totals)] = -np.inf
@@ -161,61 +162,71 @@ class ParametricHypothesis:
 
         return log_likelihood
 
-    def _independently(self, readings: Readings, tables: list[FloatArray]) -> FloatArray:
-        arguments = self._arguments_at(readings, tables)
+    def _independently(self, readings: Readings, arguments: list[FloatArray]) -> FloatArray:
         if self.noise is NORMAL:
             return readings.normal_log_likelihood(*arguments)
         return readings.counts @ self.noise.log_density(readings.values[:, None], *arguments)
 
     def _in_series(
-        self, readings: Readings, tables: list[FloatArray], before: Filter
+        self, readings: Readings, arguments: list[FloatArray], before: Filter
     ) -> tuple[FloatArray, Filter]:
         """Return the log likelihood given the earlier readings, and the new filter."""
         assert self.memory
-        y, arguments = readings.values[:, None], self._arguments_at(readings, tables)
+        y = readings.values[:, None]
         terms, rest = cast(Shiftable, self.noise).series_terms(y, *arguments)
         after = self.memory.advanced(before, terms, len(y))
         rest = rest.sum(axis=0) * (len(y) // len(rest))
         return after.log_densities - before.log_densities + rest, after
 
     def _filtered(
-        self, particles: FloatArray, series: Dataset, before: Filter | None = None, skipped: int = 0
-    ) -> Iterator[tuple[FloatArray, Filter]]:
-        """Yield `_in_series` for a few particles at a time. Without `before`, the series starts."""
+        self, particles: FloatArray, series: Dataset, skipped: int = 0
+    ) -> Iterator[Filter]:
+        """Yield what the memory makes of a series, for a few particles at a time."""
         assert self.memory
         if not series:
             # Zeros that are never written take no memory.
-            yield np.zeros(len(particles)), self.memory.start(self.n_values, len(particles))
+            yield self.memory.start(self.n_values, len(particles))
             return
         columns, prepared = self._prepare([series])
         for block, tables in self._blocks(particles, columns, len(prepared[0].values)):
-            n = len(particles[block])
-            first = (
-                part_of(before, block) if before else self.memory.start(self.n_values, n, skipped)
-            )
-            yield self._in_series(prepared[0], tables, first)
+            first = self.memory.start(self.n_values, len(particles[block]), skipped)
+            yield self._in_series(prepared[0], self._arguments_at(prepared[0], tables), first)[1]
 
-    @np.errstate(all="ignore")
     def filter_of(self, particles: FloatArray, data: Dataset, carried: Carried = ()) -> Filter:
         """Return what the memory makes of the data, which is at hand if it was carried."""
-        if len(carried) == len(Filter._fields):
-            return Filter(*carried)
-        return joined(found for _, found in self._filtered(particles, self._split(data)[1]))
+        if len(carried) == 1 + len(Filter._fields):
+            return Filter(*carried[1:])
+        with np.errstate(all="ignore"):
+            return joined(self._filtered(particles, self._split(data)[1]))
+
+    def latest_misfits(self, carried: Carried) -> FloatArray | None:
+        """Return each particle's largest squared residual in the last update, if it was carried."""
+        return carried[0] if len(carried) in (1, 1 + len(Filter._fields)) else None
 
     @np.errstate(all="ignore")
     def advance(
         self, particles: FloatArray, carried: Carried, earlier: Dataset, added: Dataset
     ) -> tuple[FloatArray, Carried]:
-        assert self.memory
-        if self.n_values > MOST_KEPT_VALUES:
+        """It carries the `latest_misfits`, and then any filter."""
+        if self.memory and self.n_values > MOST_KEPT_VALUES:
             return self.likelihood_in_turn(earlier, added)(particles)[1], ()
-        apart, series = self._split(added)
-        increment = self.likelihood(apart)(particles)[0] if apart else np.zeros(len(particles))
-        before = self.filter_of(particles, earlier, carried)
-        if not series:
-            return increment, before
-        terms, parts = zip(*self._filtered(particles, series, before), strict=True)
-        return increment + np.concatenate(terms), joined(parts)
+        before = self.memory and self.filter_of(particles, earlier, carried)
+        columns, prepared = self._prepare(self._split(added))
+        n_readings = sum(len(each.values) for each in prepared.values())
+        (increment, misfits), filters = np.zeros((2, len(particles))), []
+        for block, tables in self._blocks(particles, columns, n_readings):
+            for is_series, readings in prepared.items():
+                arguments = self._arguments_at(readings, tables)
+                if before and is_series:
+                    term, after = self._in_series(readings, arguments, part_of(before, block))
+                    filters.append(after)
+                else:
+                    term = self._independently(readings, arguments)
+                increment[block] += -np.inf if self.noise.objection(readings.values) else term
+                mean, variance = self.noise.moments(*arguments)
+                squares = (readings.values[:, None] - mean) ** 2 / variance
+                misfits[block] = np.maximum(misfits[block], squares.max(axis=0))
+        return increment, (misfits, *(joined(filters) if filters else before or ()))
 
     def expectations(self, data: Dataset) -> Callable[[FloatArray], FloatArray]:
         """Prepare data, to get each reading's mean and variance: (2, n_readings, n_particles)."""
@@ -298,8 +309,8 @@ class ParametricHypothesis:
         """
         assert self.memory
         series = self._split(data)[1]
-        filtered = self._filtered(particles, series[-_RECENT:], None, len(series[:-_RECENT]))
-        parts = [self.memory.next_deviates(found, weights) for _, found in filtered]
+        filtered = self._filtered(particles, series[-_RECENT:], len(series[:-_RECENT]))
+        parts = [self.memory.next_deviates(found, weights) for found in filtered]
         deviates = Deviates(np.hstack([part.level for part in parts]), parts[0].spread)
         return self._predictor(self.priors.constrain(particles), len(particles), True, deviates)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from labloop.campaign.beliefs import doubt_about, pooled, refit, with_lost_modes
 from labloop.campaign.proposal import Proposal
-from labloop.campaign.residuals import find_outlier, worst_misfits
+from labloop.campaign.residuals import find_outlier, is_latest_wild
 from labloop.campaign.rules.choosing import next_check, next_opening
 from labloop.campaign.state import Ruling, State
 from labloop.campaign.verdict import MIN_P_VALUE, check_fit, examine
@@ -27,9 +27,7 @@ def stop_if_no_model_fits(state: State) -> Ruling:
     """Run the model check when the data have grown enough, after a wild reading, and at the end."""
     data, constants = state.record.data, state.constants
     due = state.spent or len(data) >= state.memory.fit_checked_at * constants.fit_check_growth
-    if not due:
-        latest = worst_misfits(state.question, state.beliefs, data[-1:])
-        due = latest is not None and latest[0] > constants.wild_sds
+    due = due or is_latest_wild(state.question, state.beliefs, data, constants.wild_sds)
     return model_check(state) if due else (None, state)
 
 

@@ -7,7 +7,6 @@ its number of measurements. Its settings share the amount equally.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -29,7 +28,7 @@ _RUNG = 4.0
 MARGIN = 1.08
 _MOST_EVALUATIONS = 1000
 # The times to all the settings are kept for this many settings to start from.
-_REMEMBERED_STARTS = 64
+_REMEMBERED_STARTS = 256
 
 
 @dataclass(frozen=True)
@@ -88,15 +87,15 @@ class Planner:
 
     def seconds_to(self, pool: Sequence[Setting]) -> FloatArray:
         """Return the instrument's time for each setting of a pool, if it is measured next."""
-        search = self.search
-
-        @lru_cache(_REMEMBERED_STARTS)
-        def from_start(key: Key | None) -> FloatArray:
-            previous = None if key is None else dict(key)
-            return np.array([search.seconds(previous, setting) for setting in pool])
-
-        kept = self.scorer.ensemble.memo.get("seconds", [pool, search.cost], lambda: from_start)
-        return kept(None if self.previous is None else key_of(self.previous))
+        search, previous = self.search, self.previous
+        known: dict[Key, FloatArray] = self.scorer.ensemble.memo.get(
+            "seconds", [pool, search.cost], dict
+        )
+        if (start := key_of(previous or {})) not in known:
+            if len(known) >= _REMEMBERED_STARTS:
+                known.clear()
+            known[start] = np.array([search.seconds(previous, setting) for setting in pool])
+        return known[start]
 
     def expand(self, group: Group, amount: float) -> tuple[Group, int]:
         """Return the group's settings with their exposures, and how often each is measured."""
