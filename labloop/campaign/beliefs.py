@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
+from labloop.core.deferred import Stream
 from labloop.core.hypothesis import Hypothesis
 from labloop.core.measurement import Dataset, FloatArray
 from labloop.core.progress import counted
@@ -91,7 +92,7 @@ def n_particles(question: Question, share: float = 1.0) -> int:
 
 
 def update(
-    question: Question, beliefs: Beliefs, earlier: Dataset, added: Dataset, rng: Generator
+    question: Question, beliefs: Beliefs, earlier: Dataset, added: Dataset, rng: Generator | Stream
 ) -> Beliefs:
     """Take `added` into beliefs that have seen `earlier`."""
 

@@ -25,7 +25,7 @@ from labloop.campaign.state import Memory, State, random_stream
 from labloop.campaign.summary import at_prior_edge, describe_beliefs, describe_finding
 from labloop.campaign.telling import new_in, rows_in
 from labloop.core.arguments import checked
-from labloop.core.deferred import Memo
+from labloop.core.deferred import Memo, Stream
 from labloop.core.errors import ArgumentError, InputError
 from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting, Status
 from labloop.core.results import EventData, RunStatus, Standing, Summary
@@ -208,7 +208,7 @@ class Campaign:
         if not all(each.status.void for each in measurements):
             beliefs, before = self.beliefs, self._evidence()
             if sound:
-                data, rng = self._record.data, self.rng("update")
+                data, rng = self._record.data, Stream(self.rng, "update")
                 self._beliefs = update(self.question, beliefs, data, sound, rng)
             self._history.extend(before)
         for measurement in measurements:

@@ -1,15 +1,13 @@
 """The beliefs in the form that a search needs."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
-from numpy.random import Generator
 
 from labloop.campaign.beliefs import Beliefs
 from labloop.campaign.residuals import noise_processes
-from labloop.core.deferred import Deferred
+from labloop.core.deferred import Deferred, Stream
 from labloop.core.hypothesis import Analysis
 from labloop.core.measurement import Dataset, FloatArray
 from labloop.design.ensemble import Population, Resampled
@@ -30,7 +28,7 @@ def outlook(
     beliefs: Beliefs,
     data: Dataset,
     refining: bool,
-    stream: Callable[[], Generator],
+    stream: Stream,
 ) -> tuple[Analysis, Resampled]:
     """Return an analysis and particles that know what the latest residuals say of the next."""
     analysis, posteriors = question.analysis, beliefs.posteriors
@@ -47,8 +45,7 @@ def outlook(
         return Population(posterior.particles, posterior.weights, deviates)
 
     def draw() -> list[FloatArray]:
-        rng = stream()
-        return [each.draws(question.inference.particles, rng) for each in posteriors]
+        return [each.draws(question.inference.particles, stream.generator) for each in posteriors]
 
     sources = Deferred(lambda: [*map(population, hypotheses, posteriors)])
     return analysis, Resampled(sources, draw)

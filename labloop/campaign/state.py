@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator, SeedSequence, default_rng
@@ -13,7 +13,7 @@ from labloop.campaign.outlook import outlook
 from labloop.campaign.proposal import Proposal
 from labloop.campaign.record import Record
 from labloop.campaign.targets import TargetEstimate, estimate_targets
-from labloop.core.deferred import Memo
+from labloop.core.deferred import Memo, Stream
 from labloop.core.measurement import FloatArray, Setting, channel_of
 from labloop.core.space import Space
 from labloop.design.settings import SpaceExhausted, constrained, random_setting
@@ -233,7 +233,7 @@ class State:
         if goal := question.goal:
             label = self.targets[0].label if len(goal.quantities) > 1 else [*goal.quantities][0]
             target = goal.quantities[label]
-        stream = partial(random_stream, self.seed, self.record.cycle, "outlook")
+        stream = Stream(random_stream, self.seed, self.record.cycle, "outlook")
         analysis, draws = outlook(question, self.beliefs, data, self.is_refining, stream)
         return design.Ensemble(analysis, draws, self.probabilities, data, target, self.memo)
 

@@ -79,9 +79,11 @@ def _suits(value: object, kind: object) -> bool:
 
 
 def _is(value: object, kind: object) -> bool:
-    base, inner = get_origin(kind) or kind, get_args(kind)
+    if type(value) is kind:
+        return True
     if isinstance(kind, str):
         return any(each.__name__ == kind for each in type(value).__mro__)
+    base, inner = (kind, ()) if type(kind) is type else (get_origin(kind) or kind, get_args(kind))
     if base in _PLAIN:
         return isinstance(value, _PLAIN[base][0])
     if base in (bool, inspect.Parameter.empty) or not isinstance(base, type):

@@ -1,7 +1,10 @@
 """Two ways to avoid work in a cycle without changing its result: do it later, or do it once."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
+
+from numpy.random import Generator
 
 Item = TypeVar("Item")
 
@@ -54,3 +57,18 @@ class Memo:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Memo, ()
+
+
+class Stream:
+    """A random generator that is seeded when it is first needed, since most cycles need none."""
+
+    def __init__(self, seeded: Callable[..., Generator], *arguments: object) -> None:
+        self._seeded, self._arguments = seeded, arguments
+
+    @cached_property
+    def generator(self) -> Generator:
+        return self._seeded(*self._arguments)
+
+
+def generator_of(rng: Generator | Stream) -> Generator:
+    return rng.generator if isinstance(rng, Stream) else rng

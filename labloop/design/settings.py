@@ -143,7 +143,19 @@ def _combinations(space: Space, most: int) -> Iterable[Setting]:
     return (dict(zip(space.variables, row, strict=True)) for row in product(*values))
 
 
-def _at_points(space: Space, points: FloatArray) -> list[Setting]:
+def fractions_of(space: Space, settings: Sequence[Setting]) -> FloatArray:
+    """Return how far along each variable's values each setting is: (n_settings, n_variables)."""
+    fractions = np.zeros((len(settings), len(space.variables)))
+    for column, (name, variable) in enumerate(space.variables.items()):
+        if isinstance(variable, Choices):
+            places = np.array([variable.values.index(setting[name]) for setting in settings])
+            fractions[:, column] = (places + 0.5) / len(variable.values)
+        else:
+            fractions[:, column] = embed(Space({name: variable}), settings)[:, 0]
+    return fractions
+
+
+def at_fractions(space: Space, points: FloatArray) -> list[Setting]:
     values = map(_values_at, space.variables.values(), points.T)
     return [dict(zip(space.variables, row, strict=True)) for row in zip(*values, strict=True)]
 
@@ -174,7 +186,7 @@ def candidates(
             points = sobol.random(sobol.num_generated or 2 ** math.ceil(math.log2(n)))
             # The best setting is often at the end of a range, so the ends get a share of points.
             points = np.clip(points * 1.04 - 0.02, 0, 1)
-            found = distinct(found + allowed(space, _at_points(space, points), taken))[:n]
+            found = distinct(found + allowed(space, at_fractions(space, points), taken))[:n]
     if not found:
         raise _exhausted(space, taken)
     return found
@@ -240,7 +252,7 @@ def random_setting(
     """Return an allowed setting drawn uniformly (in the logarithm, for a log range)."""
     space = restrict(space, fixed)
     points = rng.random((16, len(space.variables)))
-    pool = allowed(space, _at_points(space, points), taken) or candidates(space, 16, rng, taken)
+    pool = allowed(space, at_fractions(space, points), taken) or candidates(space, 16, rng, taken)
     return pool[rng.integers(len(pool))]
 
 

@@ -13,6 +13,7 @@ from typing import cast
 import numpy as np
 from numpy.random import Generator
 
+from labloop.core.deferred import Stream, generator_of
 from labloop.core.errors import InputError
 from labloop.core.hypothesis import Carried, Hypothesis, Recursive
 from labloop.core.measurement import Dataset, FloatArray
@@ -79,7 +80,7 @@ def assimilate(
     hypothesis: Hypothesis,
     earlier: Dataset,
     added: Dataset,
-    rng: Generator,
+    rng: Generator | Stream,
 ) -> Posterior:
     """Take `added` into a posterior that has already seen `earlier`."""
     if not added:
@@ -105,7 +106,7 @@ def assimilate(
         before, increment = likelihood(particles)
         return np.array([hypothesis.log_prior(particles) + before, increment])
 
-    posterior = _temper(posterior, path, hypothesis, earlier, added, rng)
+    posterior = _temper(posterior, path, hypothesis, earlier, added, generator_of(rng))
     if recursive and not hypothesis.independent:
         carried = recursive.advance(posterior.particles, (), earlier, added)[1]
         return replace(posterior, carried=carried)

@@ -115,7 +115,7 @@ class NoiseMemory:
         variances = first_variance + skipped * step_variance * (persistence == 1)
         levels = np.zeros((n, n_values, n_particles))
         squares = np.zeros((n, n_particles))
-        shares = np.broadcast_to(self._prior[:, None], squares.shape)
+        shares = self._prior[:, None].repeat(n_particles, axis=1)
         return Filter(variances, np.zeros(n), squares, levels, np.zeros(n_particles), shares)
 
     def advanced(self, before: Filter, terms: list[FloatArray], n_readings: int) -> Filter:

@@ -9,8 +9,8 @@ import numpy as np
 
 from labloop import design
 from labloop.campaign.proposal import Proposal, chosen_as
-from labloop.campaign.state import Ruling, State
-from labloop.core.deferred import Deferred
+from labloop.campaign.state import Ruling, State, random_stream
+from labloop.core.deferred import Deferred, Stream
 from labloop.core.measurement import EXPOSURE, Measurement, Setting, channel_of
 from labloop.core.space import extent
 from labloop.design.settings import (
@@ -104,7 +104,7 @@ def best_setting(state: State, fixed: Setting | None = None) -> design.Decision:
         design.decide,
         state.ensemble,
         criterion=state.criterion,
-        rng=state.rng("search"),
+        rng=Stream(random_stream, state.seed, state.record.cycle, "search"),
         taken=state.record.taken,
         fixed=fixed,
         among=state.memory.horizon_plan if state.follows_the_horizon else (),

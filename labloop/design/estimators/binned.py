@@ -8,7 +8,9 @@ particles and outcomes then becomes a small matrix product.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
+from types import ModuleType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -26,8 +28,9 @@ _WIDEST_SDS = 48
 _MARGIN_SDS = 5
 # With more trials or expected counts, their arcsine or their root is taken as normal.
 _MOST_EXACT_COUNTS = 100
-# Where the predictions' mean fourth power in noise sds is under this, they are narrow.
-_NARROW = 2.0
+# Moments replace the bins while the outcomes' variance is at most this many times the noise's, and
+# their shape changes the largest information by at most this share.
+_NARROW_VARIANCE, _NARROW_SHAPE = 2.0, 0.05
 NOISES_BINNED = (Normal, LogNormal, Binomial, Poisson)
 
 
@@ -35,19 +38,15 @@ class Binned(NamedTuple):
     """Each setting's utility, and a function that gives the standard error of one, by its row."""
 
     values: FloatArray
-    error_of: Callable[[int], float] | None
+    error_of: Callable[[int], float]
 
 
 class Weighted(NamedTuple):
-    """Particles' weights, which sum to 1. Without a `target`, all the parameters are wanted.
-
-    With `rough`, the values only serve to choose the settings that get a closer look.
-    """
+    """Particles' weights, which sum to 1. Without a `target`, all the parameters are wanted."""
 
     weights: FloatArray
     target: FloatArray | None
     deviates: Deviates | None
-    rough: bool
 
 
 @dataclass(frozen=True)
@@ -114,8 +113,8 @@ def _of_normal(places: FloatArray, particles: Weighted, deviates: Deviates | Non
     if deviates:
         scale = 1 / deviates.spread
         shifts = (deviates.level[0] - deviates.level[0] @ particles.weights) * scale
-    if particles.rough and (values := _of_narrow(places, scale, shifts, particles)) is not None:
-        return Binned(values, None)
+    if found := _of_narrow(places, scale, shifts, particles):
+        return found
     low, high = scale * places.min() + shifts.min(), scale * places.max() + shifts.max()
     if not high - low < _WIDEST_SDS:
         return None
@@ -128,30 +127,35 @@ def _of_normal(places: FloatArray, particles: Weighted, deviates: Deviates | Non
 
 def _of_narrow(
     places: FloatArray, scale: float, shifts: FloatArray, particles: Weighted
-) -> FloatArray | None:
-    """Predictions that the noise blurs need no bins, since a few moments say nearly everything.
-
-    The target is regressed on the outcome and its square, and the outcome's entropy is a normal's.
-    """
-    from labloop.design.estimators.sums import moments
-
-    found = moments(places, scale, shifts, particles.weights, _standard_target(particles))
-    variance, third, fourth, linear, quadratic = found
-    if not fourth.max() < _NARROW:
+) -> Binned | None:
+    """Predictions that the noise blurs need no bins, since a few moments say nearly everything."""
+    sums, weights, target = _sums(), particles.weights, _standard_target(particles)
+    found = sums.by_moments(places, scale, shifts, weights, target)
+    _, most_nats, most_lost, widest, _ = found.max(axis=1).tolist()
+    if not (widest <= _NARROW_VARIANCE and most_lost <= _NARROW_SHAPE * most_nats):
         return None
-    if particles.target is None:
-        return np.log1p(variance) / 2
-    total = 1 + variance
-    skew = third / total
-    left = 2 + fourth + variance * (4 - variance) - third * skew
-    return linear**2 / total + (quadratic - skew * linear) ** 2 / left
+
+    def error_of(row: int) -> float:
+        offsets = scale * places[row] + shifts
+        at = offsets - weights @ offsets, weights, target
+        explained, _, _, variance, slope = found[:, row].tolist()
+        if particles.target is None:
+            return sums.mean_error(*at, np.array([0, 0, 0.5 / variance]), np.zeros(3), 0.0)
+        return sums.mean_error(*at, *np.array([[0, 0, -(slope**2)], [0, 2 * slope, 0]]), -explained)
+
+    values = np.maximum(found[1] - found[2], 0.0) if particles.target is None else found[0]
+    return Binned(values, error_of)
+
+
+@cache
+def _sums() -> ModuleType:
+    """The compiler is loaded only by a study that has such readings."""
+    return import_module("labloop.design.estimators.sums")
 
 
 def _standard_target(particles: Weighted) -> FloatArray:
-    from labloop.design.estimators.sums import standardised
-
     weights, target = particles[:2]
-    return np.zeros(len(weights)) if target is None else standardised(target, weights)
+    return np.zeros(len(weights)) if target is None else _sums().standardised(target, weights)
 
 
 def _of_counts(noise: Noise, stable: FloatArray, kind: float, particles: Weighted) -> Binned | None:
@@ -196,11 +200,8 @@ def _utilities(
     places: FloatArray, scale: float, shifts: FloatArray, kernel: _Kernel, particles: Weighted
 ) -> Binned:
     """Return the share of the target's variance that each outcome explains, or its information."""
-    # The compiler is loaded only by a study that has such readings.
-    from labloop.design.estimators.sums import histograms, mean_error
-
     weights, target, chances = particles.weights, _standard_target(particles), kernel.chances
-    sums = histograms(places, float(scale), shifts, weights, target, len(chances) // 3)
+    sums = _sums().histograms(places, float(scale), shifts, weights, target, len(chances) // 3)
     density, moment = sums @ chances
     np.maximum(density, 0.0, out=density)
     # A lone particle would seem to give its target exactly; half another, at the mean, curbs that.
@@ -216,8 +217,10 @@ def _utilities(
         at = scale * places[row] + shifts, weights, target
         if particles.target is None:
             surprise = chances @ -np.log(density[row] + lone) - kernel.entropies
-            return mean_error(*at, surprise, np.zeros(len(surprise)), 0.0)
+            return _sums().mean_error(*at, surprise, np.zeros(len(surprise)), 0.0)
         own = expected[row]
-        return mean_error(*at, chances @ -(own**2), chances @ (2 * own), -float(values[row]))
+        return _sums().mean_error(
+            *at, chances @ -(own**2), chances @ (2 * own), -float(values[row])
+        )
 
     return Binned(values, error_of)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from labloop.core.measurement import FloatArray, Setting
+from labloop.core.deferred import Stream, generator_of
+from labloop.core.measurement import EXPOSURE, FloatArray, Setting
 from labloop.core.results import EvidenceOdds
 from labloop.design.criterion import Collapsed, Criterion, Estimate, Unpredictable
 from labloop.design.ensemble import (
@@ -53,16 +54,20 @@ class Scorer:
         self,
         ensemble: Ensemble,
         criterion: Criterion,
-        rng: Generator,
+        rng: Generator | Stream,
         effort: Effort = RANKING,
         n_particles: int = RANKING_PARTICLES,
     ) -> None:
         self.ensemble = ensemble
         self.criterion = criterion
         self.effort = effort
-        self.seed = int(rng.integers(2**63))
         self.baseline = baseline(criterion.utility, ensemble.weights)
-        self._n_particles = n_particles
+        self.bins = criterion.targeted and criterion.method == "monte_carlo" and can_bin(ensemble)
+        self._rng, self._n_particles = rng, n_particles
+
+    @cached_property
+    def seed(self) -> int:
+        return int(generator_of(self._rng).integers(2**63))
 
     @cached_property
     def subsample(self) -> Subsample:
@@ -122,7 +127,7 @@ class Scorer:
         method, utility = self.criterion.method, self.criterion.utility
         n_particles = _SCREENED_VALUES // len(pool if rows is None else rows)
         n_particles = min(max(n_particles, RANKING_PARTICLES // 8), RANKING_PARTICLES)
-        if method == "monte_carlo" and can_bin(self.ensemble, pool[0]):
+        if self.bins and EXPOSURE not in pool[0]:
             for_target = utility == "variance_reduction"
             if found := screen_binned(self.ensemble, pool, rows, n_particles, for_target):
                 return Screened(found.values, True, found.error_of)

@@ -10,7 +10,7 @@ from typing import cast
 
 import numpy as np
 
-from labloop.core.measurement import EXPOSURE, FloatArray, Setting
+from labloop.core.measurement import FloatArray, Setting
 from labloop.design.ensemble import RANKING_PARTICLES, Ensemble, IndexArray
 from labloop.design.estimators.binned import NOISES_BINNED, Binned, Weighted, binned, places_of
 from labloop.design.estimators.linearised import centred
@@ -70,12 +70,10 @@ class _Predictions:
         return True
 
 
-def can_bin(ensemble: Ensemble, setting: Setting) -> bool:
+def can_bin(ensemble: Ensemble) -> bool:
     """Whether each setting gives one reading, with the same simple noise under every hypothesis."""
     hypotheses = cast(Sequence[ParametricHypothesis], ensemble.analysis.hypotheses)
-    if ensemble.analysis.n_values != 1 or EXPOSURE in setting:
-        return False
-    return all(
+    return ensemble.analysis.n_values == 1 and all(
         isinstance(each, ParametricHypothesis)
         and each.noise is hypotheses[0].noise
         and isinstance(each.noise, NOISES_BINNED)
@@ -90,10 +88,7 @@ def screen_binned(
     n_particles: int,
     for_target: bool,
 ) -> Binned | None:
-    """Value some rows of a pool, or all. Returns None if the noise is uncertain or a model fails.
-
-    With fewer than the ranking's particles, the values are rough.
-    """
+    """Value some rows of a pool, or all. None if the noise is uncertain or a simulation fails."""
     populations, shares = ensemble.weighted, ensemble.weights.tolist()
     # A hypothesis's share is rounded up to a power of two, so that its particles seldom change.
     strides = {
@@ -109,19 +104,13 @@ def screen_binned(
     )
     if (table := predictions.at(pool, slice(None) if rows is None else rows)) is None:
         return None
-    thinned = [(populations[k], slice(None, None, stride)) for k, stride in strides.items()]
-    weights = np.concatenate(
-        [
-            each.weights[some] * (some.step * shares[k])
-            for k, (each, some) in zip(strides, thinned, strict=True)
-        ]
-    )
-    if not (total := weights.sum()) > 0:
+    weights, levels = [], []
+    for k, stride in strides.items():
+        _, own_weights, deviates = populations[k]
+        weights.append(own_weights[::stride] * (stride * shares[k]))
+        levels += [deviates.level[:, ::stride]] if deviates else []
+    pooled = np.concatenate(weights)
+    if not (total := pooled.sum()) > 0:
         return None
-    if deviates := thinned[0][0].deviates:
-        levels = [cast(Deviates, each.deviates).level[:, some] for each, some in thinned]
-        deviates = Deviates(np.concatenate(levels, axis=1), deviates.spread)
-    particles = Weighted(
-        weights / total, predictions.target, deviates, n_particles < RANKING_PARTICLES
-    )
-    return binned(predictions.noise, *table, particles)
+    deviates = deviates and Deviates(np.concatenate(levels, axis=1), deviates.spread)
+    return binned(predictions.noise, *table, Weighted(pooled / total, predictions.target, deviates))

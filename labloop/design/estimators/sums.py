@@ -22,10 +22,15 @@ def standardised(target: FloatArray, weights: FloatArray) -> FloatArray:
 
 
 @_compiled
-def moments(
+def by_moments(
     places: FloatArray, scale: float, shifts: FloatArray, weights: FloatArray, target: FloatArray
 ) -> FloatArray:
-    """Return central moments 2 to 4, then the target's covariances with powers 1 and 2."""
+    """Value readings that are nearly normal, with noise of variance 1. Shape (5, n_settings).
+
+    The rows are: the share of the target's variance that the outcome and its square explain; the
+    information if the outcome is normal; the information that its skew and kurtosis remove
+    (Edgeworth's series); its variance; and the target's slope against it.
+    """
     found = np.empty((5, len(places)))
     for setting in range(len(places)):
         row, mean = places[setting], 0.0
@@ -41,7 +46,12 @@ def moments(
             second += term
             third += term * offset
             fourth += term * offset * offset
-        found[:, setting] = second, third, fourth, linear, quadratic
+        total, excess = 1 + second, fourth - 3 * second**2
+        left = 2 * total**2 + excess - third**2 / total
+        found[0, setting] = linear**2 / total + (quadratic - third * linear / total) ** 2 / left
+        found[1, setting] = math.log(total) / 2
+        found[2, setting] = (third**2 / 12 + excess**2 / (48 * total)) / total**3
+        found[3, setting], found[4, setting] = total, linear / total
     return found
 
 
@@ -64,7 +74,12 @@ def histograms(
     for i in range(n_particles):
         plain, targeted, shift = weights[i], weights[i] * target[i], shifts[i]
         for setting in range(n_settings):
-            where, offset = _bin_of(scale * places[setting, i] + shift, n_bins)
+            place = scale * places[setting, i] + shift
+            nearest = np.rint(place)
+            offset, where = (
+                place - nearest,
+                min(np.uint64(np.int64(nearest)), np.uint64(n_bins - 1)),
+            )
             sums[0, setting, where, 0] += plain
             sums[0, setting, where, 1] += plain * offset
             sums[0, setting, where, 2] += plain * offset**2
@@ -89,15 +104,9 @@ def mean_error(
     """
     terms = np.empty(len(places))
     for i in range(len(places)):
-        where, offset = _bin_of(places[i], len(constant) // 3)
-        k, z = 3 * np.int64(where), target[i]
+        where = min(max(np.int64(np.rint(places[i])), 0), len(constant) // 3 - 1)
+        k, offset, z = 3 * where, places[i] - where, target[i]
         at_bin = constant[k] + z * slope[k]
         rise, curve = constant[k + 1] + z * slope[k + 1], constant[k + 2] + z * slope[k + 2]
         terms[i] = at_bin + offset * (rise + offset * curve) + bend * z**2
     return math.sqrt(((weights * (terms - (weights * terms).sum())) ** 2).sum())
-
-
-@_compiled
-def _bin_of(place: float, n_bins: int) -> tuple[np.uint64, float]:
-    nearest = np.rint(place)
-    return min(np.uint64(np.int64(nearest)), np.uint64(n_bins - 1)), place - nearest

@@ -7,6 +7,7 @@ from functools import partial
 
 from numpy.random import Generator
 
+from labloop.core.deferred import Stream
 from labloop.core.measurement import Setting
 from labloop.design.criterion import Criterion, Estimate
 from labloop.design.ensemble import Ensemble
@@ -60,7 +61,7 @@ def decide(
     ensemble: Ensemble,
     search: Search,
     criterion: Criterion,
-    rng: Generator,
+    rng: Generator | Stream,
     *,
     taken: Sequence[Setting] = (),
     fixed: Setting | None = None,

@@ -1,5 +1,6 @@
 """The search for the best single setting: in full, by a screen, or by a Gaussian process."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -7,11 +8,12 @@ from functools import cache
 import numpy as np
 from numpy.random import Generator
 
-from labloop.core.deferred import Deferred
+from labloop.core.deferred import Deferred, Stream, generator_of
 from labloop.core.measurement import EXPOSURE, FloatArray, Setting, channel_of
 from labloop.core.progress import counted
 from labloop.design.criterion import Estimate
 from labloop.design.estimators.scoring import Screened
+from labloop.design.search.climbing import climb, is_resolved
 from labloop.design.search.groups import MARGIN, Planner
 from labloop.design.settings import (
     candidates,
@@ -76,17 +78,28 @@ def earlier_settings(planner: Planner) -> list[Setting]:
     return on_offer(space, ordered, planner.taken)[:_EARLIER]
 
 
-def pool_of(planner: Planner, rng: Generator) -> list[Setting]:
+def pool_of(planner: Planner, rng: Generator | Stream) -> list[Setting]:
     """Return the settings to choose among: only known ones, once the analysis has its fill."""
     analysis, space = planner.scorer.ensemble.analysis, planner.search.space
     if analysis.most_channels and len(used := channels(planner.taken)) >= analysis.most_channels:
         known = channels(on_offer(space, [*used, *analysis.landmarks], planner.taken))
         if known:
             return known[-_SMALL_SPACE:]
-    if planner.timed or space.once or not is_listed(space):
-        pool = candidates(space, _POOL, rng, planner.taken)
+    ensemble, is_screened = (
+        planner.scorer.ensemble,
+        planner.scorer.bins and planner.search.replicates == 1,
+    )
+    if planner.timed or space.once or not (is_screened or is_listed(space)):
+        pool = candidates(space, _POOL, generator_of(rng), planner.taken)
         return channels(pool) if planner.timed else pool
-    return planner.scorer.ensemble.memo.get("pool", [space], lambda: candidates(space, _POOL, rng))
+    # The screen keeps its predictions for a pool, so new points are drawn only for new particles.
+    particles = [] if is_listed(space) else [each.particles for each in ensemble.weighted]
+
+    def drawn() -> list[Setting]:
+        seed = [zlib.crc32(each[:8].tobytes()) for each in particles]
+        return candidates(space, _POOL, np.random.default_rng(seed))
+
+    return ensemble.memo.get("pool", [space, *particles], drawn)
 
 
 def rank(planner: Planner, pool: Sequence[Setting], amount: float) -> Ranking:
@@ -124,6 +137,14 @@ def _rank_screened(planner: Planner, pool: Sequence[Setting], screened: Screened
     seconds = planner.seconds_to(pool)
     charges_s = np.maximum(seconds + search.overhead_s, 1e-9)
     order = (-values / charges_s).argsort(kind="stable")
+    if not (is_listed(search.space) or is_resolved(planner, (values / charges_s)[order])):
+        starts = [*(pool[row] for row in order[:_SHORTLIST]), *earlier_settings(planner)]
+        found = [each for each in climb(planner, starts)[:_SHORTLIST] if each[0] not in pool]
+        order = np.r_[len(pool) + np.arange(len(found)), order]
+        pool = [*pool, *(setting for setting, _ in found)]
+        values, errors = np.r_[values, [value for _, value in found]], np.zeros(len(pool))
+        seconds = np.r_[seconds, [search.seconds(planner.previous, each) for each, _ in found]]
+        charges_s = np.maximum(seconds + search.overhead_s, 1e-9)
     passed = order[: 2 * _SHORTLIST]
     again = planner.scorer.screen(pool, passed) if screened.faithful else None
     if again and again.faithful:
