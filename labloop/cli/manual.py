@@ -334,7 +334,9 @@ def _describe_step(result: Suggestion) -> str:
 
 def _describe_utility(result: Utility) -> str:
     lines = [f"At {describe_setting(result['setting'])}: {_amount(result, result['error'])}"]
-    lines += [f"  {pair}: {value:.3g}" for pair, value in result["pairs"].items()]
+    if pairs := result["pairs"]:
+        lines.append("For each pair, as true hypothesis|other hypothesis:")
+    lines += [f"  {pair}: {value:.3g}" for pair, value in pairs.items()]
     if result["bayes_factors"]:
         lines.append("Chance of evidence from this measurement, against the next best hypothesis:")
     for truth, odds in result["bayes_factors"].items():

@@ -102,7 +102,7 @@ def _import(path: Path, source: bytes) -> ModuleType:
 def hasten_exit() -> None:
     """Skip the garbage collections with which Python exits: half a second, with SciPy and numba.
 
-    Not after a user's code has run, since only those close a file that it has left open.
+    Not after a user's code has run, since they close what it has left open.
     """
     if not _has_run:
         gc.freeze()

@@ -66,11 +66,24 @@ def test_a_command_imports_only_the_large_packages_that_it_needs(folder, words, 
     assert "typer" in modules and imported <= allowed
 
 
-def test_a_file_that_a_model_leaves_open_is_still_written_at_exit(tmp_path):
-    model = 'log = open("log.txt", "w")\nlog.write("kept")\n\ndef f(x, a):\n    return a * x\n'
-    (tmp_path / "model.py").write_text(model, encoding="utf-8")
+MODEL = """
+import os
+
+class Port:
+    def __del__(self):
+        os.mkdir("closed")
+
+port = Port()
+
+def f(x, a):
+    return a * x
+"""
+
+
+def test_what_a_model_leaves_open_is_still_closed_at_exit(tmp_path):
+    (tmp_path / "model.py").write_text(MODEL, encoding="utf-8")
     study = STUDY.replace('mean = "a * x"', 'function = "model.py:f"')
     (tmp_path / "study.toml").write_text(study, encoding="utf-8")
     command = [sys.executable, "-m", "labloop", "utility", "study.toml", "--at", "x=2"]
     subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
-    assert (tmp_path / "log.txt").read_text(encoding="utf-8") == "kept"
+    assert (tmp_path / "closed").exists()
