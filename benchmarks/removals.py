@@ -92,7 +92,6 @@ REMOVALS = {
         "timed", {CHOOSING + "_evidence_needed": lambda state: None}
     ),
     "steps grow with the run": Removal("timed", {EXPOSURE + "_growing_s": lambda *_: 0.0}),
-    "steps shrink near the line": Removal("timed", {EXPOSURE + "_approach_s": lambda *_: math.inf}),
     "exposure at most doubles": Removal(
         "timed target", {EXPOSURE + "_doubling_s": lambda *_: math.inf}
     ),

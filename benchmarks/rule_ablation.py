@@ -11,7 +11,6 @@ interval. Above 1, the rule pays. No removal added a wrong verdict.
     exposure at most doubles              target  1.64 (1.24 to 2.17)  0.89 (0.75 to 1.06)
     short checks                          timed   1.10 (1.00 to 1.20)  1.02 (0.87 to 1.19)
     horizon tries the search's group      timed   1                    1.48 (1.34 to 1.63)
-    steps shrink near the line            timed   0.95 (0.72 to 1.26)  0.67 (0.55 to 0.81)
     steps sized by the missing evidence   timed   1.14 (0.80 to 1.62)
     steps grow with the run               timed   1.06 (0.99 to 1.14)
     margin for larger groups              timed   0.97 (0.87 to 1.09)
@@ -23,7 +22,7 @@ These samples show only large effects, and nothing about rare wrong verdicts. Mo
 gain here. They are kept for a case that fails without them, which is a test in tests/design/search
 or tests/campaign. For example, without the look-ahead a run stays on a weak channel and takes 7
 times as long. Keeping to the horizon's settings pays in long runs: two runs under drift made 21 and
-38 estimates per measurement with it, and 74 and 88 without. `step_size` shows why steps shrink.
+38 estimates per measurement with it, and 74 and 88 without.
 """
 
 import math

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import labloop
 from benchmarks.script import options_parser, print_table, trials
-from labloop.instruments.basic import Unobserved
+from labloop.campaign.trial import Assessing
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
 
@@ -69,7 +69,7 @@ def play(name, seed):
     campaign, rig = labloop.Campaign(study, seed), study.rig.twin(seed, truth)
     with threadpool_limits(1):
         while (proposal := campaign.ask()).setting:
-            campaign.tell(rig.acquire(proposal.setting, Unobserved()))
+            campaign.tell(rig.acquire(proposal.setting, Assessing(campaign.state())))
     standing = campaign.standing()
     found = standing["hypotheses"][truth.hypothesis]["parameters"]
     return {

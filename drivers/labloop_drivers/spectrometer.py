@@ -5,18 +5,19 @@ test exposures (probes). It then exposes in parts (slices), and checks and saves
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from operator import methodcaller
 
 import numpy as np
 
 from labloop.core.errors import InputError, InstrumentError
-from labloop.core.measurement import EXPOSURE, SAMPLE, Measurement, Setting, Status
+from labloop.core.measurement import EXPOSURE, PLANNED, SAMPLE, Measurement, Setting, Status
 from labloop.core.space import Constraint
 from labloop.instruments.clock import Clock, SystemClock
 from labloop.instruments.devices import Device, Recording, TimeAxis
-from labloop.instruments.protocol import Observer, hand_over
+from labloop.instruments.protocol import Assessor, Observer, hand_over
 from labloop.tcspc.facts import EMISSION, EXCITATION, PhotonCounter
 from labloop.tcspc.rig.anomalies import PROBE_S, Anomaly, compare, rate_error_hz, shows_no_light
 from labloop.tcspc.rig.axes import Drive, targets
@@ -161,7 +162,7 @@ class Spectrometer:
 
     def _measure(self, setting: Setting, observer: Observer) -> tuple[Measurement, Anomaly | None]:
         started, timing = self._clock.now(), self._setup.timing
-        planned_s = timing.seconds(self._previous, setting)
+        is_scatter = sample_of(setting) == self._setup.irf.sample
 
         def keep(partial: Measurement) -> None:
             observer.keep(replace(partial, seconds=self._clock.now() - started))
@@ -170,8 +171,9 @@ class Spectrometer:
         self._set_by_hand(setting)
         self._select_sample(setting)
         self._settle(setting)
-        measurement, anomaly = self._expose(setting, timing.exposure(setting), keep)
-        is_scatter = sample_of(setting) == self._setup.irf.sample
+        assessor = observer if isinstance(observer, Assessor) and not is_scatter else None
+        measurement, anomaly = self._expose(setting, timing.exposure(setting), keep, assessor)
+        planned_s = timing.seconds(self._previous, measurement.setting)
         if not is_scatter:
             measurement = self._history.responses.attached_to(measurement)
         elif anomaly := anomaly or flaw_of_response(measurement.values, self._setup.axis):
@@ -249,7 +251,11 @@ class Spectrometer:
         self._clock.sleep(_WAIT_S)
 
     def _expose(
-        self, setting: Setting, exposure_s: float, keep: Callable[[Measurement], None]
+        self,
+        setting: Setting,
+        exposure_s: float,
+        keep: Callable[[Measurement], None],
+        assessor: Assessor | None = None,
     ) -> tuple[Measurement, Anomaly | None]:
         for role, position in self._targets(setting, "move"):
             self._light.move(role, position)
@@ -267,9 +273,9 @@ class Spectrometer:
             slice_s = self._slice_s(total)
             total = first = None
             self._history.refuse_beyond_dose(setting, exposure_s * transmission)
-            n_slices = max(math.ceil(exposure_s / slice_s), 2)
-            for index in range(n_slices):
-                piece = self._light.record(exposure_s / n_slices, True, index / n_slices)
+            looks_s = assessor.looks_s(setting) if assessor else []
+            for begin_s, end_s in _slices_s(exposure_s, slice_s, looks_s):
+                piece = self._light.record(end_s - begin_s, True, begin_s / exposure_s)
                 total = _joined(total, piece)
                 fingerprint = self._history.fingerprint(measured(piece))
                 anomaly = self._inspect(piece)
@@ -279,8 +285,13 @@ class Spectrometer:
                     return measured(total), anomaly
                 first = first or fingerprint
                 keep(measured(total))
-                if index < n_slices - 1:
-                    self._devices.observer.progress((index + 1) / n_slices, piece.rate_hz)
+                if end_s < exposure_s:
+                    self._devices.observer.progress(end_s / exposure_s, piece.rate_hz)
+                if assessor and end_s in looks_s:
+                    so_far = _ended_early(measured(total), end_s)
+                    self._light.set_open(False)  # Nothing watches the rate meanwhile.
+                    if assessor.has_enough(self._history.responses.attached_to(so_far)):
+                        return so_far, self._judge(so_far)
         except Tripped as trip:
             return measured(total), trip.anomaly
         return measured(total), self._judge(measured(total))
@@ -363,6 +374,22 @@ class Spectrometer:
             "sync_hz": recording.sync_hz,
         }
         return Measurement(dict(setting), recording.counts, details=details)
+
+
+def _slices_s(
+    exposure_s: float, longest_s: float, looks_s: Sequence[float]
+) -> Iterator[tuple[float, float]]:
+    """Yield where each slice begins and ends. There are two at least, so that a change shows."""
+    for begin_s, end_s in pairwise([0.0, *looks_s, exposure_s]):
+        n_slices = max(math.ceil((end_s - begin_s) / longest_s), 1 if begin_s else 2)
+        yield from pairwise(np.linspace(begin_s, end_s, n_slices + 1).tolist())
+
+
+def _ended_early(measurement: Measurement, exposed_s: float) -> Measurement:
+    details = {**measurement.details, PLANNED: measurement.setting[EXPOSURE]}
+    return replace(
+        measurement, setting={**measurement.setting, EXPOSURE: exposed_s}, details=details
+    )
 
 
 def _joined(total: Recording | None, piece: Recording) -> Recording:

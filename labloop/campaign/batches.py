@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from labloop import design
 from labloop.campaign.proposal import CHOSEN, Proposal, chosen_as
 from labloop.campaign.record import Record
 from labloop.campaign.rules import choosing
+from labloop.campaign.rules.opening import rest_of_a_calibration
 from labloop.campaign.rules.policy import Rule
 from labloop.campaign.state import Ruling, State
 from labloop.core.errors import InputError
@@ -45,7 +47,8 @@ def propose_batch(state: State, first: Proposal, size: int, shuffled: bool) -> B
     if first.kind == "replicate":
         replicates = state.question.replicates
         draft.add(first, replicates - state.record.repeats % replicates)
-    draft.follow(choosing.measure_what_the_analysis_needs)
+    draft.follow(partial(choosing.measure_what_the_analysis_needs, in_full=True))
+    draft.follow(lambda state: (rest_of_a_calibration(state), state))
     if state.plan:
         if first.kind == "check":
             draft.follow(_check)

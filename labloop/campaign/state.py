@@ -49,8 +49,10 @@ class Constants:
     # Where single readings tell little, beliefs move slowly. So the search then keeps to the
     # horizon's settings until the measurements have grown by this factor.
     flat_growth: float = 1.25
-    # Until this share of the horizon is spent, the threshold for giving up is lower in proportion.
+    # A study with exposures is not given up until this share of the horizon is spent.
     early_share: float = 0.1
+    # An exposure is looked at each time it has added this share to the run's time.
+    look_share: float = 0.1
     # Under this share of the threshold the best setting is no better than a check that is due.
     flat_share: float = 0.2
     # The least sd that a forecast allows may be too large by this share of the wanted one.

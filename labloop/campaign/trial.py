@@ -10,11 +10,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from labloop.campaign.campaign import Campaign
+from labloop.campaign.looks import Looks
 from labloop.core.errors import InstrumentError
 from labloop.core.measurement import Measurement, Setting
 from labloop.core.results import Outcome, RehearsedRun, TargetSummary
 from labloop.instruments.basic import Unobserved
-from labloop.instruments.protocol import Instrument, OperatorNeeded, SampleChanged, Truth
+from labloop.instruments.protocol import Instrument, Observer, OperatorNeeded, SampleChanged, Truth
 from labloop.models.memory import FROM_TABLE
 from labloop.study.load import rebuilt_study
 from labloop.study.study import Study, StudyInputs
@@ -58,7 +59,8 @@ def play(trial: Trial) -> RehearsedRun:
     with threadpool_limits(1):
         try:
             while (proposal := campaign.ask(trial.batch, shuffled=True)).setting:
-                measurements = [_acquire(instrument, setting) for setting in proposal.settings]
+                observer = Assessing(campaign.state()) if trial.batch == 1 else Unobserved()
+                measurements = [_acquire(instrument, each, observer) for each in proposal.settings]
                 if trial.batch > 1 and not study.experiment.read_outcome:
                     measurements = [_as_a_row(each) for each in measurements]
                 campaign.tell_all(measurements)
@@ -89,12 +91,16 @@ def play(trial: Trial) -> RehearsedRun:
     }
 
 
-def _acquire(instrument: Instrument, setting: Setting) -> Measurement:
+class Assessing(Looks, Unobserved):
+    """Ends exposures early as a real run does, and keeps no journal."""
+
+
+def _acquire(instrument: Instrument, setting: Setting, observer: Observer) -> Measurement:
     try:
-        return instrument.acquire(setting, Unobserved())
+        return instrument.acquire(setting, observer)
     except OperatorNeeded:
         instrument.operator_done()
-        return instrument.acquire(setting, Unobserved())
+        return instrument.acquire(setting, observer)
 
 
 def _as_a_row(measurement: Measurement) -> Measurement:

@@ -89,7 +89,7 @@ def examine(question: Question, beliefs: Beliefs, data: Dataset, rng: Generator)
     confirmed = min(log_factors["fresh SMC"], beliefs.lead_of(leader).margin)
     if confirmed < needed:
         factor = describe_bayes_factor(confirmed)
-        objection = f"a fresh SMC confirms a factor of only {factor}"
+        objection = f"an independent refit gives a Bayes factor of only {factor}"
         return Examination(beliefs, objection, needed - confirmed, log_factors=log_factors)
 
     def outsiders() -> Iterator[tuple[str, Posterior]]:
@@ -124,7 +124,7 @@ def challenge(
         if deficit > math.log(OUTSIDER_DOUBT_FACTOR):
             error = math.hypot(rival.log_evidence_error, own.log_evidence_error)
             factor = describe_bayes_factor(deficit)
-            objection = f"{name}, which is not listed, fits better by a factor of {factor}"
+            objection = f"{name}, which is not in the study, fits better by a factor of {factor}"
             refutes_all = deficit - N_ERRORS * error > math.log(OUTSIDER_REFUTES_FACTOR)
             return Examination(beliefs, objection, math.inf, refutes_all, log_factors)
 
@@ -132,6 +132,6 @@ def challenge(
     for name, changed in challenges:
         lead = log_factors[name] = changed.lead_of(leader).log_factor
         if lead < clear:
-            objection = f"the lead falls to a factor of {describe_bayes_factor(lead)} with {name}"
+            objection = f"the Bayes factor falls to {describe_bayes_factor(lead)} with {name}"
             return Examination(beliefs, objection, clear - lead, log_factors=log_factors)
     return Examination(beliefs, log_factors=log_factors)

@@ -184,6 +184,10 @@ class Analysis:
     opening
         Settings to measure first, such as controls, unless earlier data already covers them.
         They may name only some variables of the space; design chooses the rest.
+    first_looks
+        Shorter forms of some of those, for a run that can come back for more.
+    calibrations
+        Those of them, in full, that lower an allowance in a way that no forecast can value.
     landmarks
         Settings that are likely to be good, which the search tries first.
     most_channels
@@ -210,6 +214,8 @@ class Analysis:
     constraints: tuple[Constraint, ...] = ()
     n_values: int | None = None
     opening: tuple[Setting, ...] = ()
+    first_looks: tuple[Setting, ...] = ()
+    calibrations: tuple[Setting, ...] = ()
     landmarks: Iterable[Setting] = ()
     most_channels: int | None = None
     diagnosis: Diagnosis = field(default_factory=Diagnosis)

@@ -18,6 +18,8 @@ EXPOSURE = "exposure_s"
 SAMPLE = "sample"
 # Marks counts as only those that a file has gained. It holds the whole file's `live_s`.
 GROWN = "grown"
+# Marks an exposure that ended early, having told enough. It holds the seconds that were planned.
+PLANNED = "planned_s"
 
 
 def channel_of(setting: Setting) -> frozenset:

@@ -12,8 +12,6 @@ _DECISIVE_NATS = math.log(100)
 # A step may be a share of the exposure so far, which keeps the number of cycles logarithmic.
 # A small share notices a verdict sooner, and a large one makes few measurements last the budget.
 _STEP_SHARES = (0.1, 0.2)
-# Near the line, the best step grows as this power of the nats that are missing.
-_APPROACH_POWER = 1.4
 
 
 def _to_go_s(planner: Planner, compared_s: float, needed: float) -> float:
@@ -22,15 +20,6 @@ def _to_go_s(planner: Planner, compared_s: float, needed: float) -> float:
         # That exposure doubles the precision, which must grow by a factor of exp(2 * needed).
         return compared_s * math.expm1(2 * min(max(needed, 0.05), _DECISIVE_NATS))
     return compared_s * needed / COMPARED_NATS
-
-
-def _approach_s(nat_s: float, needed: float, overhead_s: float) -> float:
-    """Return the longest step that is worth the risk of passing the line by far.
-
-    A step that is expected to bring k nats scatters by sqrt(2k), so near the line most of a long
-    step is wasted. This fits the best rule for such a walk: see benchmarks/step_size.py.
-    """
-    return max(math.sqrt(overhead_s * nat_s) * needed**_APPROACH_POWER, 2 * overhead_s)
 
 
 def _growing_s(so_far_s: float, lasting: float) -> float:
@@ -63,17 +52,13 @@ def with_step(
     compared_s = planner.amount_for(group, as_gain(planner, COMPARED_NATS), most_s)
     to_go_s = min(_to_go_s(planner, compared_s, needed), most_s)
     overhead_s = step_overhead_s(planner, group)
-    so_far_s = sum(float(each.get(EXPOSURE, 0.0)) for each in planner.taken)
+    so_far_s = planner.exposed_s
     step_s = math.sqrt(2 * overhead_s * to_go_s)
     lasting = (1 + most_s / max(so_far_s, planner.least)) ** (1 / left) - 1
     step_s = max(step_s, min(_growing_s(so_far_s, lasting), to_go_s / len(group)), to_go_s / left)
     if planner.scorer.criterion.targeted:
         # Precision grows steadily, so no lucky early finish rewards short steps.
         step_s = max(step_s, to_go_s / (len(group) + 1))
-    elif lasting < _STEP_SHARES[0] and 2 * most_s < left * planner.most:
-        # The lead may fall back, but half of the measurements left could still use all the time.
-        approach_s = _approach_s(compared_s / COMPARED_NATS, needed, overhead_s)
-        step_s = min(step_s, max(approach_s, to_go_s / left))
     step_s = min(step_s, _doubling_s(so_far_s, overhead_s, to_go_s, left))
     shortest = {**setting, EXPOSURE: planner.least}
     moves_s = search.seconds(planner.previous, shortest) - planner.least

@@ -4,7 +4,7 @@ A plug-in builds a `Rig` from a study's `[instrument]` table. The rig opens an `
 measures and reports to an `Observer`.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,6 +49,20 @@ class Observer(Protocol):
 
         The run saves it at once, and ignores any later `keep`. `acquire` must still return it.
         If an instrument never calls this, the run saves what `acquire` returns.
+        """
+
+
+@runtime_checkable
+class Assessor(Protocol):
+    """An observer that can tell when an exposure may end early. An instrument need not ask."""
+
+    def looks_s(self, setting: Setting) -> Sequence[float]:
+        """Return the rising exposures, under the setting's own, at which to call `has_enough`."""
+
+    def has_enough(self, partial: Measurement) -> bool:
+        """Say whether the counts so far answer the question. This computes, so cut the light first.
+
+        The setting of `partial` has the exposure so far, as must that of a reading that ends here.
         """
 
 

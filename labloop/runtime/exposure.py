@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Protocol
 
-from labloop.core.measurement import Measurement
+from labloop.campaign.looks import Looks
+from labloop.core.measurement import Measurement, Setting
 from labloop.runtime.runs import Run
 
 # How long making safe waits for a finished reading to reach the disk.
@@ -32,7 +33,7 @@ class Oversight(Protocol):
 
 
 class Exposure:
-    """The instrument's `Observer`. `scribe` has one thread, which makes the writes in order.
+    """The instrument's `Observer` and `Assessor`. `scribe` has one thread, which writes in order.
 
     Nothing else may use the journal until `flush` has returned, or `scribe` has shut down.
     """
@@ -42,6 +43,7 @@ class Exposure:
         self._writes: list[Future[object]] = []
         self._partial: Future[object] | None = None
         self._finished = False
+        self._looks = Looks(run.campaign.state())
 
     def progress(self, fraction: float, rate_hz: float | None) -> None:
         self._oversight.progress(fraction, rate_hz)
@@ -61,6 +63,12 @@ class Exposure:
         if superseded:
             superseded.cancel()
         self._raise_failure()
+
+    def looks_s(self, setting: Setting) -> list[float]:
+        return self._looks.looks_s(setting)
+
+    def has_enough(self, partial: Measurement) -> bool:
+        return self._looks.has_enough(partial)
 
     def finished(self, measurement: Measurement) -> None:
         if self._finished:

@@ -72,7 +72,7 @@ class Machine:
         if old_files := self._ignore_old_files():
             cautions.append(
                 f"The watched folder held {count(len(old_files), 'file')} before this run, which "
-                "it ignores. To have one taken, save or copy it again under a new name."
+                "it ignores. To include one, save or copy it again under a new name."
             )
         if isinstance(self._instrument, Collector):
             data["old_files"] = old_files

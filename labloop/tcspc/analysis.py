@@ -14,7 +14,7 @@ from labloop.tcspc.laws.optics import SpectralOptics
 from labloop.tcspc.likelihood.noise import MAIN, PhotonNoise, Sample
 from labloop.tcspc.likelihood.response import Response
 from labloop.tcspc.likelihood.terms import SampleTerms, Term, Terms
-from labloop.tcspc.planning.opening import Landmarks, opening_settings
+from labloop.tcspc.planning.opening import Landmarks, opening_settings, with_first_looks
 from labloop.tcspc.questions.opening import constraints, series_opening
 from labloop.tcspc.questions.series import allowing_for, series_of
 from labloop.tcspc.sections import DYE_CONTROLS, FretSection, PhotonStudy
@@ -54,7 +54,7 @@ def photon_analysis(study: PhotonStudy, counter: PhotonCounter, space: Space) ->
         analysis = catalogue.analysis(
             models, opening, spread=grid_settings(space, _SPREAD_SETTINGS)
         )
-    return replace(analysis, constraints=rules)
+    return replace(with_first_looks(analysis, study, space), constraints=rules)
 
 
 def _models(study: PhotonStudy, space: Space) -> list[Model]:

@@ -21,6 +21,8 @@ def _claims(document: Mapping[str, object]) -> bool:
 def _describe(histogram: "Measurement") -> str:
     photons, live_s = f"{histogram.values.sum():,.0f} photons", histogram.details.get("live_s")
     words = photons if live_s is None else f"{photons} in {describe_number(live_s)} s"
+    if "planned_s" in histogram.details:
+        words += " (ended early, since that was enough)"
     if file := histogram.details.get("file"):
         words += " added since it was last read" * ("grown" in histogram.details)
         words = f"{file}, as {describe_setting(histogram.setting)}: {words}"

@@ -207,7 +207,7 @@ def _law(
     law = find_law(name, is_pair, locate, place, laws_of_a_run(section.lifetimes))
     if "lifetimes" in section.model_fields_set and not takes_lifetimes(name):
         raise InputError(
-            f"{place}.lifetimes: only a law of quenching or of rotation takes this key; remove it"
+            f"{place}.lifetimes: only a quenching or rotation model takes this key; remove it"
         )
     return law
 
@@ -232,7 +232,7 @@ def _samples(
             place = f"{source}: samples.{sample}"
             if name not in read:
                 raise InputError(
-                    f"{place}: unknown key {name!r}, which no law or prior reads; "
+                    f"{place}: unknown key {name!r}, which no model or prior uses; "
                     f"{did_you_mean(name, [*own, *sorted(read)])}"
                 )
             if type(value := table[name]) not in (int, float) or not 0 <= value < math.inf:
@@ -263,7 +263,7 @@ def _require_donor_decay(fret: FretSection, roles: list[Role], source: str) -> N
     if missing and "donor_only" not in roles:
         raise InputError(
             f"{source}: fret: say where the donor's decay comes from. A second donor lifetime "
-            "passes for a spread of distances, and gives confident wrong verdicts. Either add a "
+            "looks like a spread of distances, and gives confident wrong verdicts. Either add a "
             'control with role = "donor_only" under [samples], or state '
             f"{', '.join(missing)} under [fret.priors]"
         )

@@ -88,12 +88,15 @@ def timed_copies(**stop):
     return build(design=variables, hypotheses={"line": LINE, "copy": LINE}, stop=stop)
 
 
-@pytest.mark.parametrize(("nats", "least_s", "most_s"), [(0.0, 0, 110), (0.6, 180, 400)])
-def test_a_timed_run_gives_up_early_only_on_a_very_low_estimate(monkeypatch, nats, least_s, most_s):
+@pytest.mark.parametrize("nats", [0.0, 0.6])
+def test_a_timed_run_is_given_up_only_after_a_tenth_of_its_time(monkeypatch, nats):
+    """FRET runs that go on to a verdict are valued at under 0.1 nats after their controls."""
     monkeypatch.setattr(design, "horizon_value", lambda *a, **k: (design.Estimate(nats, 0.0), ()))
     campaign, proposals = drive(timed_copies(checks=0, max_hours=1))
     assert proposals[-1].stop_reason == "below_threshold"
-    assert least_s < campaign.standing()["instrument_seconds"] < most_s
+    # The first low cycle that counts is followed by one more measurement.
+    *early, _, _ = (each.seconds for each in campaign.measurements)
+    assert sum(early) < 360 <= campaign.standing()["instrument_seconds"]
 
 
 def test_the_last_checks_are_shortened_to_fit_the_time_left():

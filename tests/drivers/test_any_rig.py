@@ -229,7 +229,7 @@ def test_one_diode_and_a_card_pass_check_and_dry_run_unattended(tmp_path):
         assert [m.suspect for m in journal.measurements()] == ["calibration", None, None]
         assert not list(journal.events(kinds=["incident"]))
         first, second, _ = (each.message for each in journal.events(kinds=["measurement"]))
-    assert "response, on ludox" in first and "take the emission filter out" in first
+    assert "the IRF, on ludox" in first and "take the emission filter out" in first
     assert "'buffer' in the holder and put in the 525 nm filter (500 to 550 nm)" in second
 
 

@@ -96,7 +96,8 @@ def test_the_summary_leads_with_the_answer_and_leaves_out_the_nuisance():
 )
 def test_a_target_that_an_allowance_limits_stops_at_once_and_names_the_control(changes, remedy):
     summary = played([*ONLY_ONE, 'target={quantity="tau1_ns", relative_sd=0.01}', *changes])
-    assert summary["stop_reason"] == "below_threshold" and len(summary["measurements"]) <= 3
+    assert summary["stop_reason"] == "below_threshold" and summary["instrument_seconds"] < 90
+    assert [each["setting"]["sample"] for each in summary["measurements"]].count("sample") == 1
     assert remedy in summary["limit"] and summary["limit"] in summary["explanation"]
 
 

@@ -40,8 +40,8 @@ def test_a_fret_study_must_say_where_its_donor_decay_comes_from():
 
 def test_the_landmarks_are_the_controls_and_the_peak_of_each_kind_of_light():
     fret = study()
-    reference, control, *colours = fret.analysis.landmarks
-    assert (reference["sample"], control["sample"]) == ("dye", "donor")
+    control, *colours = fret.analysis.landmarks
+    assert control["sample"] == "donor" and {each["sample"] for each in colours} == {"pair"}
     assert not any(map(fret.space.objection, colours))
     # CFP absorbs most at 433 nm and emits most at 475; YFP at 514, beyond the range, and at 527.
     for peak_nm in [(433, 475), (433, 527), (500, 527)]:
@@ -171,7 +171,7 @@ def test_saved_decays_can_stand_in_for_the_opening(tmp_path):
     lifetime = result["hypotheses"]["shell"]["parameters"]["reference_tau_ns"]
     assert lifetime["mean"] == pytest.approx(4.0, abs=0.05)
     np.savetxt(saved, np.loadtxt(saved)[:2048], fmt="%d")
-    with pytest.raises(labloop.InputError, match="dye.txt: 2048 bins, but the instrument has 4096"):
+    with pytest.raises(labloop.InputError, match="dye.txt: it has 2048 bins, but .* has 4096"):
         labloop.tell(run, first, file=saved)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from labloop import design
 from labloop.campaign.proposal import Proposal, chosen_as
+from labloop.campaign.rules.opening import first_look, next_opening
 from labloop.campaign.state import Ruling, State, random_stream
 from labloop.core.deferred import Deferred, Stream
 from labloop.core.measurement import EXPOSURE, Measurement, Setting, channel_of
@@ -29,7 +30,7 @@ from labloop.models.memory import FROM_TABLE
 
 # Of a long table, this many of the last settings are searched for checks.
 _SEARCHED_SETTINGS = 1000
-_OUT_OF_TIME = "the next measurement would overrun the time budget"
+_OUT_OF_TIME = "the next measurement would exceed the time budget"
 
 
 def finish_the_replicates(state: State) -> Ruling:
@@ -42,14 +43,15 @@ def finish_the_replicates(state: State) -> Ruling:
     return _measure(state, "replicate", "a replicate", _affordable(state, previous)), state
 
 
-def measure_what_the_analysis_needs(state: State) -> Ruling:
+def measure_what_the_analysis_needs(state: State, in_full: bool = False) -> Ruling:
     """Take the opening measurements. The search chooses the variables that one leaves open."""
     opening = next_opening(state)
     if opening is None:
         return None, state
     if opening.keys() != state.space.variables.keys():
         return _measure_scored(state, "opening", best_setting(state, fixed=opening)), state
-    return _measure(state, "opening", "the analysis needs this measurement first", opening), state
+    setting = opening if in_full else first_look(state, opening)
+    return _measure(state, "opening", "the analysis needs this measurement first", setting), state
 
 
 def check_before_a_verdict(state: State) -> Ruling:
@@ -85,17 +87,12 @@ def continue_the_sweep(state: State) -> Ruling:
         setting = best_setting(state, {k: v for k, v in setting.items() if k != EXPOSURE}).setting
     if state.question.cost(None, setting) > state.seconds_left:
         return None, state
-    reason = "part of a sweep, which tells more than any few settings"
+    reason = "part of a scan, which is more informative than a few settings"
     return _measure(state, "sweep", reason, setting), state
 
 
 def measure_the_most_useful(state: State) -> Ruling:
     return _measure_scored(state, "utility", state.decision or best_setting(state)), state
-
-
-def next_opening(state: State) -> Setting | None:
-    uncovered = (each for each in state.question.analysis.opening if not state.record.covers(each))
-    return next(uncovered, None)
 
 
 def best_setting(state: State, fixed: Setting | None = None) -> design.Decision:
@@ -137,12 +134,16 @@ def _reserved_s(state: State) -> float:
     return 0.0 if state.is_refining else min(_checks_seconds(state), state.seconds_left / 2)
 
 
+def needed_margin(state: State) -> float:
+    """Return the lead, in nats, at which a verdict is next examined."""
+    return max(math.log(state.question.stop.decisive), state.memory.wanted_margin)
+
+
 def evidence_needed(state: State) -> float | None:
     """Return the nats still missing, of the Bayes factor or of the target's precision."""
     if not state.criterion.targeted:
-        decisive = math.log(state.question.stop.decisive)
-        lacking = max(decisive, state.memory.wanted_margin) - state.beliefs.lead.margin
-        return lacking if 0 < lacking < math.inf else decisive
+        lacking = needed_margin(state) - state.beliefs.lead.margin
+        return lacking if 0 < lacking < math.inf else math.log(state.question.stop.decisive)
     if EXPOSURE not in state.space.variables or not state.targets:
         return None
     pursued = state.targets[0]

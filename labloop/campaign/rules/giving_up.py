@@ -9,6 +9,7 @@ from labloop.campaign.rules.choosing import best_setting, measure_a_check
 from labloop.campaign.rules.stopping import model_check, stop_undecided
 from labloop.campaign.state import Ruling, State
 from labloop.core.measurement import EXPOSURE
+from labloop.core.space import extent
 from labloop.core.wording import describe_bayes_factor
 from labloop.design.search.groups import LARGEST_GROUP
 
@@ -18,7 +19,7 @@ def give_up_below_the_threshold(state: State) -> Ruling:
 
     A study with a target does not stop, but turns to refining it.
     """
-    if state.is_refining:
+    if state.is_refining or (state.plan and _is_too_early(state)):
         return None, state
     if state.follows_the_horizon:
         return None, replace(state, horizon=state.memory.sweep_nats)
@@ -31,13 +32,13 @@ def give_up_below_the_threshold(state: State) -> Ruling:
         check, state = measure_a_check(state, "before giving up")
         if check:
             return check, state
-    if not confirmed or _is_too_early(state, horizon):
+    if not confirmed:
         return None, state
     misfit, state = model_check(state)
     if misfit:
         return misfit, state
     explanation = (
-        "the best measurements that the budget allows would move the Bayes factor by about "
+        "the best measurements that the budget allows would change the Bayes factor by about "
         f"{describe_bayes_factor(max(horizon.value, 0.0))}, under the threshold of {threshold:g}"
     )
     return stop_undecided(state, "below_threshold", explanation)
@@ -45,7 +46,7 @@ def give_up_below_the_threshold(state: State) -> Ruling:
 
 def _value_the_horizon(state: State) -> tuple[design.Estimate, State]:
     """Return the most evidence that the horizon offers, and count the cycle as low or not."""
-    stop, memory = state.question.stop, state.memory
+    stop, memory, may_stop = state.question.stop, state.memory, not _is_too_early(state)
     # The search's own choice often settles the test, but after a low cycle it will seldom be used.
     decision = None if state.plan or memory.low_cycles else best_setting(state)
     horizon, settings = design.horizon_value(
@@ -57,12 +58,16 @@ def _value_the_horizon(state: State) -> tuple[design.Estimate, State]:
         threshold=math.log(stop.threshold),
         taken=state.record.taken,
         decision=decision,
+        thorough=may_stop,
     )
-    low = not horizon.saturated and _share_of_threshold(state, horizon) < 1
+    most_nats = horizon.value + N_ERRORS * horizon.error
+    low = may_stop and not horizon.saturated and most_nats < math.log(stop.threshold)
     cycle, constants, until = state.record.cycle, state.constants, 0
+    # A fixed plan's step is a small part of a run with exposures, and moves beliefs as slowly.
+    is_slow = decision.flat if decision else state.plan and EXPOSURE in state.space.variables
     if len(settings) > LARGEST_GROUP:
         until, settings = round(cycle * constants.sweep_growth) + constants.shortest_sweep, ()
-    elif not low and settings and decision and decision.flat and not state.space.once:
+    elif not low and settings and is_slow and not state.space.once:
         until = round(cycle * constants.flat_growth)
     return horizon, replace(state, decision=decision, horizon=horizon.value).remembering(
         low_cycles=memory.low_cycles + 1 if low else 0,
@@ -72,18 +77,15 @@ def _value_the_horizon(state: State) -> tuple[design.Estimate, State]:
     )
 
 
-def _share_of_threshold(state: State, horizon: design.Estimate) -> float:
-    """Return the most that an estimate may be, over the threshold."""
-    return (horizon.value + N_ERRORS * horizon.error) / math.log(state.question.stop.threshold)
-
-
-def _is_too_early(state: State, horizon: design.Estimate) -> bool:
+def _is_too_early(state: State) -> bool:
     """Whether a low estimate may only show how little has been measured so far.
 
-    Under a vague posterior the estimator sees little of what long exposures would tell.
+    Under a vague posterior the estimator sees little of what long exposures would tell: a FRET run
+    that goes on to a verdict is often valued at under 0.3 nats after its controls.
     """
-    horizon_s = state.question.stop.horizon_s
-    if EXPOSURE not in state.question.space.variables or math.isinf(horizon_s):
+    stop, variables = state.question.stop, state.question.space.variables
+    if EXPOSURE not in variables or math.isinf(stop.horizon_s):
         return False
-    trust = state.record.seconds / (state.constants.early_share * horizon_s)
-    return _share_of_threshold(state, horizon) >= trust
+    measurements = stop.horizon_measurements or stop.max_measurements
+    horizon_s = min(stop.horizon_s, measurements * extent(variables[EXPOSURE])[1])
+    return state.record.seconds < state.constants.early_share * horizon_s

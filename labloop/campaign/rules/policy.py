@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from labloop.campaign.proposal import Proposal
-from labloop.campaign.rules import choosing, giving_up, stopping
+from labloop.campaign.rules import choosing, giving_up, opening, stopping
 from labloop.campaign.state import Constants, Ruling, State
 from labloop.design import SpaceExhausted
 
@@ -24,6 +24,7 @@ RULES: tuple[Rule, ...] = (
     *STOPS,
     stopping.stop_if_the_target_is_out_of_reach,
     choosing.check_before_a_verdict,
+    opening.complete_a_calibration,
     giving_up.give_up_below_the_threshold,
     choosing.follow_the_plan,
     choosing.continue_the_sweep,

@@ -8,7 +8,8 @@ import numpy as np
 from labloop.campaign.beliefs import doubt_about, pooled, refit, with_lost_modes
 from labloop.campaign.proposal import Proposal
 from labloop.campaign.residuals import find_outlier, is_latest_wild
-from labloop.campaign.rules.choosing import next_check, next_opening
+from labloop.campaign.rules.choosing import next_check
+from labloop.campaign.rules.opening import next_opening, rest_of_a_calibration
 from labloop.campaign.state import Ruling, State
 from labloop.campaign.verdict import MIN_P_VALUE, check_fit, examine
 from labloop.core.hypothesis import Diagnosis, Scores
@@ -46,10 +47,10 @@ def stop_with_a_verdict(state: State) -> Ruling:
     if state.memory.verdict is None or state.question.goal is not None:
         return None, state
     factor = describe_bayes_factor(state.beliefs.lead.log_factor)
-    lead = f"beats every rival by a Bayes factor of at least {factor}"
+    lead = f"beats every other hypothesis by a Bayes factor of at least {factor}"
     if state.beliefs.lead.log_factor == math.inf:
-        lead = "alone can produce the data"
-    return _stop(state, "decisive", f"{state.memory.verdict} {lead}, and passed every check")
+        lead = "is the only hypothesis that can produce the data"
+    return _stop(state, "decisive", f"{state.memory.verdict} {lead}, and passed every test")
 
 
 def stop_at_the_target(state: State) -> Ruling:
@@ -107,10 +108,12 @@ def stop_at_the_budget(state: State) -> Ruling:
 
 def stop_undecided(state: State, reason: str, explanation: str) -> Ruling:
     """Stop without an answer, and add what stands in its way, unless a control may remove it."""
-    if reason == "below_threshold" and (control := _longest_control(state)):
+    if reason == "below_threshold" and (
+        control := rest_of_a_calibration(state) or _longest_control(state)
+    ):
         return control, state
     if state.memory.withheld:
-        explanation += f", and the verdict is withheld because {state.memory.withheld}"
+        explanation += f", and there is no verdict because {state.memory.withheld}"
     doubt = doubt_about(state.question, state.beliefs)
     if doubt and doubt != state.memory.withheld:
         explanation += f"; {doubt}"
@@ -147,7 +150,7 @@ def _longest_control(state: State) -> Proposal | None:
     made = any(each.setting == setting for each in state.record.told)
     if made or space.objection(setting) or seconds > state.seconds_left:
         return None
-    reason = "a long control may shrink the allowance that limits the answer"
+    reason = "a long control may reduce the systematic error that limits the answer"
     return Proposal("opening", reason, setting, expected_seconds=seconds)
 
 

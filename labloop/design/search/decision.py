@@ -97,7 +97,11 @@ def decide(
     flat = not (planner.timed or criterion.targeted) and is_flat(planner, group)
     if planner.timed or flat:
         group, share = look_ahead(planner, shortlist_of(planner, ranking), share, most(), left)
-    reason = ranking.how if len(group) == 1 else f"one of {len(group)} that tell most together"
+    reason = (
+        ranking.how
+        if len(group) == 1
+        else f"one of {len(group)} settings that are most informative together"
+    )
     setting = least_measured(planner, group) if len(group) > 1 else group[0]
     if planner.timed:
         setting = with_step(planner, setting, group, evidence_needed, seconds_left, left)

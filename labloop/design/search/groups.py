@@ -7,6 +7,7 @@ its number of measurements. Its settings share the amount equally.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -24,6 +25,8 @@ Merit = Callable[[Group], float]
 LARGEST_GROUP = 3
 # Each rung of a ladder of amounts is this many times the one below.
 _RUNG = 4.0
+# The lowest, as a share of the exposure so far. No step is much shorter.
+_LOWEST_RUNG = 0.05
 # A larger group, or a setting not used before, must be this much better to be preferred.
 MARGIN = 1.08
 _MOST_EVALUATIONS = 1000
@@ -97,6 +100,11 @@ class Planner:
             known[start] = np.array([search.seconds(previous, setting) for setting in pool])
         return known[start]
 
+    @cached_property
+    def exposed_s(self) -> float:
+        """The exposure of all the measurements so far."""
+        return sum(float(each.get(EXPOSURE, 0.0)) for each in self.taken) if self.timed else 0.0
+
     def expand(self, group: Group, amount: float) -> tuple[Group, int]:
         """Return the group's settings with their exposures, and how often each is measured."""
         share = max(amount / len(group), self.least)
@@ -132,7 +140,7 @@ class Planner:
         If the group levels off sooner, return the amount that brings most of what it has. The
         amount is found on a ladder, as the estimates are too noisy for a root finder.
         """
-        least = self.least * len(group)
+        least = max(self.least * len(group), min(_LOWEST_RUNG * self.exposed_s, most))
         n_rungs = math.ceil(math.log(max(most / least, 1.0), _RUNG)) + 1
         amounts, gains = [0.0], [0.0]
         for amount in np.geomspace(least, max(most, least), n_rungs).tolist():

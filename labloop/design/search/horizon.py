@@ -30,12 +30,14 @@ def horizon_value(
     threshold: float,
     taken: Sequence[Setting] = (),
     decision: Decision | None = None,
+    thorough: bool = True,
 ) -> tuple[Estimate, Group]:
     """Return the kl of the best plan for the whole horizon, and its settings.
 
     A plan is a set of up to three settings, or many that are spread over the space. Those are
     returned only if a sweep should take the search's place.
     The search ends early once some plan is clearly worth more than `threshold` nats.
+    Unless it is `thorough`, it tries no new set, and a low value then proves nothing.
     """
     planner = Planner(Scorer(ensemble, Criterion("kl"), rng), search, taken)
     try:
@@ -71,6 +73,8 @@ def horizon_value(
         telling = is_ample(estimate) or estimate.saturated
         if telling and estimate.value > _SPREAD_MARGIN * max(map(nats, groups)):
             return estimate, plan
+    if not thorough:
+        return worth(max(groups, key=nats)), max(groups, key=nats)
     shortlist = shortlist_of(planner, rank(planner, pool, whole(pool[:64])))
     best = max([*groups, best_group(shortlist, nats, largest)], key=nats)
     if is_ample(worth(best)) or worth(best).saturated:

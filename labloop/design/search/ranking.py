@@ -184,7 +184,7 @@ def _explore(
     search = planner.search
     space = without_exposure(search.space)
     earlier = earlier_settings(planner)[: search.evaluations // 4]
-    known = channels([*earlier, *_landmarks(planner)[: search.evaluations * 3 // 8]])
+    known = channels([*earlier, *_landmarks(planner)])[: len(earlier) + search.evaluations * 3 // 8]
     pool = channels([*known, *pool])
     points = embed(space, pool)
     tried = list(range(len(known)))

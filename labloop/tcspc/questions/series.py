@@ -90,8 +90,8 @@ def _turns_polariser(study: PhotonStudy, levels: Mapping[str, Sequence[Level]]) 
     for name, law in study.laws.items() if not study.fret else ():
         if turns != (POLARISER in law.variables):
             raise InputError(
-                f"{study.source}: hypotheses.{name}: a law of rotation (1rot, 2rot or hindered) "
-                f"and a polariser that turns need each other. Give both, with {POLARISER} = "
+                f"{study.source}: hypotheses.{name}: a rotation model (1rot, 2rot or hindered) "
+                f"and a rotating polariser need each other. Give both, with {POLARISER} = "
                 "{ choices = [0, 54.7, 90] } under [design], or neither"
             )
     return turns

@@ -98,8 +98,8 @@ class IntensityDiagnosis(PhotonDiagnosis):
         noise, untimed = self.hypotheses[0].noise, self.hypotheses[0].intensities.untimed(data)
         if n := sum(noise.sample(each.setting).role != "blank" for each in untimed):
             return (
-                f"{count(n, 'count rate')} cannot be used, for there is no live time or the decays "
-                "seem counted up to one peak (export each with its live time; or else count for "
+                f"{count(n, 'count rate')} cannot be used: there is no live time, or the decays "
+                "seem to be counted to the same peak (export each with its live time; or count for "
                 "exactly the exposure_s that is asked, and allow several values of it)"
             )
         return super().limit(data, populations, scores)
@@ -135,7 +135,7 @@ class IntensityDiagnosis(PhotonDiagnosis):
     def _remedy(self, name: str) -> str:
         noise = self.hypotheses[0].noise
         if name == _RATES:
-            remedy = "state smaller ones under [analysis.intensity], if you know them"
+            remedy = "give smaller ones under [analysis.intensity], if you know them"
             if len(noise.sample({}).response.counter.transmissions) > 1:
                 return f"dim the source until one filter serves every setting, or {remedy}"
             return remedy
@@ -146,11 +146,11 @@ class IntensityDiagnosis(PhotonDiagnosis):
     def misfit(self, data: Dataset, index: int, particles: FloatArray) -> str | None:
         hypothesis = self.hypotheses[index]
         if hypothesis.rates_p_value(particles, data) < 0.01:
-            needed = "the reference dye must turn freely"
+            needed = "the reference dye must rotate freely"
             if hypothesis.intensities.strengths:
                 needed = "each cuvette must hold the same dye, at an optical density under 0.1"
             if any(each.details.get(ASSUMED) for each in data):
-                needed += "; some decays state no live time, so their exposure_s was assumed"
+                needed += "; some decays give no live time, so their exposure_s was assumed"
             return (
                 f"the count rates do not follow {hypothesis.name} (the source and the slits must "
                 f"stay the same, and {needed})"

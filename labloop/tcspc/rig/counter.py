@@ -111,7 +111,7 @@ def describe_counter(
         end_ns = min(n_bins * axis.bin_width_ns, period_ns)
         if not 4 * sd_ns <= centre_ns <= end_ns - 4 * sd_ns:
             raise InputError(
-                f"{place}.irf: the response must lie within the time axis, 0 to {end_ns:g} ns, "
+                f"{place}.irf: the IRF must lie within the time axis, 0 to {end_ns:g} ns, "
                 "with 4 sd to spare"
             )
         response = np.diff(ndtr((np.arange(n_bins + 1) * axis.bin_width_ns - centre_ns) / sd_ns))

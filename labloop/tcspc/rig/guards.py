@@ -120,4 +120,4 @@ def _within(name: str, low: float, high: float) -> Constraint:
         value = setting[name]
         return not isinstance(value, str) and low <= value <= high
 
-    return Constraint(f"the rig's guards keep {name} between {low:g} and {high:g}", allows)
+    return Constraint(f"the instrument's guards keep {name} between {low:g} and {high:g}", allows)

@@ -89,7 +89,7 @@ class History:
     def refuse_beyond_limits(self, setting: Setting, exposure_s: float) -> None:
         if self.seconds + exposure_s > 3600 * self._guards.max_hours:
             raise InstrumentError(
-                f"the rig's limit of {self._guards.max_hours:g} hours (guards.max_hours) is reached"
+                f"the limit of {self._guards.max_hours:g} hours (guards.max_hours) is reached"
             )
         self.refuse_beyond_dose(setting, 0.0)
 

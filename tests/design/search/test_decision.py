@@ -205,7 +205,7 @@ def test_exposures_waste_little_on_moves_or_past_the_verdict(ideal_s):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_steps_shrink_near_the_line_unless_few_measurements_are_left(seed):
+def test_a_step_is_no_longer_than_the_missing_evidence_needs(seed):
     ensemble = timed(lambda settings: exposure_at("a", settings) / 1000, seed)
 
     def step_s(needed, left):
@@ -214,8 +214,9 @@ def test_steps_shrink_near_the_line_unless_few_measurements_are_left(seed):
         decision = decide(ensemble, CHANNELS, KL, rng(seed), taken=so_far, **limits)
         return decision.setting["exposure_s"]
 
-    assert 14 <= step_s(0.3, 70) < 60 < step_s(1.5, 70) < 300 < step_s(4.6, 70)
-    assert step_s(0.3, 25) == pytest.approx(300, rel=0.1), "all that is missing, in one step"
+    for left in (25, 70):
+        assert step_s(0.3, left) == pytest.approx(300, rel=0.1), "all that is missing, in one step"
+    assert step_s(4.6, 70) == 400, "a tenth of the exposure so far"
 
 
 @pytest.mark.parametrize("seed", range(3))

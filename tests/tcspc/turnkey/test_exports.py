@@ -173,7 +173,7 @@ def test_a_study_runs_by_the_commands_that_it_prints(tmp_path, monkeypatch):
     tau = status["hypotheses"]["one"]["parameters"]["tau1_ns"]
     assert abs(tau["mean"] - 3) < 2 * tau["sd"] < 0.5
     longer = save(tmp_path / "F", 30 + counts(5, 3, 4, 2e6))
-    assert "only its added" in labloop.tell("night 1", AT, file=longer)["notices"][0]
+    assert "only the added" in labloop.tell("night 1", AT, file=longer)["notices"][0]
     labloop.retract("night 1")
     status = labloop.tell("night 1", AT, file=longer, again=True)
     assert status["measurements"][-1]["total"] == (30 + counts(5, 3, 4, 2e6)).sum()
