@@ -117,19 +117,23 @@ def reanalyse(
     rng: Generator,
 ) -> Beliefs:
     """Return the beliefs under other assumptions about the same hypotheses."""
-    n = n_particles(question, ROUGH_SHARE)
 
     def step(index: int, posterior: Posterior) -> Posterior:
         hypothesis = question.analysis.hypotheses[index]
-        thinned = replace(
-            posterior,
-            particles=posterior.draws(n, rng),
-            log_weights=np.full(n, -math.log(n)),
-            carried=(),
-        )
-        return smc.reanalyse(thinned, hypothesis, variants[index], data, rng)
+        return smc.reanalyse(posterior, hypothesis, variants[index], data, rng)
 
-    return _stepped(beliefs, step)
+    return _stepped(thinned(question, beliefs, rng), step)
+
+
+def thinned(question: Question, beliefs: Beliefs, rng: Generator) -> Beliefs:
+    """Return the beliefs with fewer particles, for a rough answer."""
+    n = n_particles(question, ROUGH_SHARE)
+    log_weights = np.full(n, -math.log(n))
+    posteriors = (
+        replace(each, particles=each.draws(n, rng), log_weights=log_weights, carried=())
+        for each in beliefs.posteriors
+    )
+    return Beliefs(tuple(posteriors), beliefs.prior)
 
 
 def doubt_about(question: Question, beliefs: Beliefs) -> str | None:

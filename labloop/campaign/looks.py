@@ -1,26 +1,19 @@
 """Looks at an exposure in progress, so that it can end once it has told enough.
 
-A look only reweights the particles. It decides nothing but the exposure's length: the usual update
-follows, and so does every check before a verdict. A Bayes factor does not depend on why the
-counting stopped, so looking adds no bias.
+A look is a rough update, and decides nothing but the exposure's length. The usual update follows,
+and so does every test before a verdict. A Bayes factor does not depend on why the counting
+stopped, so looking adds no bias.
 """
 
+import math
 from dataclasses import replace
-from functools import cached_property
 
-import numpy as np
-
-from labloop.campaign.beliefs import Beliefs
+from labloop.campaign.beliefs import thinned, update
 from labloop.campaign.rules.choosing import needed_margin
 from labloop.campaign.rules.opening import next_opening
 from labloop.campaign.state import State
-from labloop.core.measurement import EXPOSURE, Dataset, FloatArray, Measurement, Setting
+from labloop.core.measurement import EXPOSURE, Measurement, Setting
 from labloop.design.settings import with_exposure
-from labloop.inference.smc import reweighted
-from labloop.inference.weights import effective_sample_size
-
-# This many equally weighted particles give an sd to about an eighth.
-_FEWEST_EFFECTIVE = 30
 
 
 class Looks:
@@ -28,6 +21,8 @@ class Looks:
 
     def __init__(self, state: State) -> None:
         self._state = state
+        self._beliefs = state.beliefs
+        self._pieces: list[Measurement] = []
 
     def looks_s(self, setting: Setting) -> list[float]:
         """Space the looks by a share of the run's time, and leave out those that save less."""
@@ -46,26 +41,22 @@ class Looks:
         return sorted(each for each in looks_s if each < planned_s)
 
     def has_enough(self, partial: Measurement) -> bool:
-        state = self._state
-        with np.errstate(all="ignore"):
-            increments = self._log_likelihoods([*state.record.data, partial]) - self._so_far
-        alive = np.isfinite(increments + [each.log_weights for each in state.beliefs.posteriors])
-        if not alive.any(axis=1).all():
-            return False
-        posteriors = tuple(map(reweighted, state.beliefs.posteriors, increments))
-        beliefs = Beliefs(posteriors, state.beliefs.prior)
-        if effective_sample_size(posteriors[beliefs.leader].log_weights) < _FEWEST_EFFECTIVE:
-            return False
-        return not _is_open(replace(state, beliefs=beliefs))
+        state, pieces = self._state, self._pieces
+        rng = state.rng(f"look {len(pieces)}")
+        beliefs = self._beliefs if pieces else thinned(state.question, self._beliefs, rng)
+        piece = _beyond(partial, pieces)
+        self._beliefs = update(state.question, beliefs, [*state.record.data, *pieces], [piece], rng)
+        pieces.append(piece)
+        return not _is_open(replace(state, beliefs=self._beliefs))
 
-    @cached_property
-    def _so_far(self) -> FloatArray:
-        return self._log_likelihoods(self._state.record.data)
 
-    def _log_likelihoods(self, data: Dataset) -> FloatArray:
-        hypotheses, beliefs = self._state.question.analysis.hypotheses, self._state.beliefs
-        pairs = zip(hypotheses, beliefs.posteriors, strict=True)
-        return np.array([h.likelihood(data)(each.particles)[0] for h, each in pairs])
+def _beyond(partial: Measurement, pieces: list[Measurement]) -> Measurement:
+    """Return the counts that have come since the last look, as a measurement of their own."""
+    setting, details = dict(partial.setting), dict(partial.details)
+    setting[EXPOSURE] = float(setting[EXPOSURE]) - sum(float(p.setting[EXPOSURE]) for p in pieces)
+    details["live_s"] -= sum(piece.details["live_s"] for piece in pieces)
+    values = partial.values - sum(piece.values for piece in pieces)
+    return replace(partial, setting=setting, values=values, details=details)
 
 
 def _is_open(state: State) -> bool:
@@ -74,4 +65,4 @@ def _is_open(state: State) -> bool:
         return False
     if state.is_refining:
         return any(target.wanted_sd and not target.precise for target in state.targets)
-    return state.beliefs.lead.margin < needed_margin(state) < np.inf
+    return state.beliefs.lead.margin < needed_margin(state) < math.inf

@@ -62,7 +62,8 @@ class Assessor(Protocol):
     def has_enough(self, partial: Measurement) -> bool:
         """Say whether the counts so far answer the question. This computes, so cut the light first.
 
-        The setting of `partial` has the exposure so far, as must that of a reading that ends here.
+        `partial` has `live_s` in its details, and the exposure so far in its setting. So must a
+        reading that ends here.
         """
 
 

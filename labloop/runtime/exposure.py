@@ -20,6 +20,9 @@ class Oversight(Protocol):
     def driving(self) -> AbstractContextManager[None]:
         """Mark calls to a driver, during which silence means a hang."""
 
+    def computing(self) -> AbstractContextManager[None]:
+        """Mark a computation within such a call, which is no hang however long it takes."""
+
     def progress(self, fraction: float, rate_hz: float | None) -> None: ...
 
     def finish(self) -> bool:
@@ -68,7 +71,8 @@ class Exposure:
         return self._looks.looks_s(setting)
 
     def has_enough(self, partial: Measurement) -> bool:
-        return self._looks.has_enough(partial)
+        with self._oversight.computing():
+            return self._looks.has_enough(partial)
 
     def finished(self, measurement: Measurement) -> None:
         if self._finished:

@@ -28,7 +28,7 @@ class Crash(BaseException):
 class Overseer:
     """Answers every pause with a resume."""
 
-    driving = nullcontext
+    driving = computing = nullcontext
 
     def __init__(self, journal):
         self.journal = journal

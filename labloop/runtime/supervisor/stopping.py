@@ -116,6 +116,14 @@ class Stopper:
             self._spared = False
         self.interrupt_if_asked()
 
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        self.say(driving=False)
+        try:
+            yield
+        finally:
+            self.say(driving=True)
+
     def _leave_step(self) -> None:
         self._at_rest.set()
         with self._taking_over:
