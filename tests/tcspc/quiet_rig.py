@@ -22,7 +22,7 @@ _UNLIMITED = [
 
 def no_noise_gain():
     """Counts without noise leave no gain from it for the analysis to take off."""
-    return patch.object(LinearModel, "noise_gain", lambda self, block, _: np.zeros(block.shape[1]))
+    return patch.object(LinearModel, "noise_gain", lambda self, precision: np.zeros(len(precision)))
 
 
 class QuietRig:

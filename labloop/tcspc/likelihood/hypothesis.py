@@ -1,7 +1,7 @@
 """A decay or FRET model, with its priors, as a hypothesis about photon histograms."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import product
 from math import lgamma, log
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import chdtrc
 
-from labloop.core.hypothesis import LogLikelihood
+from labloop.core.hypothesis import Hypothesis, LogLikelihood
 from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting
 from labloop.models.priors import Priors
 from labloop.models.scopes import Level, Scopes, named_at
@@ -152,15 +152,34 @@ class PhotonHypothesis:
         return {name: np.ravel(values) for name, values in derived.items()}
 
     def likelihood(self, *datasets: Dataset) -> LogLikelihood:
-        joints = [self.noise.observe(data).joint for data in datasets]
+        return self._in_blocks([self.log_likelihood_of(data) for data in datasets])
 
-        def of_block(particles: FloatArray) -> FloatArray:
-            population, n = Population(self, particles), len(particles)
-            return np.stack([j.log_likelihood(population.departures(j), n) for j in joints])
+    def likelihood_beside(self, variant: Hypothesis, data: Dataset) -> LogLikelihood | None:
+        """Return both likelihoods from one simulation, if the variant has the same decays."""
+        if not isinstance(variant, type(self)) or variant.noise.samples is not self.noise.samples:
+            return None
+        names = (each.name for each in fields(self))
+        changed = {name for name in names if getattr(self, name) is not getattr(variant, name)}
+        if changed <= {"widening"}:
+            once = self.likelihood(data)
+            return lambda particles: once(particles).repeat(2, axis=0)
+        if changed == {"noise"}:
+            return self._in_blocks([each.log_likelihood_of(data) for each in (self, variant)])
+        return None
 
-        return lambda particles: np.hstack(
-            [of_block(particles[k : k + _BLOCK]) for k in range(0, len(particles), _BLOCK)]
-        )
+    def log_likelihood_of(self, data: Dataset) -> Callable[["Population"], FloatArray]:
+        joint = self.noise.observe(data).joint
+        return lambda population: joint.log_likelihood(population.departures(joint), population.n)
+
+    def _in_blocks(self, parts: Sequence[Callable[["Population"], FloatArray]]) -> LogLikelihood:
+        def log_likelihood(particles: FloatArray) -> FloatArray:
+            found = np.empty((len(parts), len(particles)))
+            for start in range(0, len(particles), _BLOCK):
+                population = Population(self, particles[start : start + _BLOCK])
+                found[:, start : start + _BLOCK] = [part(population) for part in parts]
+            return found
+
+        return log_likelihood
 
     def summaries(self, data: Dataset) -> Callable[[FloatArray], FloatArray]:
         joint = self.noise.observe(data).joint

@@ -92,18 +92,14 @@ def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Wh
     weighted = np.linalg.solve(marginal, dye) + model.share_of_signal / _SCALE_SD**2
     reading = max(float(weighted @ (net - model.stray)), 0.1 / _SCALE_SD**2)
     inverse = inverse_root(covariance + np.outer(dye, dye))
-    precision = inverse.T @ inverse
+    noise_gain = model.noise_gain(inverse.T @ inverse)
     return Whitened(
         model,
         weighted @ model.basis / reading,
         inverse @ model.basis,
         inverse @ (net - model.signal),
         {key: inverse @ block for key, block in shared.items()},
-        {
-            key: model.noise_gain(block, precision)
-            for key, block in discrepancy.items()
-            if key in shared
-        },
+        {key: noise_gain @ block for key, block in discrepancy.items() if key in shared},
         float(np.log(np.diag(inverse) / np.sqrt(2 * np.pi)).sum()),
         model.histogram.variance[:, None] * inverse.T,
     )

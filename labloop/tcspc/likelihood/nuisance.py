@@ -58,15 +58,15 @@ class LinearModel:
         coloured, own = np.hsplit(self.own, [self.n_coloured])
         return replace(self, own=own, n_coloured=0, shared={**self.shared, key: coloured})
 
-    def noise_gain(self, block: FloatArray, precision: FloatArray) -> FloatArray:
-        """Return the log likelihood that a unit of each discrepancy column gains from noise.
+    def noise_gain(self, precision: FloatArray) -> FloatArray:
+        """Return the log likelihood that a unit of discrepancy in each bin gains from noise.
 
         The columns scale with the anchor, which follows the noise. The gain is small, but it has
         the same sign in every histogram, and would add up to a bias. Noise that the scale and the
         own terms take up gains nothing, so `precision` is the counts' with those integrated out.
         """
         followed = np.vecdot(self.histogram.anchor.covariance, precision)
-        return (1 - _TAIL_GROWTH) * (followed / self.histogram.variance) @ block
+        return (1 - _TAIL_GROWTH) * followed / self.histogram.variance
 
     def covariance(self) -> FloatArray:
         """Return the covariance of the counts under the own terms and shot noise."""

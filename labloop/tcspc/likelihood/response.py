@@ -164,10 +164,10 @@ class Response:
         Late echoes spill into the next period.
         """
         period_ns = self.counter.period_ns or 1e3 * self.n_bins * self.counter.bin_width_ns
-        pulses, phases = np.divmod(
-            edges[:, None] - shift_bins - self._delays_bins, period_ns / self.counter.bin_width_ns
-        )
-        total = self._totals @ coordinates
+        period_bins = period_ns / self.counter.bin_width_ns
+        times = edges[:, None] - shift_bins - self._delays_bins
+        pulses = np.floor(times / period_bins)
+        phases, total = times - pulses * period_bins, self._totals @ coordinates
         return np.diff(pulses * total[-1] + np.interp(phases, np.arange(len(total)), total), axis=0)
 
     def afterpulses(

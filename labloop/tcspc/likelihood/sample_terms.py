@@ -7,7 +7,7 @@ so shrinks it; the forecast then values that control like any other measurement.
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -105,7 +105,7 @@ class SampleAllowances:
     ) -> None:
         self._terms, self._optics, self._seen = terms, optics, seen
         self._fields: dict[tuple[Sample, ...], _ColourField] = {}
-        self._templates: dict[Histogram, tuple[FloatArray, FloatArray]] = {}
+        self._templates: dict[tuple[Sample, str], tuple[FloatArray, FloatArray]] = {}
 
     def added_to(self, model: LinearModel, sample: Sample, setting: Setting) -> LinearModel:
         """Return the model with the allowances that hold in this cuvette at these wavelengths."""
@@ -186,11 +186,13 @@ class SampleAllowances:
 
         Shapes that followed each histogram's own noise would add up to a bias.
         """
-        its = [each for each, of in self._seen.items() if of is sample] or [histogram]
-        purest = max(its, key=lambda each: _clarity(self._shares(sample, each.setting)[dye], each))
-        if purest not in self._templates:
-            self._templates[purest] = _faded(purest)
-        return self._templates[purest]
+        if (sample, dye) not in self._templates:
+            its = [each for each, of in self._seen.items() if of is sample]
+            if not its:
+                return _faded(histogram)
+            purest = max(its, key=lambda h: _clarity(self._shares(sample, h.setting)[dye], h))
+            self._templates[sample, dye] = _faded(purest)
+        return self._templates[sample, dye]
 
 
 def _bounded(shapes: FloatArray, stride: int) -> FloatArray:
@@ -199,10 +201,15 @@ def _bounded(shapes: FloatArray, stride: int) -> FloatArray:
     An anisotropy is at most 0.4, however many rotations share it. Independent amplitudes would add
     up to far more, and could then pass for a whole FRET decay.
     """
-    shapes, spacing = shapes[:, ::stride], stride / _SHAPE_STRIDE
-    places = spacing * np.arange(shapes.shape[1])
+    shapes = shapes[:, ::stride]
+    return shapes @ _bounding(shapes.shape[1], stride / _SHAPE_STRIDE)
+
+
+@cache
+def _bounding(n_shapes: int, spacing: float) -> FloatArray:
+    places = spacing * np.arange(n_shapes)
     sums = np.tril(_ANISOTROPY_KEPT ** np.abs(places[:, None] - places))
-    return np.sqrt(spacing) * shapes @ np.diff(sums, axis=0, prepend=0)
+    return np.sqrt(spacing) * np.diff(sums, axis=0, prepend=0)
 
 
 def _as_blank(model: LinearModel) -> LinearModel:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
+from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dtrtri
 
 from labloop.core.measurement import FloatArray
@@ -51,8 +52,8 @@ class SharedTerms:
             taken.append((inverse, inverse @ private.T @ rows))
         explained = np.vstack([seen[:0], *(each for _, each in taken)])
         precision = np.eye(seen.shape[1]) + seen.T @ seen - explained.T @ explained
-        self.root[common, common] = inverse_root(precision)
-        crossed, start = self.root[common, common] @ explained.T, 0
+        self.root[common, common] = self._common_root = inverse_root(precision)
+        crossed, start = self._common_root @ explained.T, 0
         for inverse, _ in taken:
             own = slice(start, start := start + len(inverse))
             self.root[own, own], self.root[common, own] = inverse, -crossed[:, own] @ inverse
@@ -73,5 +74,6 @@ class SharedTerms:
         common = np.zeros((n_rows, self.n - self._common.start))
         places, private = self._split(columns, common)
         found = private @ self.root[:, places].T
-        found[:, self._common] += common @ self.root[self._common, self._common].T
+        if common.size:
+            found[:, self._common] += dtrmm(1.0, self._common_root, common.T, lower=True).T
         return found

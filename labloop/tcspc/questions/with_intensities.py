@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import chdtrc
 
-from labloop.core.hypothesis import LogLikelihood, Predictive, Scores
+from labloop.core.hypothesis import Predictive, Scores
 from labloop.core.measurement import Dataset, FloatArray, Setting, channel_of
 from labloop.core.wording import count
 from labloop.models.noise import Normal
@@ -29,20 +29,9 @@ class IntensityHypothesis(PhotonHypothesis):
     def comparison(self, data: Dataset) -> Comparison:
         return self.intensities.compare(self.intensities.measured(self.noise, data))
 
-    def likelihood(self, *datasets: Dataset) -> LogLikelihood:
-        terms = [(self.noise.observe(data).joint, self.comparison(data)) for data in datasets]
-
-        def log_likelihood(particles: FloatArray) -> FloatArray:
-            population = Population(self, particles)
-            return np.stack(
-                [
-                    joint.log_likelihood(population.departures(joint), population.n)
-                    + rates.log_likelihood(population)
-                    for joint, rates in terms
-                ]
-            )
-
-        return log_likelihood
+    def log_likelihood_of(self, data: Dataset) -> Callable[[Population], FloatArray]:
+        shapes, rates = super().log_likelihood_of(data), self.comparison(data)
+        return lambda population: shapes(population) + rates.log_likelihood(population)
 
     def summaries(self, data: Dataset) -> Callable[[FloatArray], FloatArray]:
         shapes, rates = super().summaries(data), self.comparison(data)
