@@ -106,7 +106,8 @@ def assimilate(
         before, increment = likelihood(particles)
         return np.array([hypothesis.log_prior(particles) + before, increment])
 
-    posterior = _temper(posterior, path, hypothesis, earlier, added, generator_of(rng))
+    is_double = bool(earlier) and not (recursive or hypothesis.independent)
+    posterior = _temper(posterior, path, hypothesis, earlier, added, generator_of(rng), is_double)
     if recursive and not hypothesis.independent:
         carried = recursive.advance(posterior.particles, (), earlier, added)[1]
         return replace(posterior, carried=carried)
@@ -117,14 +118,16 @@ def reanalyse(
     posterior: Posterior, hypothesis: Hypothesis, variant: Hypothesis, data: Dataset, rng: Generator
 ) -> Posterior:
     """Carry a posterior over to other priors or another likelihood in the same coordinates."""
-    likelihood, other_likelihood = hypothesis.likelihood(data), variant.likelihood(data)
+    # Histograms' hypotheses can get both likelihoods from one simulation.
+    both = hasattr(hypothesis, "likelihood_beside") and hypothesis.likelihood_beside(variant, data)
+    likelihoods = [both] if both else [hypothesis.likelihood(data), variant.likelihood(data)]
 
     def path(particles: FloatArray) -> FloatArray:
-        before = hypothesis.log_prior(particles) + likelihood(particles)[0]
-        after = variant.log_prior(particles) + other_likelihood(particles)[0]
+        priors = [hypothesis.log_prior(particles), variant.log_prior(particles)]
+        before, after = priors + np.vstack([each(particles) for each in likelihoods])
         return np.stack([before, after - before])
 
-    return _temper(posterior, path, variant, data, (), rng)
+    return _temper(posterior, path, variant, data, (), rng, is_double=True)
 
 
 def second_look(
@@ -201,8 +204,12 @@ def _temper(
     earlier: Dataset,
     added: Dataset,
     rng: Generator,
+    is_double: bool,
 ) -> Posterior:
-    """Follow a path that ends at the posterior of this hypothesis, given both sets of data."""
+    """Follow a path that ends at the posterior of this hypothesis, given both sets of data.
+
+    A path that `is_double` works out two likelihoods, of which its end needs only one.
+    """
 
     def quiet_path(particles: FloatArray) -> FloatArray:
         # Proposals far in the tails overflow; they come back as -inf and are rejected.
@@ -229,6 +236,10 @@ def _temper(
         remaining -= step
         chosen = resample(posterior.log_weights, n, rng)
         cloud = Cloud(cloud.particles[chosen], cloud.terms[:, chosen])
+        if is_double and remaining <= 0:
+            path = _from_the_prior(hypothesis, [*earlier, *added])
+            log_prior = hypothesis.log_prior(cloud.particles)
+            cloud = replace(cloud, terms=np.stack([log_prior, cloud.log_target(1.0) - log_prior]))
         cloud, correlation = mixed_move(cloud, quiet_path, 1 - remaining, rng)
         correlations.append(correlation)
         posterior = replace(
@@ -249,6 +260,11 @@ def _temper(
         converged=posterior.converged and not checks.failed,
     )
     return _repaired(posterior, checks, hypothesis, [*earlier, *added], rng)
+
+
+def _from_the_prior(hypothesis: Hypothesis, data: Dataset) -> Path:
+    likelihood = hypothesis.likelihood(data)
+    return lambda particles: np.vstack([hypothesis.log_prior(particles), likelihood(particles)])
 
 
 def _repaired(

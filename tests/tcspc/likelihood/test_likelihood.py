@@ -218,3 +218,15 @@ def test_shared_terms_have_their_exact_covariance(keys):
         assert terms.by_u({**columns, "new": rows}, 7) == pytest.approx(rows @ terms.root.T)
     precision = np.eye(terms.n) + (whole.mT @ whole).sum(axis=0)
     assert terms.root.T @ terms.root == pytest.approx(np.linalg.inv(precision))
+
+
+def test_variants_that_share_a_simulation_keep_their_own_likelihoods():
+    rng = np.random.default_rng(0)
+    data, model = [faulty(1 / 3, rng)], decay_model("2exp")
+    particles = model.sample_prior(5, rng)
+    tail_only = replace(model, noise=model.noise.with_terms(tail_only=True))
+    for variant in (tail_only, replace(model, widening=2)):
+        apart = np.vstack([each.likelihood(data)(particles) for each in (model, variant)])
+        assert model.likelihood_beside(variant, data)(particles) == pytest.approx(apart)
+    other_priors = replace(model, priors=decay_model("2exp", tau1_ns="uniform(1, 2)").priors)
+    assert model.likelihood_beside(other_priors, data) is None
