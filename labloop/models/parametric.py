@@ -23,7 +23,7 @@ from labloop.core.hypothesis import (
 from labloop.core.measurement import Dataset, FloatArray, Measurement, Setting
 from labloop.models.equations import Equations
 from labloop.models.memory import MOST_KEPT_VALUES, Deviates, Filter, NoiseMemory, joined, part_of
-from labloop.models.noise import NORMAL, Counts, Gaussian, Noise, Shiftable
+from labloop.models.noise import Counts, Gaussian, Noise, Normal, Shiftable
 from labloop.models.prediction import Prediction, prediction_from
 from labloop.models.readings import Columns, Readings, columns_of, readings_of
 
@@ -136,7 +136,7 @@ class ParametricHypothesis:
         # Each dataset is in two parts: its independent readings, then its series.
         columns, prepared = self._prepare([part for data in datasets for part in self._split(data)])
         impossible = [i // 2 for i, each in prepared.items() if self.noise.objection(each.values)]
-        if self.noise is NORMAL:
+        if type(self.noise) is Normal:
             prepared = {i: each if i % 2 else each.pooled() for i, each in prepared.items()}
         n_readings = sum(len(each.values) for each in prepared.values())
 
@@ -163,7 +163,7 @@ class ParametricHypothesis:
         return log_likelihood
 
     def _independently(self, readings: Readings, arguments: list[FloatArray]) -> FloatArray:
-        if self.noise is NORMAL:
+        if type(self.noise) is Normal:
             return readings.normal_log_likelihood(*arguments)
         return readings.counts @ self.noise.log_density(readings.values[:, None], *arguments)
 

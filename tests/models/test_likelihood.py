@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -6,6 +8,7 @@ from labloop.core.errors import InputError
 from labloop.core.measurement import Measurement
 from labloop.core.space import Choices, Range
 from labloop.inference.smc import infer
+from labloop.models.noise import Normal
 from tests.models.building import build, data_at, means
 from tests.models.exact import EXACT, cases, smc_evidence
 
@@ -39,6 +42,14 @@ def test_likelihood_matches_scipy_with_replicates_and_in_blocks(noise):
     found = hypothesis.likelihood(data[:1000], [], data[1000:])(particles)
     terms = log_density(exact(x[:, None]), y[:, None])
     assert found == pytest.approx(np.array([terms[:1000].sum(0), [0] * 300, terms[1000:].sum(0)]))
+
+
+def test_a_copy_such_as_a_worker_gets_pools_its_replicates_too(monkeypatch):
+    hypothesis, particles, _ = line("normal(s)", 10)
+    data = data_at("x", [1] * 50, np.linspace(2, 4, 50))
+    expected = hypothesis.likelihood(data)(particles)
+    monkeypatch.setattr(Normal, "log_density", None)  # Only unpooled readings need it.
+    assert np.array_equal(deepcopy(hypothesis).likelihood(data)(particles), expected)
 
 
 @pytest.mark.parametrize("noise", NOISES)
