@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 from pickle import PicklingError
 from typing import TYPE_CHECKING, TypeVar
 
@@ -17,6 +18,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CONNECT_TIMEOUT_S = 10
+# Enough for the workers to finish at about the same time.
+_CHUNKS_A_WORKER = 8
 # Starting the workers and loading their libraries takes about half of this.
 _WORTH_SHARING_S = 4.0
 # Set in a process that is itself one of the workers, whose cores are all taken already.
@@ -56,6 +59,14 @@ class Workers:
         tasks = (wrap_non_picklable_objects(partial(_as_worker, function, item)) for item in items)
         return parallel(delayed(task)() for task in tasks)
 
+    def map_in_chunks(
+        self, function: Callable[[Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """As `map`, for a function that carries much data, which is sent once for each chunk."""
+        size = 1 if self.count == 1 else max(1, len(items) // (_CHUNKS_A_WORKER * self.count))
+        chunks = [items[start : start + size] for start in range(0, len(items), size)]
+        return chain.from_iterable(self.map(partial(_for_each, function), chunks))
+
     def map_if_slow(
         self, function: Callable[[Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
@@ -74,6 +85,10 @@ class Workers:
                 done += 1
                 yield result
         yield from map(function, items[done:])
+
+
+def _for_each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return [function(item) for item in items]
 
 
 def _as_worker(function: Callable[[Item], Result], item: Item) -> Result:

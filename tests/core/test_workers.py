@@ -17,3 +17,9 @@ def test_only_slow_work_that_can_be_sent_is_shared(monkeypatch, worth_s, held, i
     items, pids, _ = zip(*found, strict=True)
     assert items == (0, 1, 2, 3)
     assert (set(pids) != {os.getpid()}) == is_shared
+
+
+@pytest.mark.parametrize(("jobs", "n_items"), [(1, 5), (2, 0), (2, 53)])
+def test_chunks_give_every_result_in_order(jobs, n_items):
+    found = workers.Workers(jobs).map_in_chunks(str, range(n_items))
+    assert list(found) == [str(k) for k in range(n_items)]

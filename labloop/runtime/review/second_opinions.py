@@ -119,7 +119,8 @@ def verify(
         for repeat in range(_REPEATS)
     ]
     estimate = partial(_estimate, campaign.data, particles or question.inference.particles)
-    estimates = counted(question.inference.workers.map(estimate, tasks), "estimates", len(tasks))
+    found = question.inference.workers.map_in_chunks(estimate, tasks)
+    estimates = counted(found, "estimates", len(tasks))
     hypotheses: dict[str, VerifiedEvidence] = {}
     for name, posterior in campaign.posteriors.items():
         hypotheses[name] = {
