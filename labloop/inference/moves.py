@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from labloop.core.measurement import FloatArray
-from labloop.inference.proposals import FEW_DIMENSIONS, Mixture, fit_halves, halves
+from labloop.inference.proposals import FEW_DIMENSIONS, Mixture, fit_halves, fit_where_slow, halves
 
 # Particles -> (base, increment), shape (2, n). The target is exp(base + beta * increment).
 Path = Callable[[FloatArray], FloatArray]
@@ -68,7 +68,7 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
     2006) still make headway on curved ridges, where the first are rarely accepted.
     Also returns the largest correlation that any direction keeps with where it started.
     """
-    d = cloud.particles.shape[1]
+    n, d = cloud.particles.shape
     mixtures = fit_halves(cloud.particles, rng, 1)
     whiten = mixtures[0].inverses[0]
     start, correlations = _standardised(cloud, whiten), np.ones(d + 1)
@@ -81,7 +81,7 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
             cloud, acceptance = _mixture_sweep(cloud, path, beta, mixtures, shares, rng)
             share *= np.exp(3 * (acceptance - _AIMED_ACCEPTANCE))
             by_mixture = acceptance > _GOOD_ACCEPTANCE or min(share, 1) > least_share
-            if sweep % 4 == 0 and acceptance <= _GOOD_ACCEPTANCE:
+            if sweep % 4 == 0 and acceptance <= _GOOD_ACCEPTANCE and d <= FEW_DIMENSIONS:
                 mixtures = fit_halves(cloud.particles, rng)
             # A sweep that changes only some coordinates mixes as much as one of each kind.
             effort += 1 + (by_mixture and shares.min() < 1)
@@ -94,6 +94,9 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
         goal = _CORRELATION_ON_THE_WAY if lenient else _CORRELATION_GOAL
         if correlations.max() < goal or (beta < 1 and effort >= MAX_SWEEPS):
             break
+        if sweep % 4 == 1 and d > FEW_DIMENSIONS:
+            slow = np.argsort(-correlations[:d])[:FEW_DIMENSIONS]
+            mixtures = [fit_where_slow(cloud.particles[other], slow, rng) for _, other in halves(n)]
         # One component can have a good acceptance and still never reach a small, far mode.
         lags_behind = sweep % 4 == 0 and correlations.max() > _SLOW_CORRELATION[sweep > 0]
         if lags_behind and acceptance > _GOOD_ACCEPTANCE and d <= FEW_DIMENSIONS:

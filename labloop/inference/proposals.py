@@ -122,6 +122,27 @@ def fit_mixture(points: FloatArray, n_components: int, rng: Generator) -> Mixtur
     return mixture if points.shape[1] <= FEW_DIMENSIONS else _sparse(mixture, len(points))
 
 
+def fit_where_slow(points: FloatArray, slow: np.ndarray, rng: Generator) -> Mixture:
+    """Fit components that differ only in a few coordinates, on which the others depend alike.
+
+    Few dimensions support many components, and it is mostly a few that are far from normal.
+    The factors are triangular once the slow coordinates are put first.
+    """
+    (n, d), m = points.shape, len(slow)
+    order = np.argsort(~np.isin(np.arange(d), slow), kind="stable")
+    whole = fit_mixture(points[:, order], 1, rng)
+    few = fit_mixture(points[:, order[:m]], affordable_components(n, m), rng)
+    following = whole.factors[0, :, :m] @ whole.inverses[0, :m, :m]
+    centres = whole.centres + (few.centres - whole.centres[:, :m]) @ following.T
+    factors, inverses = (
+        np.repeat(each, len(centres), 0) for each in (whole.factors, whole.inverses)
+    )
+    factors[..., :m], inverses[:, :m, :m] = following @ few.factors, few.inverses
+    back = np.argsort(order)
+    square = np.s_[:, back[:, None], back]
+    return Mixture(few.weights, centres[:, back], factors[square], inverses[square])
+
+
 def _by_expectation_maximisation(points: FloatArray, n_components: int, rng: Generator) -> Mixture:
     single = _from_memberships(points, np.ones((1, len(points))))
     if n_components == 1:

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ks_2samp
 
 from labloop.inference.moves import Cloud, mixed_move
-from labloop.inference.proposals import Mixture, fit_mixture
+from labloop.inference.proposals import Mixture, fit_mixture, fit_where_slow
 
 D = 12
 
@@ -48,3 +48,17 @@ def test_moves_keep_a_skewed_target_in_many_dimensions(seed):
     assert correlation < 0.3
     exact = np.log(rng.standard_exponential(100_000))
     assert ks_2samp(cloud.particles.ravel(), exact).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_components_in_the_slow_coordinates_carry_the_others_with_them(seed):
+    rng = np.random.default_rng(seed)
+    points = rng.standard_normal((1000, D))
+    points[:, 9] += points[:, 4] ** 2
+    points[:, 2] += 3 * points[:, 9]
+    mixture = fit_where_slow(points, np.array([9, 4]), rng)
+    assert mixture.factors @ mixture.inverses == pytest.approx(np.eye(D) + 0 * mixture.factors)
+    by_diagonal = np.log(np.diagonal(mixture.factors, axis1=1, axis2=2)).sum(axis=1)
+    assert by_diagonal == pytest.approx(np.linalg.slogdet(mixture.factors)[1])
+    draws = mixture.sample(4000, rng)
+    assert np.std(draws[:, 2] - 3 * draws[:, 9]) == pytest.approx(np.sqrt(8 / 6), rel=0.1)
