@@ -64,10 +64,10 @@ def _models(study: PhotonStudy, space: Space) -> list[Model]:
         for variable in {**study.laws[name].scopes, **section.scopes}.values():
             if variable not in space.variables:
                 advice = did_you_mean(variable, space.variables)
-                raise InputError(f"{place}.scopes: {variable!r} is no design variable; {advice}")
+                raise InputError(f"{place}.scopes: {variable!r} is not a design variable; {advice}")
             if n_levels(space.variables[variable]) > _MOST_LEVELS:
                 raise InputError(
-                    f"{place}.scopes: {variable} may have {_MOST_LEVELS} values at most; "
+                    f"{place}.scopes: {variable} can have at most {_MOST_LEVELS} values; "
                     "give it a step or choices under [design]"
                 )
         models.append(Model(name, study.laws[name], section.priors, place, section.scopes))
@@ -78,12 +78,14 @@ def _check_variables(study: PhotonStudy, space: Space) -> None:
     for name in (EXCITATION, EMISSION) if study.fret else ():
         if name not in space.variables or holds_words(space.variables[name]):
             raise InputError(
-                f"{study.source}: design: a FRET study needs {name}, in numbers; for a fixed "
-                f"wavelength write {name} = {{ choices = [475] }}"
+                f"{study.source}: design: a FRET study needs {name}, as numbers. For a fixed "
+                f"wavelength, write {name} = {{ choices = [475] }}"
             )
     listed = space.variables.get(SAMPLE, Choices(()))
     if not isinstance(listed, Choices) or set(listed.values) != set(study.samples):
-        raise InputError(f"{study.source}: design.sample: remove it; [samples] lists the samples")
+        raise InputError(
+            f"{study.source}: design.sample: remove it, and list the samples in [samples]"
+        )
 
 
 def _noise(study: PhotonStudy, counter: PhotonCounter, space: Space) -> PhotonNoise:
@@ -124,6 +126,6 @@ def _pair(study: PhotonStudy, fret: FretSection) -> Pair:
         raise InputError(
             f"{study.source}: fret: the donor emits at {donor_nm:g} nm and the acceptor at "
             f"{acceptor_nm:g} nm, with a Förster radius of {forster_nm:.2g} nm; check "
-            "that the two are not exchanged"
+            "that the donor and the acceptor are not swapped"
         )
     return Pair(forster_nm, fret.stated_lifetimes or 2, fret.assumed_orientation)

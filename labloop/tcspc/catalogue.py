@@ -190,9 +190,9 @@ class Catalogue:
         for name in model.scopes.keys() - table.keys():
             if re.fullmatch(r"(intensity|amplitude)\d", name) and "intensity1" in table:
                 raise InputError(
-                    f"{place}: {name} is no free parameter. It follows from intensity1 and any "
-                    "further shares of the photons, of which the last is the remainder. Give the "
-                    "scope to intensity1, and all the others then have it too"
+                    f"{place}: {name} is not a free parameter. It is calculated from intensity1 "
+                    "and any other fractions of the photons. Put intensity1 under scopes instead. "
+                    "The other fractions then have separate values too"
                 )
         variables, levels = {**self.series.scopes, **model.law.scopes, **model.scopes}, self.levels
         if TEMPERATURE_ERROR in table:
@@ -219,8 +219,8 @@ class Catalogue:
         for name in self._variables(model):
             if name not in self.levels:
                 raise InputError(
-                    f"{model.place}: it varies with {name}, which is no design variable here. Add "
-                    f"it under [design], or to each cuvette, as in first = {{ {name} = 0 }}"
+                    f"{model.place}: the model depends on {name}, which is not a design variable. "
+                    f"Add it under [design], or to each sample, as in first = {{ {name} = 0 }}"
                 )
         priors = {**model.law.priors, **self.series.priors}
         meanings = {ANY_LIFETIME: self._any_lifetime}
@@ -317,13 +317,13 @@ def _try_out(hypothesis: PhotonHypothesis, place: str) -> list[str]:
                 swapped = swapped_advice(hypothesis.kinetics.law, p)
     except Exception as error:
         raise InputError(
-            f"{place}: its law failed: {describe(error)}. Each parameter comes as a column, and "
-            "`components` must return two arrays with a column for each component"
+            f"{place}: the model failed: {describe(error)}. Each parameter is passed as a column. "
+            "`components` must return two arrays, with one column for each component"
         ) from None
     if not possible:
         raise InputError(
-            f"{place}: this law's sd_nm is at most {hypothesis.widest_spread:.3f} of its mean_nm, "
-            "which these priors hardly allow; lower the sd"
+            f"{place}: here sd_nm is at most {hypothesis.widest_spread:.3f} times mean_nm. "
+            "The priors almost never meet this limit. Give sd_nm a prior with smaller values"
         )
     if swapped:
         raise InputError(f"{place}: {swapped}")

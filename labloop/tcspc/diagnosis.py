@@ -29,8 +29,8 @@ _REMEDIES = {
     ),
     Allowance.DISCREPANCY: (
         "reference",
-        'add a dye of one lifetime under [samples], with role = "reference"',
-        "record a fresh IRF; with no changer, also give the reference dye longer at the start",
+        'add a single-exponential dye under [samples], with role = "reference"',
+        "record a new IRF; without a sample changer, also measure the reference dye for longer",
     ),
     Allowance.DONOR: (
         "donor_only",
@@ -54,16 +54,16 @@ class PhotonDiagnosis(Diagnosis):
     @property
     def rig_faults(self) -> str:
         return (
-            "the cause may be the rig and not the sample, as with an IRF that has changed, a "
-            "reflection or afterpulse, stray light or a wrong repetition rate: record a fresh "
-            "IRF, and see whether a dye of one lifetime fits"
+            "the cause may be the instrument and not the sample (a changed IRF, a reflection, "
+            "afterpulses, stray light or a wrong repetition rate): record a new IRF, and check "
+            "that a single-exponential dye fits"
         )
 
     def limit(self, data: Dataset, populations: Sequence[FloatArray], scores: Scores) -> str | None:
         if not (causes := self._causes(data, populations, scores)):
             return None
         remedies = (f"{self._cause(name)} ({self._remedy(name)})" for name in causes)
-        return f"more photons would not help, since the limit is {', and then '.join(remedies)}"
+        return f"more photons would not help, because the limit is {', and then '.join(remedies)}"
 
     def control(
         self, data: Dataset, populations: Sequence[FloatArray], scores: Scores
@@ -141,7 +141,9 @@ class PhotonDiagnosis(Diagnosis):
         return shot_noise, costs
 
     def _cause(self, name: str) -> str:
-        return f"the allowance for {name}" if name in tuple(Allowance) else f"the prior on {name}"
+        if name in tuple(Allowance):
+            return f"the assumed uncertainty from {name}"
+        return f"the prior on {name}"
 
     def _remedy(self, name: str) -> str:
         noise = self.hypotheses[0].noise
@@ -149,14 +151,14 @@ class PhotonDiagnosis(Diagnosis):
             if noise.terms.sample and noise.terms.sample.at_magic_angle:
                 return "the polariser may be 3 degrees off the magic angle"
             return (
-                'detect at the magic angle, and state polarisation = "magic_angle" under [analysis]'
+                'detect at the magic angle, and set polarisation = "magic_angle" under [analysis]'
             )
         if name == Allowance.IMPURITY:
             return (
-                "no control shows them; if the sample is known to be purer, lower analysis.impurity"
+                "no control measures them; if you know the sample is purer, lower analysis.impurity"
             )
         if name not in _REMEDIES:
-            return "state it more closely, if it is known"
+            return "give a narrower prior, if you know the value"
         role, to_add, to_measure = _REMEDIES[Allowance(name)]
         return to_measure if any(s.role == role for s in noise.samples.values()) else to_add
 

@@ -95,7 +95,7 @@ def _excluded(hypothesis: PhotonHypothesis, data: Dataset) -> str | None:
         return None
     share = np.quantile(np.abs(shares).min(axis=0), 0.95)
     if share > _USELESS_LIMIT / hypothesis.kinetics.law.n_discrete:
-        return "could be about as bright, for all that these data show"
+        return "is not excluded by these data, even if it is about as bright as the others"
     shortest, longest = (describe_time(t, 2) for t in distinct.noise.sample({}).response.visible_ns)
     return (
         f"with over {100 * share:.2g} % of the photons is excluded (at 95 %, for a lifetime from "

@@ -164,8 +164,8 @@ def test_a_fit_far_beyond_an_allowance_reaches_no_target():
     bright = [NO_BLANK, f"{FAULTS}.buffer=0.3"]
     summary = played([*ONLY_ONE, 'target={quantity="tau1_ns", relative_sd=0.05}', *bright])
     assert summary["stop_reason"] == "no_model_fits"
-    assert "the cause may be the rig" in summary["explanation"]
-    assert "sd of the allowance for the buffer's fluorescence" in summary["explanation"]
+    assert "the cause may be the instrument" in summary["explanation"]
+    assert "sd of the assumed uncertainty from the buffer" in summary["explanation"]
 
 
 @pytest.mark.parametrize("delay_ns", [6, 14, 28])

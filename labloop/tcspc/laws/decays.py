@@ -72,7 +72,7 @@ def species(n: int) -> DecayLaw:
         outsiders={f"a model of {n} species and one more, however faint or close": outsider},
         caveat=(
             f"species whose lifetimes are within a factor of {_SPECIES_APART} may count as one, "
-            "and one with a few per cent of the light passes for an impurity"
+            "and one with a few per cent of the light looks like an impurity"
         ),
     )
 

@@ -25,7 +25,7 @@ QUENCHING_MODELS = {
     "static_quenching": (STATIC,),
     "mixed_quenching": (DYNAMIC, STATIC),
 }
-_TOO_WEAK = "{} quenching of under {:.0f} % in the strongest cuvette is not ruled out"
+_TOO_WEAK = "{} quenching of under {:.0f} % at the highest concentration is not ruled out"
 _LOSSES = {name: 100 * effect / (1 + effect) for name, effect in LEAST_EFFECTS.items()}
 _INNER_FILTER = (
     "the static part holds only if the quencher neither absorbs light nor dilutes the dye"

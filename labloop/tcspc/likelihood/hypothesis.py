@@ -221,7 +221,7 @@ class PhotonHypothesis:
             return reason
         n_bins = self.noise.sample(measurement.setting).response.n_bins
         if measurement.values.size < n_bins:
-            return f"a histogram needs the instrument's {n_bins} bins"
+            return f"the histogram must have the instrument's {n_bins} bins"
         return "counts cannot be negative" if (measurement.values < 0).any() else None
 
     def fitted(self, particles: FloatArray, data: Dataset) -> list[FittedDecay]:

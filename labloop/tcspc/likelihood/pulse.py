@@ -56,8 +56,8 @@ def clean_pulse(counter: PhotonCounter) -> Pulse:
         irf = irf[: int(counter.period_ns / counter.bin_width_ns + 1e-2)]
     if len(irf) < 32 or irf.max() <= 0 or irf.max() < np.max(counter.irf) / 2:
         raise InputError(
-            "the IRF needs at least 32 bins and its peak within the first pulse period; "
-            "check the IRF, the bin width and the repetition rate"
+            "the IRF needs at least 32 bins, and its peak must be in the first pulse period. "
+            "Check the IRF, the bin width and the repetition rate"
         )
     peak = int(irf.argmax())
     low = np.flatnonzero(irf < irf[peak] / 2)

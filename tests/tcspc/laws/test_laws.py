@@ -90,7 +90,7 @@ def test_an_own_distance_law_is_simulated_and_fitted(tmp_path):
         ("law = DecayLaw({'a': 1.0}, lambda p: ([p['a'], p['a']], 1))", "as in np.hstack"),
         ("law = 3", "is a int; make it a DecayLaw"),
         ("law = DecayLaw({'a': 1.0}, lambda p: (p['b'], 1))", r"KeyError: 'b' \(law.py, line 2"),
-        ("law = DecayLaw({'a': 1.0}, lambda p: 1, variables=('ph',))", "ph, which is no design"),
+        ("law = DecayLaw({'a': 1.0}, lambda p: 1, variables=('ph',))", "ph, which is not a"),
     ],
 )
 def test_a_mistake_in_a_law_is_named(tmp_path, source, message):
