@@ -30,7 +30,7 @@ def noise_processes(question: Question, beliefs: Beliefs, data: Dataset) -> dict
     ):
         if probability > 0 and posterior.log_evidence > -np.inf:
             found = hypothesis.filter_of(posterior.particles, data, posterior.carried)
-            total += probability * (memory.probabilities(found) @ posterior.weights)
+            total += probability * (found.shares @ posterior.weights)
     if not total.sum() > 0:
         return memory.prior
     return dict(zip(memory.prior, (total / total.sum()).tolist(), strict=True))

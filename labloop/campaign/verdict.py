@@ -18,9 +18,13 @@ from labloop.campaign.beliefs import (
     refit,
     with_lost_modes,
 )
+from labloop.core.hypothesis import Hypothesis
 from labloop.core.measurement import Dataset
 from labloop.core.wording import describe_bayes_factor
 from labloop.inference.smc import ImpossibleData, Posterior, infer
+from labloop.inference.weights import resample
+from labloop.models.memory import part_of
+from labloop.models.parametric import ParametricHypothesis
 from labloop.study.options import JEFFREYS
 from labloop.study.study import Question
 
@@ -66,14 +70,20 @@ def check_fit(
     p_values = {}
     for index in (-beliefs.probabilities).argsort(kind="stable"):
         hypothesis, posterior = question.analysis.hypotheses[index], beliefs.posteriors[index]
-        p_values[hypothesis.name] = (
-            float(hypothesis.fit_p_value(posterior.draws(_CHECK_DRAWS, rng), data, rng))
-            if posterior.log_evidence > -math.inf
-            else 0.0
-        )
+        p_values[hypothesis.name] = float(_p_value(hypothesis, posterior, data, rng))
         if p_values[hypothesis.name] >= MIN_P_VALUE:
             break
     return p_values
+
+
+def _p_value(hypothesis: Hypothesis, posterior: Posterior, data: Dataset, rng: Generator) -> float:
+    if posterior.log_evidence == -math.inf:
+        return 0.0
+    rows = resample(posterior.log_weights, _CHECK_DRAWS, rng)
+    if isinstance(hypothesis, ParametricHypothesis) and hypothesis.memory and posterior.carried:
+        found = hypothesis.filter_of(posterior.particles, data, posterior.carried)
+        return hypothesis.fit_p_value(posterior.particles[rows], data, rng, part_of(found, rows))
+    return hypothesis.fit_p_value(posterior.particles[rows], data, rng)
 
 
 def examine(question: Question, beliefs: Beliefs, data: Dataset, rng: Generator) -> Examination:

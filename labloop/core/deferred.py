@@ -1,12 +1,20 @@
-"""Two ways to avoid work in a cycle without changing its result: do it later, or do it once."""
+"""Ways to avoid work in a cycle without changing its result: do it later, or do it once."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
+from types import ModuleType
 from typing import Any, TypeVar
 
 from numpy.random import Generator
 
 Item = TypeVar("Item")
+
+
+@cache
+def compiled(module: str) -> ModuleType:
+    """Import a module of numba functions. The compiler is slow to load, so it waits until now."""
+    return import_module(module)
 
 
 class Deferred(Sequence[Item]):

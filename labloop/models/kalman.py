@@ -60,9 +60,12 @@ def advance(
 
 
 @_compiled
-def below_the_best(squares: FloatArray, log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+def below_the_best(
+    squares: FloatArray, prior: FloatArray, log_scales: FloatArray
+) -> tuple[FloatArray, FloatArray]:
     """Return each process's log density less that of the particle's best process, and the best."""
     n_processes, n_particles = squares.shape
+    log_weights = np.log(prior) - log_scales
     logs, best = np.empty(squares.shape), np.full(n_particles, -np.inf)
     for k in range(n_processes):
         for i in range(n_particles):
@@ -72,6 +75,20 @@ def below_the_best(squares: FloatArray, log_weights: FloatArray) -> tuple[FloatA
         for i in range(n_particles):
             logs[k, i] = log_weights[k] - 0.5 * squares[k, i] - best[i]
     return logs, best
+
+
+@_compiled
+def normalise(shares: FloatArray) -> FloatArray:
+    """Divide each column by its sum, in place, and return the sums. A NaN gives zeros."""
+    totals = np.zeros(shares.shape[1])
+    for row in shares:
+        for i in range(len(row)):
+            totals[i] += row[i]
+    inverses = 1 / totals
+    for row in shares:
+        for i in range(len(row)):
+            row[i] = row[i] * inverses[i] if totals[i] > 0 else 0.0
+    return totals
 
 
 @_compiled

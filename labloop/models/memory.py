@@ -14,6 +14,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from labloop.core.deferred import compiled
 from labloop.core.measurement import Dataset, FloatArray, Measurement
 
 # Marks a measurement that came as a row of a table, whose order says nothing about time.
@@ -55,7 +56,7 @@ class Filter(NamedTuple):
     squares: FloatArray
     levels: FloatArray  # (n_processes, n_values, n_particles): the next level's mean
     log_densities: FloatArray  # (n_particles,): of the deviates, summed over the processes
-    shares: FloatArray  # (n_processes, n_particles): of that sum; NaN for a particle that failed
+    shares: FloatArray  # (n_processes, n_particles): of that sum; zeros for a particle that failed
 
 
 class Deviates(NamedTuple):
@@ -120,23 +121,20 @@ class NoiseMemory:
 
     def advanced(self, before: Filter, terms: list[FloatArray], n_readings: int) -> Filter:
         """Take in `series_terms`, which broadcast to (n_readings, n_particles), as measured."""
-        # The compiler is loaded only by a study that has such readings.
-        from labloop.models.kalman import advance, below_the_best
-
-        variances, log_scales, squares, levels = (each.copy() for each in before[:4])
-        shape = n_readings, squares.shape[1]
+        shape = n_readings, before.squares.shape[1]
         if len(terms) > 1 or terms[0].shape != shape:
             terms = [np.array([np.broadcast_to(each, shape) for each in terms])]
-        steps = terms[0].reshape(-1, n_readings // levels.shape[1], *levels.shape[1:])
-        advance(np.ascontiguousarray(steps), self.processes, variances, log_scales, squares, levels)
-        shares, best = below_the_best(squares, np.log(self._prior) - log_scales)
-        total = np.ones(len(shares)) @ np.exp(shares, out=shares)
-        shares *= 1 / total
+        _, n_values, n_particles = before.levels.shape
+        steps = np.ascontiguousarray(terms[0]).reshape(
+            -1, n_readings // n_values, n_values, n_particles
+        )
+        kalman = compiled("labloop.models.kalman")
+        variances, log_scales, squares, levels = (each.copy() for each in before[:4])
+        kalman.advance(steps, self.processes, variances, log_scales, squares, levels)
+        shares, best = kalman.below_the_best(squares, self._prior, log_scales)
+        # NumPy's exponential uses vector instructions, and numba's does not.
+        total = kalman.normalise(np.exp(shares, out=shares))
         return Filter(variances, log_scales, squares, levels, best + np.log(total), shares)
-
-    def probabilities(self, found: Filter) -> FloatArray:
-        """Return shape (n_processes, n_particles); zeros for a particle that failed."""
-        return np.fmax(found.shares, 0.0)
 
     def next_deviates(self, found: Filter, weights: FloatArray) -> Deviates:
         """Return what is expected of the next reading, given the processes' probabilities."""
@@ -145,7 +143,7 @@ class NoiseMemory:
         return Deviates(level.reshape(found.levels.shape[1:]), float(variance) ** 0.5)
 
 
-def part_of(whole: Filter, particles: slice) -> Filter:
+def part_of(whole: Filter, particles: slice | np.ndarray) -> Filter:
     return Filter(*whole[:2], *(each[..., particles] for each in whole[2:]))
 
 

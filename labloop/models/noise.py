@@ -178,7 +178,7 @@ class Normal(Gaussian):
     def deviate(
         self, y: FloatArray, centre: FloatArray, scale: FloatArray
     ) -> tuple[FloatArray, FloatArray]:
-        return (y - centre) / scale, np.log(scale)
+        return (y - centre) * (1 / scale), np.log(scale)
 
     def deviance(self, y: FloatArray, *arguments: FloatArray) -> FloatArray:
         mean, sd = arguments

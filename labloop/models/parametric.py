@@ -244,13 +244,16 @@ class ParametricHypothesis:
         return moments
 
     @np.errstate(all="ignore")
-    def fit_p_value(self, particles: FloatArray, data: Dataset, rng: Generator) -> float:
+    def fit_p_value(
+        self, particles: FloatArray, data: Dataset, rng: Generator, found: Filter | None = None
+    ) -> float:
+        """`found` is the `filter_of` these particles, if it is at hand."""
         apart, series = self._split(data)
         if not series:
             return self._independent_p_value(particles, apart, rng, np.zeros(len(particles)))
         assert self.memory
-        found = self.filter_of(particles, series)
-        weights, squares = self.memory.probabilities(found), found.squares
+        found = found or self.filter_of(particles, series)
+        weights, squares = found.shares, found.squares
         if not isinstance(self.noise, Gaussian):
             excused = weights * (self._white_squares(particles, series) - squares)
             if isinstance(self.noise, Counts):
@@ -318,6 +321,23 @@ class ParametricHypothesis:
         """Return the predictive of the settings' outcomes, side by side."""
         return self._predictor(self.priors.constrain(particles), len(particles), False)(settings)
 
+    def arguments(self, particles: FloatArray) -> Callable[[Sequence[Setting]], list[FloatArray]]:
+        """As `predictor`, for the noise's bare arguments."""
+        return self._arguments(self.priors.constrain(particles), reused=True)
+
+    def _arguments(
+        self, parameters: Mapping[str, FloatArray], reused: bool
+    ) -> Callable[[Sequence[Setting]], list[FloatArray]]:
+        """Each argument broadcasts to (n_settings, n_values, n_particles)."""
+        tables_at = self.equations.bind(parameters, reused)
+
+        def at(settings: Sequence[Setting]) -> list[FloatArray]:
+            columns, rows = columns_of(settings, self.variables_read)
+            tables, repeats = tables_at(columns), len(rows) > columns.n_settings
+            return [table[rows] if repeats and len(table) > 1 else table for table in tables]
+
+        return at
+
     def _predictor(
         self,
         parameters: Mapping[str, FloatArray],
@@ -325,12 +345,11 @@ class ParametricHypothesis:
         reused: bool,
         deviates: Deviates | None = None,
     ) -> Callable[[Sequence[Setting]], Prediction]:
-        arguments_at = self.equations.bind(parameters, reused)
+        arguments_at = self._arguments(parameters, reused)
 
         def predict(settings: Sequence[Setting]) -> Prediction:
-            columns, rows = columns_of(settings, self.variables_read)
-            shape = (columns.n_settings, self.n_values, n_particles)
-            tables = [np.broadcast_to(table, shape)[rows] for table in arguments_at(columns)]
+            shape = (len(settings), self.n_values, n_particles)
+            tables = [np.broadcast_to(table, shape).copy() for table in arguments_at(settings)]
             if deviates:
                 with np.errstate(all="ignore"):
                     tables = cast(Shiftable, self.noise).shifted(*deviates, *tables)

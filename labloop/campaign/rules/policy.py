@@ -57,5 +57,7 @@ class Policy:
             except SpaceExhausted as error:
                 return self._first_proposal(replace(state, spent=str(error)))
             if proposal:
-                return replace(proposal, horizon=state.horizon), state
+                if state.horizon is not None:
+                    proposal = replace(proposal, horizon=state.horizon)
+                return proposal, state
         raise AssertionError("the last rule of a policy must always propose")

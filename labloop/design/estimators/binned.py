@@ -8,14 +8,13 @@ particles and outcomes then becomes a small matrix product.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from importlib import import_module
-from types import ModuleType
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import entr
 
+from labloop.core.deferred import compiled
 from labloop.core.measurement import FloatArray
 from labloop.models.memory import Deviates
 from labloop.models.noise import NOISES, Binomial, Counts, LogNormal, Noise, Normal, Poisson
@@ -31,6 +30,7 @@ _MOST_EXACT_COUNTS = 100
 # Moments replace the bins while the outcomes' variance is at most this many times the noise's, and
 # their shape changes the largest information by at most this share.
 _NARROW_VARIANCE, _NARROW_SHAPE = 2.0, 0.05
+_SUMS = "labloop.design.estimators.sums"
 NOISES_BINNED = (Normal, LogNormal, Binomial, Poisson)
 
 
@@ -105,7 +105,7 @@ def binned(
 
 def _centred(places: FloatArray) -> FloatArray:
     """Put each row's mean at a bin's centre, where a narrow posterior is valued most exactly."""
-    return places - places.mean(axis=1, keepdims=True)
+    return places - places.sum(axis=1)[:, None] / places.shape[1]
 
 
 def _of_normal(places: FloatArray, particles: Weighted, deviates: Deviates | None) -> Binned | None:
@@ -129,7 +129,7 @@ def _of_narrow(
     places: FloatArray, scale: float, shifts: FloatArray, particles: Weighted
 ) -> Binned | None:
     """Predictions that the noise blurs need no bins, since a few moments say nearly everything."""
-    sums, weights, target = _sums(), particles.weights, _standard_target(particles)
+    sums, weights, target = compiled(_SUMS), particles.weights, _standard_target(particles)
     found = sums.by_moments(places, scale, shifts, weights, target)
     _, most_nats, most_lost, widest, _ = found.max(axis=1).tolist()
     if not (widest <= _NARROW_VARIANCE and most_lost <= _NARROW_SHAPE * most_nats):
@@ -147,15 +147,11 @@ def _of_narrow(
     return Binned(values, error_of)
 
 
-@cache
-def _sums() -> ModuleType:
-    """The compiler is loaded only by a study that has such readings."""
-    return import_module("labloop.design.estimators.sums")
-
-
 def _standard_target(particles: Weighted) -> FloatArray:
     weights, target = particles[:2]
-    return np.zeros(len(weights)) if target is None else _sums().standardised(target, weights)
+    return (
+        np.zeros(len(weights)) if target is None else compiled(_SUMS).standardised(target, weights)
+    )
 
 
 def _of_counts(noise: Noise, stable: FloatArray, kind: float, particles: Weighted) -> Binned | None:
@@ -201,7 +197,9 @@ def _utilities(
 ) -> Binned:
     """Return the share of the target's variance that each outcome explains, or its information."""
     weights, target, chances = particles.weights, _standard_target(particles), kernel.chances
-    sums = _sums().histograms(places, float(scale), shifts, weights, target, len(chances) // 3)
+    sums = compiled(_SUMS).histograms(
+        places, float(scale), shifts, weights, target, len(chances) // 3
+    )
     density, moment = sums @ chances
     np.maximum(density, 0.0, out=density)
     # A lone particle would seem to give its target exactly; half another, at the mean, curbs that.
@@ -217,9 +215,9 @@ def _utilities(
         at = scale * places[row] + shifts, weights, target
         if particles.target is None:
             surprise = chances @ -np.log(density[row] + lone) - kernel.entropies
-            return _sums().mean_error(*at, surprise, np.zeros(len(surprise)), 0.0)
+            return compiled(_SUMS).mean_error(*at, surprise, np.zeros(len(surprise)), 0.0)
         own = expected[row]
-        return _sums().mean_error(
+        return compiled(_SUMS).mean_error(
             *at, chances @ -(own**2), chances @ (2 * own), -float(values[row])
         )
 

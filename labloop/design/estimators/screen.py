@@ -6,6 +6,7 @@ hardly any new simulation.
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import cast
 
 import numpy as np
@@ -28,8 +29,8 @@ class _Predictions:
         self.target = None
         if for_target:
             self.target = centred(np.concatenate([*map(ensemble.target_of, strides, particles)]))
-        self._predictors = [h.predictor(p) for h, p in zip(hypotheses, particles, strict=True)]
-        self._n_particles = sum(map(len, particles))
+        self._arguments = [h.arguments(p) for h, p in zip(hypotheses, particles, strict=True)]
+        self._edges = [0, *accumulate(map(len, particles))]
         # A kept prediction must equal a new one, or a resumed run would decide otherwise.
         self._keeps = all(each.equations.pointwise for each in hypotheses)
         self._pool: Sequence[Setting] | None = None
@@ -40,7 +41,7 @@ class _Predictions:
         """Return the places and the scales that `binned` takes, or None if there are no such."""
         if pool is not self._pool:
             self._pool, self._known = pool, np.zeros(len(pool), dtype=bool)
-            self._places = np.empty((len(pool), self._n_particles))
+            self._places = np.empty((len(pool), self._edges[-1]))
             self._scales = np.ones((len(pool), 1))
             self._refused: set[bytes] = set()
         if not self._known[rows].all():
@@ -57,16 +58,17 @@ class _Predictions:
     @np.errstate(all="ignore")
     def _fill(self, pool: Sequence[Setting], rows: IndexArray) -> bool:
         settings = [pool[row] for row in rows.tolist()]
-        predictions = [predict(settings) for predict in self._predictors]
-        if not all(each.alive.all() for each in predictions):
-            return False
-        if self.noise.arguments:
-            scales = predictions[0].arguments[1][0]
-            if not all((each.arguments[1] == scales).all() for each in predictions):
+        centres, scales = np.empty((len(rows), self._edges[-1])), np.ones((len(rows), 1))
+        for arguments_at, (start, end) in zip(self._arguments, pairwise(self._edges), strict=True):
+            centre, *scale = (table[:, 0] for table in arguments_at(settings))
+            if not np.isfinite(np.add(*self.noise.moments(centre, *scale)).sum()):
                 return False
-            self._scales[rows, 0] = scales
-        centres = np.hstack([each.arguments[0].T for each in predictions])
-        self._places[rows] = places_of(self.noise, centres, self._scales[rows])
+            centres[:, start:end] = centre
+            if scale and not start:
+                scales[:] = scale[0][:, :1]
+            if scale and (scale[0] != scales).any():
+                return False
+        self._places[rows], self._scales[rows] = places_of(self.noise, centres, scales), scales
         return True
 
 
