@@ -38,7 +38,7 @@ def advance(
             # A shared level meets an outcome's values in turn, and only then moves on.
             last = row % n_values == n_values - 1
             kept = persistence if last or not shared else 1.0
-            factors[row] = precision, gain, kept
+            factors[row, 0], factors[row, 1], factors[row, 2] = precision, gain, kept
             if n_terms <= 2:
                 log_scales[k] -= 0.5 * math.log(precision)
             if last or shared:
@@ -60,12 +60,9 @@ def advance(
 
 
 @_compiled
-def below_the_best(
-    squares: FloatArray, prior: FloatArray, log_scales: FloatArray
-) -> tuple[FloatArray, FloatArray]:
+def below_the_best(squares: FloatArray, log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return each process's log density less that of the particle's best process, and the best."""
     n_processes, n_particles = squares.shape
-    log_weights = np.log(prior) - log_scales
     logs, best = np.empty(squares.shape), np.full(n_particles, -np.inf)
     for k in range(n_processes):
         for i in range(n_particles):
@@ -84,10 +81,9 @@ def normalise(shares: FloatArray) -> FloatArray:
     for row in shares:
         for i in range(len(row)):
             totals[i] += row[i]
-    inverses = 1 / totals
     for row in shares:
         for i in range(len(row)):
-            row[i] = row[i] * inverses[i] if totals[i] > 0 else 0.0
+            row[i] = row[i] / totals[i] if totals[i] > 0 else 0.0
     return totals
 
 

@@ -131,7 +131,7 @@ class NoiseMemory:
         kalman = compiled("labloop.models.kalman")
         variances, log_scales, squares, levels = (each.copy() for each in before[:4])
         kalman.advance(steps, self.processes, variances, log_scales, squares, levels)
-        shares, best = kalman.below_the_best(squares, self._prior, log_scales)
+        shares, best = kalman.below_the_best(squares, np.log(self._prior) - log_scales)
         # NumPy's exponential uses vector instructions, and numba's does not.
         total = kalman.normalise(np.exp(shares, out=shares))
         return Filter(variances, log_scales, squares, levels, best + np.log(total), shares)

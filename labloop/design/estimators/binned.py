@@ -2,7 +2,8 @@
 
 The predictions are put on a scale on which the noise has an sd of about 1. A kernel gives each
 outcome's chance at each bin, and a parabola through three bins gives it in between. The sum over
-particles and outcomes then becomes a small matrix product.
+particles and outcomes then becomes a small matrix product. Narrow predictions need only
+their moments.
 """
 
 import math
@@ -27,9 +28,9 @@ _WIDEST_SDS = 48
 _MARGIN_SDS = 5
 # With more trials or expected counts, their arcsine or their root is taken as normal.
 _MOST_EXACT_COUNTS = 100
-# Moments replace the bins while the outcomes' variance is at most this many times the noise's, and
-# their shape changes the largest information by at most this share.
-_NARROW_VARIANCE, _NARROW_SHAPE = 2.0, 0.05
+# Moments replace the bins while the outcomes' variance is at most twice the noise's, and their
+# shape changes the largest information by at most this share.
+_NARROW_NATS, _NARROW_SHAPE = math.log(2) / 2, 0.05
 _SUMS = "labloop.design.estimators.sums"
 NOISES_BINNED = (Normal, LogNormal, Binomial, Poisson)
 
@@ -67,23 +68,39 @@ class _Kernel:
         return cls(terms[:, :-1].copy(), terms[:, -1].copy(), chances[len(chances) // 2].max())
 
 
-def places_of(noise: Noise, centres: FloatArray, scales: FloatArray) -> FloatArray:
-    """Return what `binned` needs of predictions (n_settings, n_particles), whatever the weights.
+class Table(NamedTuple):
+    """Predictions, each with a row for each setting.
 
-    `scales` are each setting's sd or number of trials, with shape (n_settings, 1).
+    Attributes
+    ----------
+    places
+        For each particle: the mean or the chance of counts, or else the centre over the scale.
+    scales
+        One column: the number of trials, or the largest of the particles' sds.
+    sds
+        Each particle's sd over the scale, or None if they are all the same.
     """
-    if isinstance(noise, Counts):
-        return centres
-    return _centred((np.log(centres) if isinstance(noise, LogNormal) else centres) / scales)
+
+    places: FloatArray
+    scales: FloatArray
+    sds: FloatArray | None
 
 
-def binned(
-    noise: Noise, places: FloatArray, scales: FloatArray, particles: Weighted
-) -> Binned | None:
-    """Return the utility of each row of `places_of`, or None if they are too wide for bins."""
-    deviates = particles.deviates
+def table_of(noise: Noise, centres: FloatArray, scales: FloatArray) -> Table:
+    """Prepare the noise's arguments, each (n_settings, n_particles), whatever the weights."""
+    largest = scales.max(axis=1, keepdims=True)
     if not isinstance(noise, Counts):
-        return _of_normal(places, particles, deviates)
+        centres = _centred((np.log(centres) if isinstance(noise, LogNormal) else centres) / largest)
+    return Table(centres, largest, None if (scales == largest).all() else scales / largest)
+
+
+def binned(noise: Noise, table: Table, particles: Weighted) -> Binned | None:
+    """Return the utility of each row, or None if neither bins nor moments can give it."""
+    (places, scales, sds), deviates = table, particles.deviates
+    if not isinstance(noise, Counts):
+        return _of_normal(places, sds, particles, deviates)
+    if sds is not None:
+        return None
     if deviates:
         places = noise.shifted(*deviates, places, scales)[0]
     # Rows with the same number of trials share a kernel, and so do those of few expected counts.
@@ -108,13 +125,16 @@ def _centred(places: FloatArray) -> FloatArray:
     return places - places.sum(axis=1)[:, None] / places.shape[1]
 
 
-def _of_normal(places: FloatArray, particles: Weighted, deviates: Deviates | None) -> Binned | None:
+def _of_normal(
+    places: FloatArray, sds: FloatArray | None, particles: Weighted, deviates: Deviates | None
+) -> Binned | None:
     scale, shifts = 1.0, np.zeros(places.shape[1])
     if deviates:
         scale = 1 / deviates.spread
-        shifts = (deviates.level[0] - deviates.level[0] @ particles.weights) * scale
-    if found := _of_narrow(places, scale, shifts, particles):
+        shifts = deviates.level[0] * scale
+    if (found := _of_narrow(places, scale, shifts, sds, particles)) or sds is not None:
         return found
+    shifts -= shifts @ particles.weights
     low, high = scale * places.min() + shifts.min(), scale * places.max() + shifts.max()
     if not high - low < _WIDEST_SDS:
         return None
@@ -126,39 +146,52 @@ def _of_normal(places: FloatArray, particles: Weighted, deviates: Deviates | Non
 
 
 def _of_narrow(
-    places: FloatArray, scale: float, shifts: FloatArray, particles: Weighted
+    places: FloatArray,
+    scale: float,
+    shifts: FloatArray,
+    sds: FloatArray | None,
+    particles: Weighted,
 ) -> Binned | None:
     """Predictions that the noise blurs need no bins, since a few moments say nearly everything."""
-    sums, weights, target = compiled(_SUMS), particles.weights, _standard_target(particles)
-    found = sums.by_moments(places, scale, shifts, weights, target)
-    _, most_nats, most_lost, widest, _ = found.max(axis=1).tolist()
-    if not (widest <= _NARROW_VARIANCE and most_lost <= _NARROW_SHAPE * most_nats):
+    weights, target = particles.weights, _standard_target(particles)
+    found = np.empty((6, len(places)))
+    compiled(_SUMS).by_moments(places, scale, shifts, sds, weights, target, found)
+    most_nats, most_lost = found[1:3].max(axis=1).tolist()
+    if not (most_nats <= _NARROW_NATS and most_lost <= _NARROW_SHAPE * most_nats):
         return None
 
     def error_of(row: int) -> float:
-        offsets = scale * places[row] + shifts
-        at = offsets - weights @ offsets, weights, target
-        explained, _, _, variance, slope = found[:, row].tolist()
+        explained, _, _, mean, variance, slope = found[:, row].tolist()
+        own = 1.0 if sds is None else sds[row]
+        offsets = scale * places[row] + (shifts * own - mean)
         if particles.target is None:
-            return sums.mean_error(*at, np.array([0, 0, 0.5 / variance]), np.zeros(3), 0.0)
-        return sums.mean_error(*at, *np.array([[0, 0, -(slope**2)], [0, 2 * slope, 0]]), -explained)
+            return _error((offsets**2 + own**2) / (2 * variance) - np.log(own), weights)
+        expected = slope * offsets
+        return _error((1 - explained) * target**2 - (target - expected) ** 2, weights)
 
     values = np.maximum(found[1] - found[2], 0.0) if particles.target is None else found[0]
     return Binned(values, error_of)
 
 
 def _standard_target(particles: Weighted) -> FloatArray:
-    weights, target = particles[:2]
-    return (
-        np.zeros(len(weights)) if target is None else compiled(_SUMS).standardised(target, weights)
-    )
+    if particles.target is None:
+        return np.zeros(len(particles.weights))
+    target = particles.target.copy()
+    compiled(_SUMS).standardise(target, particles.weights)
+    return target
+
+
+def _error(influence: FloatArray, weights: FloatArray) -> float:
+    """Return a value's standard error, from each particle's influence on it."""
+    terms = weights * (influence - weights @ influence)
+    return math.sqrt(terms @ terms)
 
 
 def _of_counts(noise: Noise, stable: FloatArray, kind: float, particles: Weighted) -> Binned | None:
     """`stable` is twice the root of the expected count, or twice the arcsine of the chance's."""
     root = math.sqrt(kind) if isinstance(noise, Binomial) else 1.0
     if kind > _MOST_EXACT_COUNTS:
-        return _of_normal(_centred(stable * root), particles, None)
+        return _of_normal(_centred(stable * root), None, particles, None)
     if isinstance(noise, Binomial):
         kernel, scale = _binomial_kernel(int(kind))
     else:
@@ -197,28 +230,35 @@ def _utilities(
 ) -> Binned:
     """Return the share of the target's variance that each outcome explains, or its information."""
     weights, target, chances = particles.weights, _standard_target(particles), kernel.chances
-    sums = compiled(_SUMS).histograms(
-        places, float(scale), shifts, weights, target, len(chances) // 3
-    )
-    density, moment = sums @ chances
+    sums = np.zeros((2, len(places), len(chances) // 3, 3))
+    compiled(_SUMS).histograms(places, float(scale), shifts, weights, target, sums)
+    density, moment = sums.reshape(2, len(places), -1) @ chances
     np.maximum(density, 0.0, out=density)
     # A lone particle would seem to give its target exactly; half another, at the mean, curbs that.
     lone = kernel.usual_peak * (weights @ weights) / 2
     if particles.target is None:
-        values = np.maximum(entr(density).sum(axis=1) - sums[0] @ kernel.entropies, 0.0)
+        of_noise = sums[0].reshape(len(places), -1) @ kernel.entropies
+        values = np.maximum(entr(density).sum(axis=1) - of_noise, 0.0)
     else:
         expected = moment / (density + lone)
         values = np.vecdot(expected, moment)
 
     def error_of(row: int) -> float:
-        """Find the error from each particle's influence on the value."""
-        at = scale * places[row] + shifts, weights, target
+        place = scale * places[row] + shifts
+        nearest = np.rint(place)
+        offset, bins = place - nearest, nearest.astype(np.intp)
+
+        def at_particles(parabolas: FloatArray) -> FloatArray:
+            constant, slope, bend = parabolas.reshape(-1, 3).T.take(bins, axis=1, mode="clip")
+            return constant + offset * (slope + offset * bend)
+
         if particles.target is None:
             surprise = chances @ -np.log(density[row] + lone) - kernel.entropies
-            return compiled(_SUMS).mean_error(*at, surprise, np.zeros(len(surprise)), 0.0)
-        own = expected[row]
-        return compiled(_SUMS).mean_error(
-            *at, chances @ -(own**2), chances @ (2 * own), -float(values[row])
+            return _error(at_particles(surprise), weights)
+        mean, square = (
+            at_particles(chances @ expected[row]),
+            at_particles(chances @ expected[row] ** 2),
         )
+        return _error(target * (2 * mean - values[row] * target) - square, weights)
 
     return Binned(values, error_of)

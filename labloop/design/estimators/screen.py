@@ -11,9 +11,16 @@ from typing import cast
 
 import numpy as np
 
-from labloop.core.measurement import FloatArray, Setting
+from labloop.core.measurement import Setting
 from labloop.design.ensemble import RANKING_PARTICLES, Ensemble, IndexArray
-from labloop.design.estimators.binned import NOISES_BINNED, Binned, Weighted, binned, places_of
+from labloop.design.estimators.binned import (
+    NOISES_BINNED,
+    Binned,
+    Table,
+    Weighted,
+    binned,
+    table_of,
+)
 from labloop.design.estimators.linearised import centred
 from labloop.models.memory import Deviates
 from labloop.models.parametric import ParametricHypothesis
@@ -35,40 +42,38 @@ class _Predictions:
         self._keeps = all(each.equations.pointwise for each in hypotheses)
         self._pool: Sequence[Setting] | None = None
 
-    def at(
-        self, pool: Sequence[Setting], rows: IndexArray | slice
-    ) -> tuple[FloatArray, FloatArray] | None:
-        """Return the places and the scales that `binned` takes, or None if there are no such."""
+    def at(self, pool: Sequence[Setting], rows: IndexArray | slice) -> Table | None:
+        """Return the table of some rows of a pool, or None if a simulation fails there."""
         if pool is not self._pool:
             self._pool, self._known = pool, np.zeros(len(pool), dtype=bool)
-            self._places = np.empty((len(pool), self._edges[-1]))
-            self._scales = np.ones((len(pool), 1))
-            self._refused: set[bytes] = set()
+            # Rows that are never written take no memory.
+            self._places, self._sds = np.empty((2, len(pool), self._edges[-1]))
+            self._scales, self._varies = np.empty((len(pool), 1)), np.zeros(len(pool), dtype=bool)
+            self._failed: set[bytes] = set()
         if not self._known[rows].all():
             wanted = np.arange(len(pool))[rows]
-            if wanted.tobytes() in self._refused:
-                return None
             missing = wanted[~self._known[wanted]]
-            if not self._fill(pool, missing):
-                self._refused.add(wanted.tobytes())
+            if wanted.tobytes() in self._failed or not self._fill(pool, missing):
+                self._failed.add(wanted.tobytes())
                 return None
             self._known[missing] = self._keeps
-        return self._places[rows], self._scales[rows]
+        varies = self._varies[rows]
+        sds = np.where(varies[:, None], self._sds[rows], 1.0) if varies.any() else None
+        return Table(self._places[rows], self._scales[rows], sds)
 
     @np.errstate(all="ignore")
     def _fill(self, pool: Sequence[Setting], rows: IndexArray) -> bool:
         settings = [pool[row] for row in rows.tolist()]
-        centres, scales = np.empty((len(rows), self._edges[-1])), np.ones((len(rows), 1))
+        centres, scales = np.ones((2, len(rows), self._edges[-1]))
         for arguments_at, (start, end) in zip(self._arguments, pairwise(self._edges), strict=True):
-            centre, *scale = (table[:, 0] for table in arguments_at(settings))
-            if not np.isfinite(np.add(*self.noise.moments(centre, *scale)).sum()):
+            arguments = [table[:, 0] for table in arguments_at(settings)]
+            if not np.isfinite(np.add(*self.noise.moments(*arguments)).sum()):
                 return False
-            centres[:, start:end] = centre
-            if scale and not start:
-                scales[:] = scale[0][:, :1]
-            if scale and (scale[0] != scales).any():
-                return False
-        self._places[rows], self._scales[rows] = places_of(self.noise, centres, scales), scales
+            for whole, part in zip((centres, scales), arguments, strict=False):
+                whole[:, start:end] = part
+        self._places[rows], self._scales[rows], sds = table_of(self.noise, centres, scales)
+        if sds is not None:
+            self._sds[rows], self._varies[rows] = sds, (sds != 1).any(axis=1)
         return True
 
 
@@ -90,7 +95,7 @@ def screen_binned(
     n_particles: int,
     for_target: bool,
 ) -> Binned | None:
-    """Value some rows of a pool, or all. None if the noise is uncertain or a simulation fails."""
+    """Value some rows of a pool, or all. Returns None where `binned` cannot."""
     populations, shares = ensemble.weighted, ensemble.weights.tolist()
     # A hypothesis's share is rounded up to a power of two, so that its particles seldom change.
     strides = {
@@ -115,4 +120,4 @@ def screen_binned(
     if not (total := pooled.sum()) > 0:
         return None
     deviates = deviates and Deviates(np.concatenate(levels, axis=1), deviates.spread)
-    return binned(predictions.noise, *table, Weighted(pooled / total, predictions.target, deviates))
+    return binned(predictions.noise, table, Weighted(pooled / total, predictions.target, deviates))
