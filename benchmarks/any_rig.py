@@ -10,8 +10,8 @@ from statistics import median
 
 import labloop
 from benchmarks.script import options_parser, print_table, trials
+from benchmarks.simulated_run import run_to_end
 from labloop.core.measurement import Status
-from labloop.instruments.basic import Unobserved
 from labloop.study.examples import examples
 
 _SIMULATION = "instrument.simulation"
@@ -55,9 +55,7 @@ QUICK_CASES = "Alexa, two states", "100 kHz, two", "The IRF moves, two"
 def play(name, seed):
     example, overrides, (parameter, true_value) = CASES[name]
     study = labloop.load_study(examples()[example], overrides)
-    campaign, instrument = labloop.Campaign(study, seed), study.rig.twin(seed)
-    while (proposal := campaign.ask()).setting:
-        campaign.tell(instrument.acquire(proposal.setting, Unobserved()))
+    campaign, proposal = run_to_end(study, seed)
     truth, standing = study.rig.truth.hypothesis, campaign.standing()
     found = standing["hypotheses"][truth]["parameters"][parameter]
     statuses = [each.status for each in campaign.measurements]

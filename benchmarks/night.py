@@ -43,12 +43,12 @@ def by_fifths(series: tuple[float, ...]) -> str:
 
 
 def main() -> None:
-    parser = options_parser("a quarter of an hour")
+    parser = options_parser("half an hour")
     parser.add_argument("--hours", type=float, default=12.0)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--out", type=Path, help="keep the run here")
     options = parser.parse_args()
-    hours, footprints = 0.25 if options.quick else options.hours, []
+    hours, footprints = 0.5 if options.quick else options.hours, []
 
     def sample(event: Event) -> None:
         if event.kind == "update" and (now := footprint()):

@@ -1,8 +1,8 @@
 """Verdicts and instrument time for titrations, spectra, anisotropy and temperature.
 
 Each example is simulated 30 times with 300 particles. Each run draws its own true values, from the
-ranges in this file, and all the ordinary faults. The even scan is the example's `scan` plan. It has
-the same controls, and stops as soon as it has the answer. It is spared the tests before a verdict,
+ranges in this file, and all the ordinary faults. The even scan is the example's `scan` plan. It gives
+each control 30 s, and stops as soon as it has the answer. It is spared the tests before a verdict,
 which could only delay it. A target is right if it is within 3 sd of the true value.
 """
 
@@ -10,11 +10,10 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import labloop
 from benchmarks.script import options_parser, print_table, trials
-from labloop.instruments.basic import Unobserved
+from benchmarks.simulated_run import run_to_end
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
 
@@ -78,13 +77,7 @@ def play(question, policy, seed):
     study = labloop.load_study(CONFIG / f"{question}.toml", OVERRIDES)
     if policy == "scan":  # Outsiders and challenges cost most of the CPU, and could only delay it.
         study = replace(study, analysis=replace(study.analysis, outsiders=(), challenges={}))
-    campaign = labloop.Campaign(study, seed, study.plans.get(policy))
-    rig, kinds, opening_s = study.rig.twin(seed, truth), [], 0.0
-    with threadpool_limits(1):
-        while (proposal := campaign.ask()).setting:
-            campaign.tell(measurement := rig.acquire(proposal.setting, Unobserved()))
-            kinds.append(proposal.kind)
-            opening_s += measurement.seconds * (proposal.kind == "opening")
+    campaign, proposal = run_to_end(study, seed, truth, study.plans.get(policy))
     standing = campaign.standing()
     found = standing["hypotheses"][truth.hypothesis]["parameters"]
     errors = {name: (found[name]["mean"] - v) / found[name]["sd"] for name, v in scored.items()}
@@ -96,9 +89,7 @@ def play(question, policy, seed):
         "outcome": outcome,
         "stop_reason": proposal.stop_reason,
         "reason": proposal.reason,
-        "kinds": kinds,
         "seconds": standing["instrument_seconds"],
-        "opening_s": opening_s,
         "errors": errors,
         "covered": {k: bool(found[k]["low"] <= v <= found[k]["high"]) for k, v in scored.items()},
     }
@@ -117,7 +108,6 @@ def row(question, policy, runs):
         outcomes["wrong"],
         dict(Counter(run["stop_reason"] for run in runs if run["outcome"] == "none")),
         f"{np.median(seconds):.0f}",
-        f"{np.median([run['opening_s'] for run in runs]):.0f}",
         ", ".join(f"{name} {covered[name]}/{n}" for name, n in scored.items()),
     )
 
@@ -135,7 +125,7 @@ def main():
         for policy in options.policy or POLICIES[: 1 if options.quick else None]
         for question in options.questions or QUESTIONS
     )
-    header = ["Question", "Policy", "Right", "Wrong", "Otherwise", "Median s", "Opening s"]
+    header = ["Question", "Policy", "Right", "Wrong", "Otherwise", "Median s"]
     print_table([*header, "Inside the 95 % interval"], rows)
 
 

@@ -89,7 +89,7 @@ REMOVALS = {
     "narrow peaks": Removal("enzyme fret", {SEARCH + "ranking._merits": lambda means, *_: means}),
     "landmarks": always("fret", SEARCH + "ranking._landmarks", []),
     "steps sized by the missing evidence": Removal(
-        "timed", {CHOOSING + "_evidence_needed": lambda state: None}
+        "timed", {CHOOSING + "evidence_needed": lambda state: None}
     ),
     "steps grow with the run": Removal("timed", {EXPOSURE + "_growing_s": lambda *_: 0.0}),
     "exposure at most doubles": Removal(

@@ -43,7 +43,7 @@ from benchmarks.polynomial_runs import BOX_AND_HILL
 from benchmarks.removals import REMOVALS
 from benchmarks.sample_verdicts import drawn_truths
 from benchmarks.script import options_parser, print_table, trial
-from labloop.instruments.basic import Unobserved
+from benchmarks.simulated_run import run_to_end
 from labloop.instruments.protocol import Truth
 from tests.campaign.hard_cases import decay
 
@@ -124,9 +124,7 @@ def truth_of(name, seed):
 
 def play(name, seed, truth):
     study, start = study_named(name), time.process_time()
-    campaign, instrument = labloop.Campaign(study, seed), study.rig.twin(seed, truth)
-    while (proposal := campaign.ask()).setting:
-        campaign.tell(instrument.acquire(proposal.setting, Unobserved()))
+    campaign, proposal = run_to_end(study, seed, truth)
     outcome = {None: "undecided", truth.hypothesis: "right"}.get(proposal.verdict, "wrong")
     if proposal.stop_reason == "target_reached":
         outcome = "right"
@@ -218,7 +216,7 @@ def main():
     with threadpool_limits(1):
         for name in seeds:
             # Imports and compilation must not count against the first baseline.
-            labloop.Campaign(study_named(name)).ask()
+            play(name, 0, truth_of(name, 0))
         print_table([*header, "Instrument time", "Computer time"], rows(options.rules, seeds))
 
 

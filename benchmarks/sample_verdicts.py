@@ -8,11 +8,10 @@ true value. The seeds from 400 on were not used in tuning.
 from collections import Counter
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 import labloop
 from benchmarks.script import options_parser, print_table, trials
-from labloop.campaign.trial import Assessing
+from benchmarks.simulated_run import run_to_end
 from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
 
@@ -66,10 +65,7 @@ QUICK_CASES = "one_lifetime", "a_tenth_at_half"
 def play(name, seed):
     example, overrides, truth = CASES[name](seed)
     study = labloop.load_study(CONFIG / f"{example}.toml", overrides)
-    campaign, rig = labloop.Campaign(study, seed), study.rig.twin(seed, truth)
-    with threadpool_limits(1):
-        while (proposal := campaign.ask()).setting:
-            campaign.tell(rig.acquire(proposal.setting, Assessing(campaign.state())))
+    campaign, proposal = run_to_end(study, seed, truth)
     standing = campaign.standing()
     found = standing["hypotheses"][truth.hypothesis]["parameters"]
     return {
