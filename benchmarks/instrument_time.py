@@ -5,7 +5,7 @@ in the donor channel) and a budget of 4 hours or 80 measurements. Each true samp
 with a mean of 4.5 to 5.5 nm and an sd of 1 to 1.5 nm, and its own faulty instrument. Narrower ones
 are left out, since they rarely get a verdict in any time. Every policy starts with the same
 controls of 30 s, and has the same stopping rules and the same early end of an exposure. The fixed
-plans expose for 200 s at a time. A run without a right verdict counts as the whole budget.
+plans expose for 300 s at a time. A run without a right verdict counts as the whole budget.
 
 easy: config/lifetimes.toml, with two lifetimes a factor of 2 to 4 apart. labloop sizes the
 controls, or they are fixed at 30 s.
@@ -24,7 +24,7 @@ from labloop.instruments.protocol import Truth
 from tests.paths import CONFIG
 
 STUDY = CONFIG / "fret.toml"
-AT = "at={exposure_s=200}"
+AT = "at={exposure_s=300}"
 ALTERNATING = "[{excitation_nm=433, emission_nm=530}, {excitation_nm=433, emission_nm=475}]"
 OVERRIDES = [
     "instrument.simulation.brightness=0.03",

@@ -87,7 +87,8 @@ def test_the_other_form_and_a_fresh_start_use_no_earlier_trial(toys):
 
 def test_results_of_other_code_are_labelled_or_run_again(toys):
     toys.run()
-    (toys.folder / "counting.py").write_text(COUNTING.replace("n * n", "n + n"))
+    # Another length, or Python would reuse bytecode that was written in the same second.
+    (toys.folder / "counting.py").write_text(COUNTING.replace("n * n", "sum([n, n])"))
     for module in ("benchmarks", "benchmarks.counting"):
         process, computed = toys.run("--any-commit", module=module)
         assert "NOT CURRENT" in process.stdout and computed == []

@@ -20,7 +20,7 @@ from labloop.core.measurement import Dataset, FloatArray
 from labloop.inference.convergence import Checks, disagree
 from labloop.inference.evidence import KINSHIP, bridge_evidence, combine
 from labloop.inference.importance import sample_posterior
-from labloop.inference.landscape import Landscape
+from labloop.inference.landscape import Landscape, Summarising
 from labloop.inference.modes import find_modes, other_ground, party_size, search_widely
 from labloop.inference.moves import Cloud, Path, mixed_move
 from labloop.inference.weights import effective_sample_size, normalised, resample
@@ -142,7 +142,10 @@ def second_look(
     landscape = Landscape(hypothesis, data)
     particles = posterior.draws(len(posterior.particles), rng)
     n_starts = party_size(landscape, _MOST_STARTS_IN_SECOND_LOOK)
-    modes, settled = search_widely(landscape, particles, _TRIED_IN_SECOND_LOOK, n_starts, rng)
+    # Histograms have no narrow peaks or aliases. With either number of points, a search from the
+    # prior alone missed the best FRET fit once in 60.
+    n_tried = _TRIED if isinstance(hypothesis, Summarising) else _TRIED_IN_SECOND_LOOK
+    modes, settled = search_widely(landscape, particles, n_tried, n_starts, rng)
     return _rebuilt(posterior, landscape, modes, settled, rng)
 
 

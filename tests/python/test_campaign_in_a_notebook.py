@@ -126,8 +126,8 @@ SLIPS = {
     "a key must be text": lambda c: lines(a={**LINE, "priors": {1: 2}}),
     "overrides must be a list": lambda c: labloop.run(lines(), overrides="stop.max_hours=1"),
     "on_event must be a function": lambda c: labloop.run(lines(), on_event=3),
-    "run must be a path": lambda c: labloop.report(c),
-    "folder must be a path": lambda c: labloop.status(None),
+    "run must be text or a path": lambda c: labloop.report(c),
+    "folder must be text or a path": lambda c: labloop.status(None),
 }
 
 

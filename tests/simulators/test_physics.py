@@ -185,7 +185,7 @@ def test_a_measured_response_brings_its_axis_and_places_the_pulse():
         ({"truth": "gausian"}, "did you mean 'gaussian'"),
         ({"parameters": {"mean_nm": 5}}, "parameters: add sd_nm"),
         ({"parameters": {"mean_nm": 5, "sd_nm": 1, "forster": 5}}, "did you mean 'forster_nm'"),
-        ({"truth": "shell", "parameters": {"mean_nm": 5, "sd_nm": 1.4}}, "sd above 1.291"),
+        ({"truth": "shell", "parameters": {"mean_nm": 5, "sd_nm": 1.4}}, "at most 1.291 nm"),
         ({"truth": None, "model": "twostate"}, "did you mean 'two_state'"),
         ({"faults": {"dead_device": {"role": "shuter"}}}, "did you mean 'shutter'"),
     ],

@@ -190,8 +190,8 @@ class Joint:
         return [_compress(part, self._shared_effect(part, terms)) for part in self.parts]
 
     def _shared_effect(self, part: Whitened, terms: FloatArray) -> FloatArray:
-        effects = (block @ terms[self._terms.places[key]] for key, block in part.shared.items())
-        return sum(effects, np.zeros((len(part.residual), *terms.shape[1:])))
+        places = np.r_[:0, *(self._terms.places[key] for key in part.shared)]
+        return np.hstack([part.basis[:, :0], *part.shared.values()]) @ terms[places]
 
     @cached_property
     def _excess_by_change(self) -> FloatArray:
