@@ -104,7 +104,7 @@ def forecast_errors(changes):
     for seed in range(3):
         twin, settings = built.rig.twin(seed), (*built.analysis.opening, at(433, 530, 20))
         data = [twin.acquire(setting, Unobserved()) for setting in settings]
-        particles = infer(model, data, 400, np.random.default_rng(seed)).particles
+        particles = infer(model, data, 4000, np.random.default_rng(seed)).particles
         for planned in (at(433, 530, 40), at(420, 530, 40)):
             means = built.analysis.forecast([particles, particles], data)([planned])[0].mean
             more = [*data, twin.acquire(planned, Unobserved())]
