@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from labloop.core.measurement import FloatArray
-from labloop.inference.landscape import Landscape
+from labloop.inference.landscape import Landscape, Summarising
 
 # Each iteration tries these multiples of the last damping together, and keeps the best.
 _DAMPINGS = np.array([0.02, 0.25, 1.0, 8.0])
@@ -29,11 +29,31 @@ _FINDINGS = 4
 # Or it must top the other fresh climbs by this many nats a reading. With a free noise scale, that
 # is a residual variance 40 % lower.
 _OUTSTANDING = 0.25
+# A parameter is unmeasured if it keeps this share of its prior's sd. A prior spans so many sds.
+_UNMEASURED, _PRIOR_SDS = 0.8, 4.0
 
 
 def party_size(landscape: Landscape, most: int = _LARGEST_PARTY) -> int:
     """Return how many points can climb together at a moderate cost."""
     return int(np.clip(_PARTY_COST // landscape.step_cost, _SMALLEST_PARTY, most))
+
+
+@np.errstate(all="ignore")
+def points_needed(landscape: Landscape, particles: FloatArray) -> float:
+    """Return how many points a search must try, so that it cannot step over another mode.
+
+    Where the data measure every parameter, another mode is an alias, about as narrow as this one.
+    Otherwise a feature may be switched off here, and nothing says how narrow it is.
+    """
+    # Histograms have neither. With 8,000 points or with 64,000, a search from the prior alone
+    # missed the best FRET fit once in 60.
+    if isinstance(landscape.hypothesis, Summarising):
+        return 0
+    if (particles.std(axis=0) > _UNMEASURED * landscape.scales).any():
+        return np.inf
+    blocks = landscape.blocks(particles[:: max(len(particles) // _SMALLEST_PARTY, 1)])
+    precision = max(landscape.curvature(each).precisions.max() for each in blocks)
+    return 2 * particles.shape[1] * _PRIOR_SDS * float(precision) ** 0.5
 
 
 @np.errstate(all="ignore")

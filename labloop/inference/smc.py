@@ -20,8 +20,14 @@ from labloop.core.measurement import Dataset, FloatArray
 from labloop.inference.convergence import Checks, disagree
 from labloop.inference.evidence import KINSHIP, bridge_evidence, combine
 from labloop.inference.importance import sample_posterior
-from labloop.inference.landscape import Landscape, Summarising
-from labloop.inference.modes import find_modes, other_ground, party_size, search_widely
+from labloop.inference.landscape import Landscape
+from labloop.inference.modes import (
+    find_modes,
+    other_ground,
+    party_size,
+    points_needed,
+    search_widely,
+)
 from labloop.inference.moves import Cloud, Path, mixed_move
 from labloop.inference.weights import effective_sample_size, normalised, resample
 
@@ -31,7 +37,7 @@ MAX_STEPS = 150
 _LAST_STEP_SHARE = 0.7
 # Points tried in a search for modes.
 _TRIED, _TRIED_IN_SECOND_LOOK = 8000, 64_000
-_MOST_STARTS_IN_SECOND_LOOK = 400
+_TRIED_FOR_EACH_START = 160
 
 
 class ImpossibleData(InputError):
@@ -141,10 +147,8 @@ def second_look(
         return posterior
     landscape = Landscape(hypothesis, data)
     particles = posterior.draws(len(posterior.particles), rng)
-    n_starts = party_size(landscape, _MOST_STARTS_IN_SECOND_LOOK)
-    # Histograms have no narrow peaks or aliases. With either number of points, a search from the
-    # prior alone missed the best FRET fit once in 60.
-    n_tried = _TRIED if isinstance(hypothesis, Summarising) else _TRIED_IN_SECOND_LOOK
+    n_tried = int(np.clip(points_needed(landscape, particles), _TRIED, _TRIED_IN_SECOND_LOOK))
+    n_starts = party_size(landscape, n_tried // _TRIED_FOR_EACH_START)
     modes, settled = search_widely(landscape, particles, n_tried, n_starts, rng)
     return _rebuilt(posterior, landscape, modes, settled, rng)
 

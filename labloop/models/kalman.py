@@ -10,6 +10,8 @@ from labloop.models.noise import LARGEST_TILT
 
 _compiled = njit(cache=True, error_model="numpy")
 _READINGS_PER_PASS = 4
+# An exponential that underflows takes seven times as long.
+_NEGLIGIBLE_NATS = -200.0
 
 
 @_compiled
@@ -70,7 +72,8 @@ def below_the_best(squares: FloatArray, log_weights: FloatArray) -> tuple[FloatA
             best[i] = value if value > best[i] else best[i]
     for k in range(n_processes):
         for i in range(n_particles):
-            logs[k, i] = log_weights[k] - 0.5 * squares[k, i] - best[i]
+            value = log_weights[k] - 0.5 * squares[k, i] - best[i]
+            logs[k, i] = _NEGLIGIBLE_NATS if value < _NEGLIGIBLE_NATS else value
     return logs, best
 
 
@@ -78,12 +81,14 @@ def below_the_best(squares: FloatArray, log_weights: FloatArray) -> tuple[FloatA
 def normalise(shares: FloatArray) -> FloatArray:
     """Divide each column by its sum, in place, and return the sums. A NaN gives zeros."""
     totals = np.zeros(shares.shape[1])
-    for row in shares:
-        for i in range(len(row)):
-            totals[i] += row[i]
-    for row in shares:
-        for i in range(len(row)):
-            row[i] = row[i] / totals[i] if totals[i] > 0 else 0.0
+    # Indices, since numba does not vectorise a loop over an array's rows.
+    for k in range(len(shares)):
+        for i in range(len(totals)):
+            totals[i] += shares[k, i]
+    inverses = 1 / totals
+    for k in range(len(shares)):
+        for i in range(len(totals)):
+            shares[k, i] = shares[k, i] * inverses[i] if inverses[i] > 0 else 0.0
     return totals
 
 

@@ -27,8 +27,8 @@ from labloop.models.noise import Counts, Gaussian, Noise, Normal, Shiftable
 from labloop.models.prediction import Prediction, prediction_from
 from labloop.models.readings import Columns, Readings, columns_of, readings_of
 
-# Readings times particles in one block of work: 0.5 MB an array, which stays in cache.
-_BLOCK_ELEMENTS = 2**16
+# Readings times particles in one block of work: 1 MB an array, which stays in cache.
+_BLOCK_ELEMENTS = 2**17
 _SMALLEST_BLOCK = 64
 # glibc keeps freed memory only up to the size of the largest array freed so far. Freeing this one
 # saves fetching each block's arrays from the system, which can double a likelihood's time.

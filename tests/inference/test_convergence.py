@@ -164,3 +164,42 @@ def test_a_second_look_restores_narrow_aliases_in_their_exact_shares(wrap, seed)
     assert share == pytest.approx(weights[abs(grid - truth) < 0.01].sum(), abs=0.07)
     exact = logsumexp(log_likelihoods) - np.log(len(grid))
     assert posterior.log_evidence == pytest.approx(exact, abs=0.2)
+
+
+def lost_in(hypothesis, data, parameters, rng):
+    particles = hypothesis.priors.unconstrain(parameters)
+    heights = hypothesis.likelihood(data)(particles)[0]
+    population = from_prior(hypothesis, len(particles), rng)
+    return replace(population, particles=particles, log_evidence=np.median(heights) - 5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_second_look_finds_a_narrow_peak_that_the_population_has_switched_off(seed):
+    rng = np.random.default_rng(seed)
+    hypothesis = build(
+        mean="a * exp(-((x - centre) / 0.02)^2)",
+        noise="normal(0.1)",
+        priors={"a": "uniform(0, 2)", "centre": "uniform(0, 1000)"},
+    )
+    x = 612.3 + np.array([-0.02, 0, 0.02])
+    data = data_at("x", x, np.exp(-(((x - 612.3) / 0.02) ** 2)))
+    anywhere = {"a": rng.uniform(0, 0.1, 1000), "centre": rng.uniform(0, 600, 1000)}
+    anywhere["centre"][::2] = rng.uniform(620, 1000, 500)
+    posterior = second_look(lost_in(hypothesis, data, anywhere, rng), hypothesis, data, rng)
+    assert np.mean(abs(hypothesis.parameters(posterior.particles)["centre"] - 612.3) < 0.01) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_second_look_finds_the_true_dip_from_a_false_one_that_is_well_measured(seed):
+    rng = np.random.default_rng(seed)
+    hypothesis = build(
+        mean="-a / (((x - centre) / 0.02)^2 + 1)",
+        noise="normal(0.1)",
+        priors={"a": "uniform(0, 2)", "centre": "uniform(0, 10)"},
+    )
+    x = np.linspace(0, 10, 400)
+    dips = sum(-a / (((x - at) / 0.02) ** 2 + 1) for a, at in [(0.6, 2.0), (1.5, 7.7)])
+    false = {"a": rng.normal(0.6, 0.09, 1000), "centre": rng.normal(2, 0.004, 1000)}
+    data = data_at("x", x, dips)
+    posterior = second_look(lost_in(hypothesis, data, false, rng), hypothesis, data, rng)
+    assert np.mean(abs(hypothesis.parameters(posterior.particles)["centre"] - 7.7) < 0.01) > 0.9
