@@ -1,9 +1,9 @@
 """Verdicts and instrument time for titrations, spectra, anisotropy and temperature.
 
 Each example is simulated 30 times with 300 particles. Each run draws its own true values, from the
-ranges in this file, and all the ordinary faults. The even scan is the example's `scan` plan. It gives
-each control 30 s, and stops as soon as it has the answer. It is spared the tests before a verdict,
-which could only delay it. A target is right if it is within 3 sd of the true value.
+ranges in this file, and all the ordinary faults. The even scan is the example's `scan` plan. It
+gives each control 30 s, and stops as soon as it has the answer. It is spared the tests before a
+verdict, which could only delay it. A target is right if it is within 3 sd of the true value.
 """
 
 from collections import Counter

@@ -38,7 +38,7 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     }
 
     @cache
-    def places_of(n_positional: int, *keywords: str) -> list[tuple[str, int]]:
+    def places_of(n_positional: int, keywords: tuple[str, ...]) -> list[tuple[str, int]]:
         """Return each checked argument's place in such a call. Binding is too slow to repeat."""
         named = {key: place for place, key in enumerate(keywords, n_positional)}
         given = signature.bind(*range(n_positional), **named).arguments
@@ -47,7 +47,7 @@ def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     @wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         try:
-            places = places_of(len(args), *kwargs)
+            places = places_of(len(args), tuple(kwargs))
         except TypeError as error:
             known = [key for key in signature.parameters if key != "self"]
             near = [get_close_matches(key, known, 1) for key in kwargs if key not in known]
