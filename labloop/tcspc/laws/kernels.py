@@ -1,6 +1,7 @@
 """The compiled loops. They are imported at first use, since the compiler takes 100 MB.
 
-Particles run along the last axis, so that the innermost loops are long and vectorise.
+Particles run along the last axis, so that the innermost loops are long and vectorise. They avoid
+assigning to a slice, which adds 3 s of compiling to the first run after an install.
 """
 
 import numba
@@ -89,7 +90,9 @@ def transfer_photons(
     n_donor = n_components * (n_nodes + 1)
     rates = np.empty((n_donor + len(acceptor_rates), n))
     photons = np.zeros((2, len(rates), n))
-    rates[n_donor:] = acceptor_rates
+    for a, k_a in enumerate(acceptor_rates):
+        for i in range(n):
+            rates[n_donor + a, i] = k_a[i]
     fed = np.empty(n)
     for c in range(n_components):
         k_d, last = donor_rates[c], c * (n_nodes + 1) + n_nodes
