@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
@@ -79,12 +79,14 @@ class Workers:
                 break
         else:
             return
-        # A model that holds a lock or a connection cannot be sent to another process.
-        with suppress(PicklingError):
-            for result in self.map(function, items[done:]):
-                done += 1
-                yield result
-        yield from map(function, items[done:])
+        yield from (self.map if self.can_send(function) else map)(function, items[done:])
+
+    def can_send(self, function: object) -> bool:
+        """A function may hold a lock, or come from a module that no other process can import."""
+        try:
+            return all(self.map(callable, [function]))
+        except (PicklingError, BrokenExecutor):
+            return False
 
 
 def _for_each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

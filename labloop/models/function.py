@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -56,8 +56,13 @@ class FunctionModel:
 
         return at
 
+    @cached_property
+    def _can_be_sent(self) -> bool:
+        return self.workers.can_send(self.function)
+
     def _shared_out(self, columns: Columns, population: FloatArray) -> FloatArray:
-        if self.seconds_each * columns.n_settings * len(population) < _WORTH_SHARING_S:
+        seconds = self.seconds_each * columns.n_settings * len(population)
+        if seconds < _WORTH_SHARING_S or not self._can_be_sent:
             return self.evaluate(columns, population)
         n_pieces = min(len(population), _PIECES_PER_WORKER * self.workers.count)
         pieces = np.array_split(population, n_pieces)
