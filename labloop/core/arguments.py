@@ -24,6 +24,7 @@ _PLAIN: dict[object, tuple[type, str]] = {
     Path: (os.PathLike, "a path"),
     NoneType: (NoneType, "None"),
 }
+_RANKS = {kind: rank for rank, kind in enumerate(_PLAIN, 1)}
 _BY_NAME = {kind.__name__: kind for kind in (int, float, str, Path)} | {"None": NoneType}
 
 
@@ -101,7 +102,8 @@ def _is(value: object, kind: object) -> bool:
 
 def _in_words(kind: object) -> str:
     words = []
-    for each in _options(kind):
+    # Unions in another order are equal, so the cache's order depends on which was seen first.
+    for each in sorted(_options(kind), key=lambda each: (_RANKS.get(each, 0), repr(each))):
         base = get_origin(each) or each
         if base in _PLAIN:
             words.append(_PLAIN[base][1])
