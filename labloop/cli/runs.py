@@ -26,6 +26,7 @@ from labloop.cli.common import (
 )
 from labloop.console.logfile import is_routine
 from labloop.core.errors import LabloopError
+from labloop.core.progress import in_steps
 from labloop.core.results import RunStatus
 from labloop.core.shell import command_line
 from labloop.core.wording import (
@@ -37,6 +38,7 @@ from labloop.core.wording import (
 )
 from labloop.runtime.journal.reader import Event
 
+_COMPUTING = {"updating": "Updating", "deciding": "Testing the result and choosing what to measure"}
 Report = Annotated[
     bool,
     flag("--report/--no-report", "Write the HTML report when the run ends. Default: write it."),
@@ -126,7 +128,7 @@ def run(
     Ctrl+C makes the instrument safe and ends the run. Continue it with labloop resume.
     """
     start = partial(labloop.run, study, out, seed=seed, overrides=overrides or ())
-    _follow(lambda: start(on_event=_log, report=report), as_json)
+    _follow(partial(start, report=report), as_json)
 
 
 def resume(
@@ -159,7 +161,7 @@ def resume(
     Otherwise it continues here. A run that used up its budget continues if --set raises the budget.
     """
     start = partial(labloop.resume, folder, overrides=overrides or (), trust=trust)
-    _follow(lambda: start(accept_devices=accept_devices, on_event=_log, report=report), as_json)
+    _follow(partial(start, accept_devices=accept_devices, report=report), as_json)
 
 
 def status(folder: RunFolder, as_json: Json = False) -> None:
@@ -219,17 +221,22 @@ def simulate(
             time.sleep(3600)
 
 
-def _log(event: Event) -> None:
+def _log(begin_step: Callable[[str | None], None], event: Event) -> None:
+    if event.kind == "state":
+        begin_step(_COMPUTING.get(event.data["state"]))
+    elif not is_routine(event):
+        begin_step(None)
     if not is_routine(event) and event.kind != "ended":
         level = "" if event.level == "info" else f"{event.level}: "
         clock = time.strftime("%H:%M:%S", time.localtime(event.time))
         typer.echo(one_line(f"{clock} {level}{event.message}"))
 
 
-def _follow(job: Callable[[], RunStatus], as_json: bool) -> None:
+def _follow(job: Callable[..., RunStatus], as_json: bool) -> None:
     """Show how a run ended, even where that was by a fault or by Ctrl+C."""
     try:
-        result = job()
+        with in_steps() as begin_step:
+            result = job(on_event=partial(_log, begin_step))
     except (LabloopError, KeyboardInterrupt) as failure:
         if hasattr(failure, "status") and (as_json or isinstance(failure, KeyboardInterrupt)):
             with suppress(OSError):  # Ctrl+C also ends a `tee`, and a terminal may have closed.

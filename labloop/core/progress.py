@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
@@ -62,8 +62,12 @@ def with_progress(
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @wraps(function)
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            with _shown(_Job(title)):
-                return function(*args, **kwargs)
+            with _shown(job := _Job(title)) as is_outermost:
+                token = _job.set(job if is_outermost else _job.get())
+                try:
+                    return function(*args, **kwargs)
+                finally:
+                    _job.reset(token)
 
         return call
 
@@ -71,18 +75,29 @@ def with_progress(
 
 
 @contextmanager
-def _shown(job: _Job) -> Iterator[None]:
+def in_steps() -> Iterator[Callable[[str | None], None]]:
+    """Yield a function that names the step under way, for work that goes on in another process."""
+    with ExitStack() as step:
+
+        def begin(title: str | None) -> None:
+            step.close()
+            if title:
+                step.enter_context(_shown(_Job(title)))
+
+        yield begin
+
+
+@contextmanager
+def _shown(job: _Job) -> Iterator[bool]:
     wanted = sys.stderr is not None and os.environ.get("LABLOOP_PROGRESS") != "0"
     if not wanted or not _on_screen.acquire(blocking=False):
-        yield
+        yield False
         return
-    token = _job.set(job)
     try:
         is_terminal = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         with (_bar if is_terminal else _lines)(job):
-            yield
+            yield True
     finally:
-        _job.reset(token)
         _on_screen.release()
 
 

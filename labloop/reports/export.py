@@ -8,6 +8,7 @@ from pathlib import Path
 import h5netcdf
 import numpy as np
 
+from labloop.core.progress import with_progress
 from labloop.core.wording import printable
 from labloop.reports.presenter import CsvFiles, Rows
 from labloop.reports.results import Results, interval_of, open_results
@@ -19,6 +20,7 @@ from labloop.tables.writer import write_csv
 _EARLIER = [None, "study file"]
 
 
+@with_progress("Exporting")
 def export(
     run: Path | str,
     out: Path | str | None = None,

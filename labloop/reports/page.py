@@ -10,6 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from labloop.core.errors import LabloopError
+from labloop.core.progress import counted, with_progress
 from labloop.core.wording import count, describe_duration, printable
 from labloop.reports import findings, record, style, verdict
 from labloop.reports.blocks import Blocks, Picture, Point
@@ -18,6 +19,7 @@ from labloop.reports.results import Results, open_results
 from labloop.study.study import Study
 
 
+@with_progress("Writing the report")
 def report(
     run: Path | str,
     out: Path | str | None = None,
@@ -71,7 +73,7 @@ def _render(results: Results, figures: Path) -> str:
         "What to measure next": prospects.next_steps,
         "Repeating this run": lambda: record.repeating(results),
     }
-    sections = {title: _section(make, figures) for title, make in makers.items()}
+    sections = {title: _section(makers[title], figures) for title in counted(makers, "sections")}
     environment = Environment(
         autoescape=True,
         undefined=StrictUndefined,

@@ -4,8 +4,10 @@ import time
 
 import pytest
 
+from labloop.cli.runs import _log
 from labloop.core import progress
 from labloop.core.progress import counted, with_progress
+from labloop.runtime.journal.reader import Event
 
 
 class Screen(io.StringIO):
@@ -64,6 +66,17 @@ def test_a_job_that_fails_leaves_the_next_one_its_progress(screen, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen)
     with pytest.raises(KeyboardInterrupt):
         fail()
+    with_progress("Next")(screen.wait_for)("Next (")
+
+
+def test_a_run_shows_its_long_steps_and_leaves_the_screen_to_the_report(screen, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", screen)
+    with progress.in_steps() as begin_step:
+        _log(begin_step, Event(1, 0.0, "state", data={"state": "deciding"}))
+        screen.wait_for("Testing the result")
+        _log(begin_step, Event(2, 0.0, "ended"))
+        with_progress("Report")(screen.wait_for)("Report (")
+        _log(begin_step, Event(3, 0.0, "state", data={"state": "updating"}))
     with_progress("Next")(screen.wait_for)("Next (")
 
 
