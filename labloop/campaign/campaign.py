@@ -102,6 +102,7 @@ class Campaign:
 
     @property
     def posteriors(self) -> dict[str, Posterior]:
+        """The particles, in unconstrained coordinates. `table("draws")` has the parameters."""
         return dict(zip(self.question.names, self.beliefs.posteriors, strict=True))
 
     @property
@@ -351,7 +352,7 @@ class Campaign:
 
     @checked
     def table(self, name: str = "measurements") -> "DataFrame":
-        """Return the "measurements", "hypotheses", "parameters" or "fits" as a DataFrame."""
+        """Return the "measurements", "hypotheses", "parameters", "draws" or "fits"."""
         from labloop.reports import notebook
 
         return notebook.table(self, name)

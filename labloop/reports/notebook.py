@@ -39,6 +39,7 @@ def table(campaign: Campaign, name: str) -> "DataFrame":
         "measurements": _measurements,
         "hypotheses": _hypotheses,
         "parameters": _parameters,
+        "draws": _draws,
         "fits": lambda results: _readings(results).rows(),
     }
     header, *rows = _chosen(makers, name, "table")(CampaignResults(campaign))
@@ -121,6 +122,16 @@ def _parameters(results: CampaignResults) -> Rows:
         belief = results.summary["hypotheses"][name]
         for key, each in belief["parameters"].items():
             yield [name, key, *map(each.get, ("mean", "sd", "low", "high")), belief["converged"]]
+
+
+def _draws(results: CampaignResults) -> Rows:
+    keys = list(dict.fromkeys(key for each in results.parameters.values() for key in each))
+    yield ["hypothesis", *keys]
+    for name, values in results.parameters.items():
+        absent = [None] * len(results.draws[name])
+        yield from zip(
+            [name] * len(absent), *(values.get(key, absent) for key in keys), strict=True
+        )
 
 
 def html(campaign: Campaign) -> str:

@@ -98,6 +98,6 @@ def _excluded(hypothesis: PhotonHypothesis, data: Dataset) -> str | None:
         return "is not excluded by these data, even if it is about as bright as the others"
     shortest, longest = (describe_time(t, 2) for t in distinct.noise.sample({}).response.visible_ns)
     return (
-        f"with over {100 * share:.2g} % of the photons is excluded (at 95 %, for a lifetime from "
-        f"{shortest} to {longest} that differs from the others by a factor of {DISTINCT:g} or more)"
+        f"with over {100 * share:.2g} % of the photons is excluded only if it differs from the "
+        f"others by a factor of {DISTINCT:g} or more (at 95 %, from {shortest} to {longest})"
     )

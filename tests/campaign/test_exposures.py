@@ -1,5 +1,6 @@
 """A photon run sizes its controls, and ends an exposure that has told enough."""
 
+import csv
 from itertools import count
 
 import pytest
@@ -102,6 +103,8 @@ def test_a_run_records_an_exposure_that_ended_early_as_valid(tmp_path):
         cut = next(each for each in run.measurements if "planned_s" in each.details)
     assert not cut.suspect and cut.setting["exposure_s"] in (20, 50, 100, 200)
     assert any("ended early" in event.message for event in events(folder, "measurement"))
+    with labloop.export(folder)[0].open(encoding="utf-8-sig") as file:
+        assert [row["planned_s"] for row in csv.DictReader(file) if row["planned_s"]] == ["600"]
 
 
 def test_the_light_is_cut_during_a_look_and_no_photon_is_lost():

@@ -74,6 +74,23 @@ def test_the_answer_to_a_new_batch_is_new_though_it_repeats_the_last():
     assert campaign.table("parameters")["mean"][0] == pytest.approx(7 / 8, abs=0.02)
 
 
+def test_draws_are_joint_and_in_the_parameters_own_units():
+    models = {
+        "sum": {"mean": "a + b", "priors": {"a": "uniform(0, 1)", "b": "uniform(0, 1)"}},
+        "one": {"mean": "a", "priors": {"a": "uniform(0, 2)"}},
+    }
+    hypotheses = {name: {**each, "noise": "normal(0.01)"} for name, each in models.items()}
+    campaign = labloop.Campaign(
+        labloop.build_study(design={"x": {"choices": [1]}}, hypotheses=hypotheses)
+    )
+    campaign.tell({"x": 1}, 0.8)
+    draws = dict(tuple(campaign.table("draws").groupby("hypothesis")))
+    assert (draws["sum"]["a"] + draws["sum"]["b"]).between(0.74, 0.86).all()
+    assert draws["sum"]["a"].std() == pytest.approx(0.8 / 12**0.5, rel=0.15)
+    assert draws["one"]["a"].mean() == pytest.approx(0.8, abs=0.005)
+    assert draws["one"]["b"].isna().all()
+
+
 def test_a_retracted_row_stays_out_when_the_table_is_told_to_a_run(tmp_path):
     campaign = labloop.Campaign(lines())
     campaign.tell(FRAME)

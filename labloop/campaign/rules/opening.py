@@ -54,9 +54,7 @@ def rest_of_a_calibration(state: State) -> Proposal | None:
         setting = with_exposure(state.space, full, rest_s, record.taken)
         seconds = question.cost(record.previous, setting)
         if seconds <= state.seconds_left:
-            reason = (
-                "the first look did not answer the question, so this control gets its full exposure"
-            )
+            reason = "the question is not answered yet, so this control is measured for longer"
             return Proposal("opening", reason, dict(setting), expected_seconds=seconds)
     return None
 

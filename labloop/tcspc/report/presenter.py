@@ -1,11 +1,13 @@
 """A photon study's own parts of the report, and the decays that they and the export show."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
 from typing import cast
 
 import numpy as np
 
-from labloop.core.measurement import EXPOSURE, SAMPLE, FloatArray, Measurement, Setting
+from labloop.core.measurement import EXPOSURE, PLANNED, SAMPLE, FloatArray, Measurement, Setting
 from labloop.core.wording import count, describe_setting
 from labloop.reports import style
 from labloop.reports.blocks import Blocks, Picture, Point, TextTable, number
@@ -17,19 +19,19 @@ from labloop.tcspc.figures.distance_plot import draw_distances, furthest_nm
 from labloop.tcspc.figures.residuals import mean_square
 from labloop.tcspc.likelihood.fitted import FittedDecay
 from labloop.tcspc.likelihood.hypothesis import PhotonHypothesis
-from labloop.tcspc.report import export, trust
+from labloop.tcspc.report import export, sensitivity, trust
 from labloop.tcspc.report.assumptions import assumptions
 from labloop.tcspc.report.charts import Chart
 from labloop.tcspc.report.series import SeriesCharts
 
 _DRAWN_MAIN_DECAYS = 3
 _DECAY_POINTS = 1100
-_ALL_DISTANCES_NM, _DISTANCE_DRAWS = np.linspace(0.02, 30, 600), 400
+_ALL_DISTANCES_NM, _DISTANCE_DRAWS = np.linspace(0.02, 30, 600), 1000
 
 
 class PhotonPresenter(Presenter):
     outcome_heading = "Photons"
-    outcome_columns = ("photons", "live_s", "transmission")
+    outcome_columns = ("photons", "live_s", "transmission", PLANNED)
 
     def __init__(self, results: Results) -> None:
         super().__init__(results)
@@ -37,7 +39,9 @@ class PhotonPresenter(Presenter):
         self.hypotheses = cast(dict[str, PhotonHypothesis], results.hypotheses)
 
     def outcome(self, measurement: Measurement) -> str:
-        return number(measurement.values.sum())
+        return number(measurement.values.sum()) + " (ended early)" * (
+            PLANNED in measurement.details
+        )
 
     def outcome_rows(self, measurement: Measurement) -> Rows:
         details = map(measurement.details.get, self.outcome_columns[1:])
@@ -52,6 +56,12 @@ class PhotonPresenter(Presenter):
         yield from trust.files(self.results)
         if fret := self.experiment.sample.fret:
             yield from trust.spectra(self.results, fret)
+        with suppress(Exception):  # The section on assumptions reports the failure.
+            yield from sensitivity.in_brief(self._variations)
+
+    @cached_property
+    def _variations(self) -> list[sensitivity.Variation]:
+        return list(sensitivity.variations(self.results, self.experiment.sample))
 
     def sections(self) -> dict[str, Callable[[], Blocks]]:
         return {"Distances": self._distances, "What was assumed": self._assumptions}
@@ -59,7 +69,8 @@ class PhotonPresenter(Presenter):
     def _assumptions(self) -> Blocks:
         if self.results.drawn and self.results.data:
             leader = self.hypotheses[self.results.drawn[0]]
-            yield from assumptions(self.results, self.experiment.sample, leader)
+            yield assumptions(self.results, self.experiment.sample, leader)
+            yield from sensitivity.in_full(self.results, self._variations)
 
     def csv_files(self) -> CsvFiles:
         results = self.results
@@ -128,9 +139,9 @@ class PhotonPresenter(Presenter):
             caption += (
                 " It assumes κ² = 2/3, so for dyes that barely rotate it is an apparent distance."
             )
-        if coarse := self._densities(_ALL_DISTANCES_NM, _DISTANCE_DRAWS // 8):
+        if coarse := self._densities(_ALL_DISTANCES_NM, _DISTANCE_DRAWS // 20):
             end_nm = furthest_nm(_ALL_DISTANCES_NM, coarse.values())
-            distance_nm = np.linspace(_ALL_DISTANCES_NM[0], end_nm, 150)
+            distance_nm = np.linspace(_ALL_DISTANCES_NM[0], end_nm, 100)
             densities = self._densities(distance_nm, _DISTANCE_DRAWS)
             figure, colours = style.new_figure(2.6), {n: results.colour(n) for n in densities}
             entries = draw_distances(figure.subplots(), distance_nm, densities, colours, forster_nm)
