@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import lgamma
+from math import lgamma, log, pi
 
 import numpy as np
 from numpy.random import Generator
 
+from labloop.core.deferred import compiled
 from labloop.core.measurement import FloatArray
 
-# Tails heavy enough to cover a skewed posterior, at little cost in acceptance on a normal one.
-DEGREES_OF_FREEDOM = 8.0
 _EM_ITERATIONS = 6
 # Points pass through a large mixture in blocks that stay in the processor's cache.
-_BLOCK_ELEMENTS, _SMALLEST_BLOCK = 2**17, 128
+_BLOCK_ELEMENTS, _SMALLEST_BLOCK = 2**15, 128
 # Up to here a population fixes every correlation well, and whole proposals are often accepted.
 FEW_DIMENSIONS = 6
 # Beyond, a coordinate depends only on those that show at this many errors, if they are few.
 _LEAST_ERRORS, _MOST_LINKS = 3.5, 16
+_KERNELS = "labloop.inference.kernels"
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,15 @@ class Mixture:
     factors: FloatArray
     inverses: FloatArray
 
+    @cached_property
+    def _components(self) -> tuple[FloatArray, ...]:
+        # Each other layout would have the loops compiled again.
+        arrays = self.weights, self.centres, self.factors, self.inverses
+        return tuple(map(np.ascontiguousarray, arrays))
+
     def sample(self, n: int, rng: Generator) -> FloatArray:
         """Return n independent draws."""
-        labels = self.weights[:-1].cumsum().searchsorted(rng.random(n), "right")
-        draws = rng.standard_normal((n, self.centres.shape[1]))
-        draws *= np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, (n, 1)))
-        if len(self.weights) == 1:
-            return draws @ self.factors[0].T + self.centres
-        for label, factor in enumerate(self.factors):
-            chosen = np.flatnonzero(labels == label)
-            draws[chosen] = draws.take(chosen, axis=0) @ factor.T
-        return draws + self.centres.take(labels, axis=0)
+        return compiled(_KERNELS).drawn(n, self._components, rng)
 
     def redrawn(
         self, points: FloatArray, shares: FloatArray, rng: Generator
@@ -53,50 +51,27 @@ class Mixture:
             proposed = self.sample(len(points), rng)
             back, forth = self.log_density(np.concatenate([points, proposed])).reshape(2, -1)
             return proposed, back - forth
-        (n, d), whitened = points.shape, self._whitened(points)
-        components = self._log_components(whitened)
-        labels = (components + rng.gumbel(size=components.shape)).argmax(axis=0)
-        # Some particles change much and others little, since their surroundings differ.
-        boldness = np.exp(0.5 * rng.standard_normal(n))
-        kept = rng.random((d, n), np.float32) >= shares[:, None] * boldness
-        white = whitened[labels, :, np.arange(n)].T * kept
-        freedom = DEGREES_OF_FREEDOM + kept.sum(axis=0)
-        squares = DEGREES_OF_FREEDOM + np.einsum("dn,dn->n", white, white)
-        white += ~kept * rng.standard_normal((d, n)) * np.sqrt(squares / rng.chisquare(freedom))
-        jumps = rng.random(n) < shares.clip(max=1).mean() * boldness
-        labels[jumps] = rng.choice(len(self.weights), size=jumps.sum(), p=self.weights)
-        proposed = (self.factors @ white)[labels, :, np.arange(n)] + self.centres[labels]
-        return proposed, _log_sum(components) - self.log_density(proposed)
+        points = np.ascontiguousarray(points)
+        memberships, back = self._memberships(points)
+        proposed = compiled(_KERNELS).redrawn(
+            points, memberships.T.copy(), shares, self._components, rng
+        )
+        return proposed, back - self.log_density(proposed)
 
-    def log_components(self, points: FloatArray) -> FloatArray:
-        """Return each component's weighted log density, shape (k, n)."""
-        return self._log_components(self._whitened(points))
-
-    def _whitened(self, points: FloatArray) -> FloatArray:
-        d = points.shape[1]
-        white = (self.inverses.reshape(-1, d) @ points.T).reshape(-1, d, len(points))
-        white -= self.inverses @ self.centres[..., None]
-        return white
-
-    def _log_components(self, white: FloatArray) -> FloatArray:
-        nu, d = DEGREES_OF_FREEDOM, white.shape[1]
-        tails = np.log1p(np.einsum("kdn,kdn->kn", white, white) / nu)
-        return self._log_peaks - (nu + d) / 2 * tails
-
-    @cached_property
-    def _log_peaks(self) -> FloatArray:
-        nu, d = DEGREES_OF_FREEDOM, self.centres.shape[1]
-        constant = lgamma((nu + d) / 2) - lgamma(nu / 2) - d / 2 * np.log(nu * np.pi)
-        log_scale = np.log(np.diagonal(self.factors, axis1=1, axis2=2)).sum(axis=1)
-        return (np.log(self.weights) + constant - log_scale)[:, None]
+    def _memberships(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return each component's share (k, n) of the density at the points, and its logarithm."""
+        kernels = compiled(_KERNELS)
+        nu, d = kernels.FREEDOM, points.shape[1]
+        shares, least, most = kernels.memberships(np.ascontiguousarray(points), self._components)
+        constant = lgamma((nu + d) / 2) - lgamma(nu / 2) - d / 2 * log(nu * pi)
+        return shares, constant - (nu + d) / 2 * np.log(least) - np.log(most)
 
     def log_density(self, points: FloatArray) -> FloatArray:
         """Return shape (n,)."""
-        size = max(_SMALLEST_BLOCK, _BLOCK_ELEMENTS // self.centres.size)
+        size = max(_SMALLEST_BLOCK, _BLOCK_ELEMENTS // sum(self.centres.shape))
         densities = np.empty(len(points))
         for start in range(0, len(points), size):
-            block = slice(start, start + size)
-            densities[block] = _log_sum(self.log_components(points[block]))
+            densities[start : start + size] = self._memberships(points[start : start + size])[1]
         return densities
 
     def blended(self, other: "Mixture", share: float) -> "Mixture":
@@ -109,16 +84,9 @@ class Mixture:
         )
 
 
-def _log_sum(logs: FloatArray) -> FloatArray:
-    if len(logs) == 1:
-        return logs[0]
-    top = logs.max(axis=0)
-    return top + np.log(np.exp(logs - top).sum(axis=0))
-
-
 def fit_mixture(points: FloatArray, n_components: int, rng: Generator) -> Mixture:
     """Fit by a few steps of expectation-maximisation, from randomly chosen centres."""
-    mixture = _by_expectation_maximisation(points, n_components, rng)
+    mixture = _by_expectation_maximisation(np.ascontiguousarray(points), n_components, rng)
     return mixture if points.shape[1] <= FEW_DIMENSIONS else _sparse(mixture, len(points))
 
 
@@ -129,7 +97,7 @@ def fit_where_slow(points: FloatArray, slow: np.ndarray, rng: Generator) -> Mixt
     The factors are triangular once the slow coordinates are put first.
     """
     (n, d), m = points.shape, len(slow)
-    order = np.argsort(~np.isin(np.arange(d), slow), kind="stable")
+    order = np.argsort(-np.bincount(slow, minlength=d), kind="stable")
     whole = fit_mixture(points[:, order], 1, rng)
     few = fit_mixture(points[:, order[:m]], affordable_components(n, m), rng)
     following = whole.factors[0, :, :m] @ whole.inverses[0, :m, :m]
@@ -144,33 +112,15 @@ def fit_where_slow(points: FloatArray, slow: np.ndarray, rng: Generator) -> Mixt
 
 
 def _by_expectation_maximisation(points: FloatArray, n_components: int, rng: Generator) -> Mixture:
-    single = _from_memberships(points, np.ones((1, len(points))))
-    if n_components == 1:
-        return single
-    mixture = Mixture(
-        np.full(n_components, 1 / n_components),
-        points[rng.choice(len(points), n_components, replace=False)],
-        np.repeat(single.factors, n_components, axis=0),
-        np.repeat(single.inverses, n_components, axis=0),
-    )
-    for _ in range(_EM_ITERATIONS):
-        log_memberships = mixture.log_components(points)
-        memberships = np.exp(log_memberships - log_memberships.max(axis=0))
-        mixture = _from_memberships(points, memberships / memberships.sum(axis=0))
-    return mixture
-
-
-def _from_memberships(points: FloatArray, memberships: FloatArray) -> Mixture:
-    d = points.shape[1]
-    sizes = memberships.sum(axis=1) + 1e-9
-    centres = memberships @ points / sizes[:, None]
-    offsets = np.ascontiguousarray(points.T) - centres[..., None]
-    scatter = (offsets * memberships[:, None]) @ offsets.mT
-    # A small component borrows the pooled shape, so that it cannot collapse onto a few points.
-    pooled = scatter.sum(axis=0) / sizes.sum()
-    scales = (scatter + d * pooled) / (sizes + d)[:, None, None]
-    factors = np.linalg.cholesky(scales + np.diag(1e-9 * np.diag(pooled) + 1e-20))
-    return Mixture(sizes / sizes.sum(), centres, factors, np.linalg.inv(factors))
+    kernels = compiled(_KERNELS)
+    found = kernels.fitted(points, np.ones((1, len(points))))
+    if n_components > 1:
+        centres = points[rng.permutation(len(points))[:n_components]]
+        weights, _, factors, inverses = (each.repeat(n_components, axis=0) for each in found)
+        found = weights / n_components, centres, factors, inverses
+        for _ in range(_EM_ITERATIONS):
+            found = kernels.fitted(points, kernels.memberships(points, found)[0])
+    return Mixture(*found)
 
 
 def _sparse(mixture: Mixture, n_points: int) -> Mixture:

@@ -12,7 +12,7 @@ from labloop.core.measurement import FloatArray
 # Particles that are spread together, so that their splines stay in the fastest cache.
 _RUN = 32
 
-_compiled = numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
+_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
 
 
 @_compiled
