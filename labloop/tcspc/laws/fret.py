@@ -22,7 +22,7 @@ from labloop.tcspc.laws.law import (
 )
 from labloop.tcspc.laws.optics import Channel, Optics
 from labloop.tcspc.laws.orientation import ORDER, over_orientations
-from labloop.tcspc.laws.rates import Exponentials, by_particle
+from labloop.tcspc.laws.rates import Exponentials, by_particle, kernels
 from labloop.tcspc.laws.spectral_errors import EMISSION_ERROR, EXCITATION_ERROR
 
 # Parameters for an acceptor's unlisted components, each with its lifetime over the listed one.
@@ -48,10 +48,8 @@ class Fret:
         direct = _acceptor(p, p.get("acceptor_tau_ns", mean_ns))
         if role == "acceptor_only":
             return [direct]
-        from labloop.tcspc.laws.kernels import transfer_photons
-
         transfer, weights = self._transfer(p)
-        rates, photons = transfer_photons(
+        rates, photons = kernels().transfer_photons(
             by_particle(donor_rates),
             by_particle(amplitudes),
             1 / mean_ns[:, 0],

@@ -12,7 +12,7 @@ from labloop.core.measurement import FloatArray
 # Particles that are spread together, so that their splines stay in the fastest cache.
 _RUN = 32
 
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+_compiled = numba.njit(cache=True, error_model="numpy", fastmath={"contract"})
 
 
 @_compiled
@@ -117,6 +117,43 @@ def transfer_photons(
                     rise[i] -= share * k_a[i]
                     fall[i] += share * k[i]
     return rates, photons
+
+
+@_compiled
+def mix(weights: FloatArray, curves: FloatArray) -> FloatArray:
+    """Return each setting's decay (s, k, n), from its weights (s, c, n) for the curves (c, k, n)."""
+    n_curves, n_coordinates, n = curves.shape
+    decays = np.empty((len(weights), n_coordinates, n))
+    for k in range(n_coordinates):
+        for s in range(len(weights)):
+            decay = decays[s, k]
+            for i in range(n):
+                decay[i] = weights[s, 0, i] * curves[0, k, i]
+            for c in range(1, n_curves):
+                for i in range(n):
+                    decay[i] += weights[s, c, i] * curves[c, k, i]
+    return decays
+
+
+@_compiled
+def depart(decays: FloatArray, readers: FloatArray, anchor: FloatArray, found: FloatArray) -> None:
+    """Divide decays (k, n) by the larger of two readings of their scale, and subtract the anchor.
+
+    `found` takes as many of the first coordinates as it has rows.
+    """
+    n = decays.shape[1]
+    first, second = np.zeros(n), np.zeros(n)
+    for k in range(len(decays)):
+        by_first, by_second = readers[0, k], readers[1, k]
+        for i in range(n):
+            first[i] += by_first * decays[k, i]
+            second[i] += by_second * decays[k, i]
+    for i in range(n):
+        first[i] = 1 / (second[i] if second[i] > first[i] else first[i])
+    for k in range(len(found)):
+        centre = anchor[k]
+        for i in range(n):
+            found[k, i] = decays[k, i] * first[i] - centre
 
 
 @_compiled

@@ -8,6 +8,7 @@ Any exponential is very nearly a weighted sum of a few fixed ones. So any distri
 rates can be moved onto one short grid, where averaging over orientations is a matrix product.
 """
 
+from dataclasses import replace
 from functools import cache
 from math import ceil
 
@@ -81,11 +82,28 @@ def over_orientations(
     transfer: FloatArray, weights: FloatArray, order: FloatArray
 ) -> tuple[FloatArray, FloatArray]:
     """Return transfer rates and weights, from those at κ² = 2/3. Each has a row for a particle."""
-    kind = _FROZEN_GRID if (order == 1).all() else _WOBBLING_GRID
-    grid, table = _grid(*kind)
-    free = table.superpose(Exponentials(transfer, weights[None]))[0].T
-    position = np.interp(np.nan_to_num(order[:, 0]), _ORDERS, np.arange(len(_ORDERS)))
+    rates = Exponentials(transfer, weights[None])
+    if (order == 1).all():
+        grid, table = _frozen()
+        averaged = table.superpose(rates)[0].T
+    else:
+        grid, table = _grid(*_WOBBLING_GRID)
+        averaged = _at_orders(table.superpose(rates)[0].T, order[:, 0])
+    return np.repeat(grid[:, None], len(order), axis=1).T, averaged.T
+
+
+@cache
+def _frozen() -> tuple[FloatArray, RateTable]:
+    """As `_grid`, with a table that also averages over frozen orientations."""
+    grid, table = _grid(*_FROZEN_GRID)
+    averaging = _averaging(len(_ORDERS) - 1, *_FROZEN_GRID)
+    return grid, replace(table, coefficients=table.coefficients @ averaging.T)
+
+
+def _at_orders(free: FloatArray, orders: FloatArray) -> FloatArray:
+    position = np.interp(np.nan_to_num(orders), _ORDERS, np.arange(len(_ORDERS)))
     averaged = np.zeros_like(free)
     for level in range(int(position.min(initial=len(_ORDERS))), ceil(position.max(initial=0)) + 1):
-        averaged += _averaging(level, *kind) @ free * np.maximum(1 - np.abs(position - level), 0)
-    return np.repeat(grid[:, None], len(order), axis=1).T, averaged.T
+        share = np.maximum(1 - np.abs(position - level), 0)
+        averaged += _averaging(level, *_WOBBLING_GRID) @ free * share
+    return averaged

@@ -5,14 +5,17 @@ log rate. So each grid rate is convolved once, and any other rate is a cubic spl
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy.linalg import solveh_banded
 
+from labloop.core.deferred import compiled
 from labloop.core.measurement import FloatArray
 
 # At this spacing the interpolation error stays below the shot noise of 1e8 photons.
 LOG_STEP = 0.09
+kernels = partial(compiled, "labloop.tcspc.laws.kernels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +35,7 @@ class RateTable:
 
     def superpose(self, exponentials: Exponentials) -> FloatArray:
         """Return the summed curves (s, n, n_columns). Rates beyond the grid sit at its ends."""
-        from labloop.tcspc.laws.kernels import spread
-
-        first, amplitudes = spread(
+        first, amplitudes = kernels().spread(
             by_particle(np.log(exponentials.rates_per_ns)),
             by_particle(exponentials.photons),
             self.first_log_rate,
@@ -46,7 +47,8 @@ class RateTable:
 
 def by_particle(values: FloatArray) -> FloatArray:
     """Return values (..., n, m) as the compiled loops take them, with the particles last."""
-    return np.require(values.mT, float, ["C", "W"])
+    values = np.ascontiguousarray(values.mT, float)
+    return values if values.flags.writeable else values.copy()
 
 
 def rate_grid(shortest_ns: float, longest_ns: float) -> FloatArray:
@@ -78,7 +80,5 @@ def spline_coefficients(values: FloatArray) -> FloatArray:
 
 def spline_at(coefficients: FloatArray, positions: FloatArray) -> FloatArray:
     """Return the spline's columns, along a new last axis. Positions beyond it sit at its ends."""
-    from labloop.tcspc.laws.kernels import interpolate
-
-    found = interpolate(positions.astype(float).ravel(), coefficients)
+    found = kernels().interpolate(positions.astype(float).ravel(), coefficients)
     return found.reshape(*positions.shape, -1)

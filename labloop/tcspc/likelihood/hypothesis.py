@@ -16,11 +16,11 @@ from labloop.models.priors import Priors
 from labloop.models.scopes import Level, Scopes, named_at
 from labloop.tcspc.laws.kinetics import Kinetics, components
 from labloop.tcspc.laws.law import DistanceLaw, Parameters
-from labloop.tcspc.laws.rates import Exponentials
+from labloop.tcspc.laws.rates import Exponentials, kernels
 from labloop.tcspc.laws.spectral_errors import is_spectral_error
 from labloop.tcspc.likelihood.fitted import FittedDecay, fitted_decays, overshifted
 from labloop.tcspc.likelihood.histogram import Histogram
-from labloop.tcspc.likelihood.joint import Joint
+from labloop.tcspc.likelihood.joint import Joint, Whitened
 from labloop.tcspc.likelihood.noise import PhotonNoise
 from labloop.tcspc.likelihood.sample_terms import Sample
 from labloop.tcspc.likelihood.terms import Allowance
@@ -169,7 +169,7 @@ class PhotonHypothesis:
 
     def log_likelihood_of(self, data: Dataset) -> Callable[["Population"], FloatArray]:
         joint = self.noise.observe(data).joint
-        return lambda population: joint.log_likelihood(population.departures(joint), population.n)
+        return lambda population: joint.log_likelihood(population.stacked(joint))
 
     def _in_blocks(self, parts: Sequence[Callable[["Population"], FloatArray]]) -> LogLikelihood:
         def log_likelihood(particles: FloatArray) -> FloatArray:
@@ -183,7 +183,7 @@ class PhotonHypothesis:
 
     def summaries(self, data: Dataset) -> Callable[[FloatArray], FloatArray]:
         joint = self.noise.observe(data).joint
-        return lambda x: joint.summaries(Population(self, x).departures(joint), len(x))
+        return lambda x: joint.summaries(Population(self, x).stacked(joint))
 
     def fit_p_value(self, particles: FloatArray, data: Dataset, rng: Generator) -> float:
         joint = self.noise.observe(data).joint
@@ -191,13 +191,13 @@ class PhotonHypothesis:
             return 1.0
         if self.strain(particles, data).is_excessive:
             return 0.0
-        deviance = joint.deviance(Population(self, particles).departures(joint), len(particles))
+        deviance = joint.deviance(Population(self, particles).stacked(joint))
         return float(np.nan_to_num(chdtrc(joint.n_bins, deviance)).mean())
 
     def needs(self, particles: FloatArray, data: Dataset) -> dict[str, float]:
         """Return how many prior sds the fit takes of each allowance, at most."""
         joint = self.noise.observe(data).joint
-        terms = joint.shared_terms(Population(self, particles).departures(joint), len(particles))
+        terms = joint.shared_terms(Population(self, particles).stacked(joint))
         terms = np.nan_to_num(terms).mean(axis=0)
         places = {str(each): joint.columns_of(each) for each in Allowance}
         needs = {name: joint.sds_from_prior(terms, at) for name, at in places.items()}
@@ -267,6 +267,12 @@ class Population:
         return self._at_colours([setting])[0]
 
     def departures(self, joint: Joint) -> list[FloatArray]:
+        return list(map(Whitened.departure, joint.parts, self._decays(joint)))
+
+    def stacked(self, joint: Joint) -> FloatArray:
+        return joint.stacked(self._decays(joint), self.n)
+
+    def _decays(self, joint: Joint) -> list[FloatArray]:
         alike: dict[Hashable, list[Histogram]] = {}
         for part in joint.parts:
             if (histogram := part.model.histogram) not in self._coordinates:
@@ -274,7 +280,7 @@ class Population:
         for histograms in alike.values():
             found = self._at_colours([each.setting for each in histograms])
             self._coordinates.update(zip(histograms, found, strict=True))
-        return [part.departure(self._coordinates[part.model.histogram]) for part in joint.parts]
+        return [self._coordinates[part.model.histogram] for part in joint.parts]
 
     def _key(self, setting: Setting) -> Hashable:
         """Settings with one key have the same curves, in other proportions."""
@@ -287,7 +293,8 @@ class Population:
         curves = self._curves[key]
         if len(curves) == 1:
             return [curves[0].T] * len(settings)
-        return np.einsum("scn,ckn->skn", self.hypothesis.kinetics.weights(p, settings), curves).mT
+        weights = self.hypothesis.kinetics.weights(p, settings)
+        return kernels().mix(np.ascontiguousarray(weights), curves).mT
 
     def _curves_of(self, sample: Sample, p: Parameters) -> FloatArray:
         """Return shape (n_curves, n_coordinates, n)."""
@@ -298,4 +305,5 @@ class Population:
             sums = [Exponentials(1 / p["reference_tau_ns"], np.ones((1, self.n, 1)))]
         else:
             sums = self.hypothesis.kinetics.curves(p, sample.role)
-        return np.concatenate([sample.response.table.superpose(each).mT for each in sums])
+        curves = [sample.response.table.superpose(each).mT for each in sums]
+        return curves[0] if len(curves) == 1 else np.concatenate(curves)

@@ -8,12 +8,14 @@ then added at the terms' best values, as a Laplace step does.
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
 from labloop.core.measurement import FloatArray
+from labloop.tcspc.laws.rates import by_particle, kernels
 from labloop.tcspc.likelihood.nuisance import LinearModel
 from labloop.tcspc.likelihood.shared_terms import Columns, SharedTerms, inverse_root
 
@@ -73,12 +75,15 @@ class Whitened:
         return np.stack([self.gauge, _LEAST_SCALE * self.model.basis.sum(axis=0) / self.photons])
 
     def departure(self, coordinates: FloatArray) -> FloatArray:
-        if self.is_blank:
-            return np.zeros_like(coordinates)
-        scale = np.maximum(*(self._readers @ coordinates.T))
-        departure = coordinates * (1 / scale[:, None])
-        departure -= self.model.histogram.anchor.coordinates[:-1]
-        return departure
+        found = np.zeros(coordinates.shape[::-1])
+        self.depart(coordinates, found)
+        return found.T
+
+    def depart(self, coordinates: FloatArray, found: FloatArray) -> None:
+        """Fill `found` with a row for each of the departure's first coordinates."""
+        if not self.is_blank:
+            anchor = self.model.histogram.anchor.coordinates
+            kernels().depart(by_particle(coordinates), self._readers, anchor, found)
 
 
 def whiten(model: LinearModel, discrepancy: Mapping[Hashable, FloatArray]) -> Whitened:
@@ -220,12 +225,22 @@ class Joint:
     def knows(self, key: Hashable) -> bool:
         return key in self._terms.places
 
-    def _seen(self, departures: Sequence[FloatArray]) -> list[FloatArray]:
-        return [d.T[: len(part.reach)] for part, d in zip(self.parts, departures, strict=True)]
+    @cached_property
+    def _rows(self) -> list[slice]:
+        """Each histogram's place among the stacked departures."""
+        ends = [0, *accumulate(len(part.reach) for part in self.parts)]
+        return [slice(*each) for each in pairwise(ends)]
 
-    def shared_change(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
+    def stacked(self, decays: Sequence[FloatArray], n: int) -> FloatArray:
+        """Return the departures that the counts show, with a column for each of n particles."""
+        stacked = np.empty((len(self._couplings), n))
+        for part, decay, rows in zip(self.parts, decays, self._rows, strict=True):
+            part.depart(decay, stacked[rows])
+        return stacked
+
+    def shared_change(self, stacked: FloatArray) -> FloatArray:
         """Return how far each particle moves the shared terms' mean, along `directions`."""
-        return (self._coupling @ np.concatenate([np.empty((0, n)), *self._seen(departures)])).T
+        return (self._coupling @ stacked).T
 
     @cached_property
     def _marginal_root(self) -> FloatArray:
@@ -234,18 +249,18 @@ class Joint:
         axes, sizes, spans = np.linalg.svd(np.hstack(blocks), full_matrices=False)
         return spans.T * (sizes / (1 + np.sqrt(1 - np.minimum(sizes, 1) ** 2))) @ axes.T
 
-    def summaries(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
+    def summaries(self, stacked: FloatArray) -> FloatArray:
         """Return columns whose squared distances are the deviance's part of second order."""
-        pairs = zip(self._compressed, self._seen(departures), strict=True)
-        own = [each.by_departure[: -len(each.counts)] @ departure for each, departure in pairs]
+        pairs = zip(self._compressed, self._rows, strict=True)
+        own = [each.by_departure[: -len(each.counts)] @ stacked[rows] for each, rows in pairs]
         if not any(map(len, own)):
-            return np.zeros((1, n))
-        return np.vstack(own) - self._marginal_root @ self.shared_change(departures, n).T
+            return np.zeros((1, stacked.shape[1]))
+        return np.vstack(own) - self._marginal_root @ self.shared_change(stacked).T
 
-    def shared_terms(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
+    def shared_terms(self, stacked: FloatArray) -> FloatArray:
         """Return each particle's best values of the shared terms, in their prior sds."""
         by_change = self.directions.T @ self._root
-        return self._pull @ self._root + self.shared_change(departures, n) @ by_change
+        return self._pull @ self._root + self.shared_change(stacked) @ by_change
 
     def sds_from_prior(self, terms: FloatArray, places: np.ndarray) -> float:
         """Return the size of some shared terms as a normal deviate, counting those measured."""
@@ -256,7 +271,8 @@ class Joint:
 
     def resistance(self, change: Sequence[FloatArray]) -> tuple[float, FloatArray]:
         """Return a change of the decays' chi-squared in shot noise, and its move of the terms."""
-        terms = (self.shared_change(change, 1) @ self.directions.T @ self._root)[0]
+        seen = [each[0, : len(part.reach)] for part, each in zip(self.parts, change, strict=True)]
+        terms = self.shared_change(np.concatenate(seen)) @ self.directions.T @ self._root
         shot_noise = 0.0
         for part, (departure,) in zip(self.parts, change, strict=True):
             left = part.to_counts @ (part.basis @ departure + self._shared_effect(part, terms))
@@ -269,21 +285,22 @@ class Joint:
         found = (np.r_[at] for key, at in places if isinstance(key, tuple) and key[0] == name)
         return np.concatenate([np.empty(0, int), *found])
 
-    def deviance(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
-        """Return each particle's deviance, which has `n_bins` degrees of freedom at the truth."""
-        from labloop.tcspc.laws.kernels import add_misfit
+    @cached_property
+    def _twice_counts(self) -> FloatArray:
+        return 2 * np.concatenate([np.empty(0), *(each.counts for each in self._compressed)])
 
-        change = self.shared_change(departures, n).T
+    def deviance(self, stacked: FloatArray) -> FloatArray:
+        """Return each particle's deviance, which has `n_bins` degrees of freedom at the truth."""
+        add_misfit, change = kernels().add_misfit, self.shared_change(stacked).T
         excess = self._excess_by_change @ change
         total = self._constant - self._twice_pull @ change - np.einsum("kn,kn->n", change, change)
         start = 0
-        for departure, each in zip(self._seen(departures), self._compressed, strict=True):
+        for rows, each in zip(self._rows, self._compressed, strict=True):
             own = excess[start : (start := start + len(each.counts))]
-            moved = each.by_departure @ departure
+            moved = each.by_departure @ stacked[rows]
             add_misfit(total, own, moved, each.at_anchor, each.counts, each.variance)
-            total -= 2 * (each.counts @ np.log1p(own, out=own))
-        return total
+        return total - self._twice_counts @ np.log1p(excess, out=excess)
 
-    def log_likelihood(self, departures: Sequence[FloatArray], n: int) -> FloatArray:
-        log_likelihood = self.log_normaliser - 0.5 * self.deviance(departures, n)
+    def log_likelihood(self, stacked: FloatArray) -> FloatArray:
+        log_likelihood = self.log_normaliser - 0.5 * self.deviance(stacked)
         return np.where(np.isfinite(log_likelihood), log_likelihood, -np.inf)

@@ -12,7 +12,7 @@ import numpy as np
 
 from labloop.core.measurement import FloatArray
 from labloop.tcspc.facts import PhotonCounter
-from labloop.tcspc.laws.rates import rate_grid, spline_at, spline_coefficients, tabulate
+from labloop.tcspc.laws.rates import kernels, rate_grid, spline_at, spline_coefficients, tabulate
 from labloop.tcspc.likelihood.pulse import FWHM_PER_SD, Pulse, clean_pulse, without_noise
 
 # A merged bin is this share of its distance from the pulse. It loses under 1 % of the information.
@@ -212,7 +212,7 @@ def excited_decays(
     irf: FloatArray, rates_per_bin: FloatArray, period_bins: float | None
 ) -> FloatArray:
     """Return the decay at each rate, as a row integrated over bins, earlier pulses included."""
-    from labloop.tcspc.laws.kernels import convolve
-
     period = max(period_bins or np.inf, len(irf))
-    return convolve(np.ascontiguousarray(irf, dtype=float), rates_per_bin, float(period)).T
+    return (
+        kernels().convolve(np.ascontiguousarray(irf, dtype=float), rates_per_bin, float(period)).T
+    )

@@ -86,9 +86,7 @@ class PhotonForecaster:
         self._brightness = Brightness(self._noise, seen)
         self._populations = [Population(h, p) for h, p in zip(hypotheses, particles, strict=True)]
         # Each particle explains the past with its own values of the shared terms.
-        changes = np.vstack(
-            [joint.shared_change(p.departures(joint), p.n) for p in self._populations]
-        )
+        changes = np.vstack([joint.shared_change(p.stacked(joint)) for p in self._populations])
         changes -= np.nanmean(changes, axis=0)
         sample = np.nan_to_num(changes)
         sizes, axes = np.linalg.eigh(sample.T @ sample / len(sample))

@@ -111,7 +111,7 @@ class SeriesCharts:
         found = []
         for part in parts:
             joint = Joint([*self._parts("reference", "blank"), part])
-            weights = softmax(joint.log_likelihood(stretched.departures(joint), stretched.n))
+            weights = softmax(joint.log_likelihood(stretched.stacked(joint)))
             (curve,) = self.leader.kinetics.curves(stretched.at(_setting(part)), MAIN)
             lifetimes_ns = np.average(1 / curve.rates_per_ns, axis=1, weights=curve.photons[0])
             mean_ns = weights @ lifetimes_ns
