@@ -12,7 +12,6 @@ from labloop.core.hypothesis import Analysis
 from labloop.core.measurement import Dataset, FloatArray
 from labloop.design.ensemble import Population, Resampled
 from labloop.inference.smc import Posterior
-from labloop.models.memory import INDEPENDENT
 from labloop.models.parametric import ParametricHypothesis, forecast_of
 from labloop.study.study import Question
 
@@ -55,10 +54,10 @@ def _process_weights(
     question: Question, beliefs: Beliefs, data: Dataset, refining: bool
 ) -> FloatArray | None:
     """Return the weights of the noise's processes, or None to forecast independent noise."""
-    processes = noise_processes(question, beliefs, data)
-    if not processes or (not refining and processes.get(INDEPENDENT, 0) > _DOUBTFUL_INDEPENDENCE):
+    if not (found := noise_processes(question, beliefs, data)):
         return None
-    if refining and INDEPENDENT in processes:
-        processes = {**processes, INDEPENDENT: processes[INDEPENDENT] / _CAUTION}
-    weights = np.array(list(processes.values()))
+    memory, weights = found
+    if not refining:
+        return None if weights @ memory.is_independent > _DOUBTFUL_INDEPENDENCE else weights
+    weights = np.where(memory.is_independent, weights / _CAUTION, weights)
     return weights / weights.sum()

@@ -10,7 +10,7 @@ from labloop.campaign.beliefs import ROUGH_SHARE, Beliefs, refit
 from labloop.campaign.verdict import MIN_P_VALUE, check_fit
 from labloop.core.measurement import Dataset, FloatArray, Measurement
 from labloop.core.results import NoiseSummary
-from labloop.models.memory import INDEPENDENT, Process
+from labloop.models.memory import NoiseMemory
 from labloop.models.parametric import ParametricHypothesis
 from labloop.study.study import Question
 
@@ -19,11 +19,13 @@ _SUSPECTS = 3
 _RESIDUAL_DRAWS = 100
 
 
-def noise_processes(question: Question, beliefs: Beliefs, data: Dataset) -> dict[Process, float]:
-    """Return each process's probability, averaged over the hypotheses; none without a memory."""
+def noise_processes(
+    question: Question, beliefs: Beliefs, data: Dataset
+) -> tuple[NoiseMemory, FloatArray] | None:
+    """Return any memory, and its processes' probabilities averaged over the hypotheses."""
     hypotheses = cast(tuple[ParametricHypothesis, ...], question.analysis.hypotheses)
     if not isinstance(hypotheses[0], ParametricHypothesis) or not (memory := hypotheses[0].memory):
-        return {}
+        return None
     total = np.zeros(len(memory.prior))
     for hypothesis, posterior, probability in zip(
         hypotheses, beliefs.posteriors, beliefs.probabilities, strict=True
@@ -31,20 +33,18 @@ def noise_processes(question: Question, beliefs: Beliefs, data: Dataset) -> dict
         if probability > 0 and posterior.log_evidence > -np.inf:
             found = hypothesis.filter_of(posterior.particles, data, posterior.carried)
             total += probability * (found.shares @ posterior.weights)
-    if not total.sum() > 0:
-        return memory.prior
-    return dict(zip(memory.prior, (total / total.sum()).tolist(), strict=True))
+    return memory, total / whole if (whole := total.sum()) > 0 else memory.probabilities
 
 
 def describe_noise(question: Question, beliefs: Beliefs, data: Dataset) -> NoiseSummary | None:
     """Give each kind of noise its probability, and its size supposing that it is there."""
-    if not (processes := noise_processes(question, beliefs, data)):
+    if not (found := noise_processes(question, beliefs, data)):
         return None
-    persistence, step_variance, _, first_variance, _ = np.array(list(processes)).T
-    weights = np.array(list(processes.values()))
+    memory, weights = found
+    persistence, step_variance, _, first_variance, _ = memory.processes.T
     correlated, drifting = weights * (first_variance > 0), weights * (persistence == 1)
     return {
-        "independent": processes.get(INDEPENDENT, 0.0),
+        "independent": float(weights @ memory.is_independent),
         "correlated": float(correlated.sum()),
         "drifting": float(drifting.sum()),
         "correlation": float(correlated @ (persistence * first_variance) / (correlated.sum() or 1)),

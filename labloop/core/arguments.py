@@ -75,16 +75,19 @@ def _options(kind: object) -> tuple[object, ...]:
     return tuple(getattr(each, "__forward_arg__", each) for each in members)
 
 
+@cache
+def _parts(kind: object) -> tuple[object, tuple[object, ...]]:
+    return get_origin(kind) or kind, get_args(kind)
+
+
 def _suits(value: object, kind: object) -> bool:
-    return any(_is(value, each) for each in _options(kind))
+    return type(value) is kind or any(_is(value, each) for each in _options(kind))
 
 
 def _is(value: object, kind: object) -> bool:
-    if type(value) is kind:
-        return True
     if isinstance(kind, str):
         return any(each.__name__ == kind for each in type(value).__mro__)
-    base, inner = (kind, ()) if type(kind) is type else (get_origin(kind) or kind, get_args(kind))
+    base, inner = _parts(kind)
     if base in _PLAIN:
         return isinstance(value, _PLAIN[base][0])
     if base in (bool, inspect.Parameter.empty) or not isinstance(base, type):

@@ -62,17 +62,20 @@ def advance(
 
 
 @_compiled
-def below_the_best(squares: FloatArray, log_weights: FloatArray) -> tuple[FloatArray, FloatArray]:
+def below_the_best(
+    squares: FloatArray, prior: FloatArray, log_scales: FloatArray
+) -> tuple[FloatArray, FloatArray]:
     """Return each process's log density less that of the particle's best process, and the best."""
     n_processes, n_particles = squares.shape
     logs, best = np.empty(squares.shape), np.full(n_particles, -np.inf)
     for k in range(n_processes):
+        log_weight = math.log(prior[k]) - log_scales[k]
         for i in range(n_particles):
-            value = log_weights[k] - 0.5 * squares[k, i]
+            logs[k, i] = value = log_weight - 0.5 * squares[k, i]
             best[i] = value if value > best[i] else best[i]
     for k in range(n_processes):
         for i in range(n_particles):
-            value = log_weights[k] - 0.5 * squares[k, i] - best[i]
+            value = logs[k, i] - best[i]
             logs[k, i] = _NEGLIGIBLE_NATS if value < _NEGLIGIBLE_NATS else value
     return logs, best
 

@@ -94,8 +94,12 @@ class NoiseMemory:
         return np.array(list(self.prior), dtype=float)
 
     @cached_property
-    def _prior(self) -> FloatArray:
+    def probabilities(self) -> FloatArray:
         return np.array(list(self.prior.values()))
+
+    @cached_property
+    def is_independent(self) -> np.ndarray:
+        return np.array([each == INDEPENDENT for each in self.prior])
 
     def covers(self, measurement: Measurement) -> bool:
         """Whether a measurement has a known place in time."""
@@ -116,7 +120,7 @@ class NoiseMemory:
         variances = first_variance + skipped * step_variance * (persistence == 1)
         levels = np.zeros((n, n_values, n_particles))
         squares = np.zeros((n, n_particles))
-        shares = self._prior[:, None].repeat(n_particles, axis=1)
+        shares = self.probabilities[:, None].repeat(n_particles, axis=1)
         return Filter(variances, np.zeros(n), squares, levels, np.zeros(n_particles), shares)
 
     def advanced(self, before: Filter, terms: list[FloatArray], n_readings: int) -> Filter:
@@ -129,9 +133,9 @@ class NoiseMemory:
             -1, n_readings // n_values, n_values, n_particles
         )
         kalman = compiled("labloop.models.kalman")
-        variances, log_scales, squares, levels = (each.copy() for each in before[:4])
+        variances, log_scales, squares, levels = map(np.ndarray.copy, before[:4])
         kalman.advance(steps, self.processes, variances, log_scales, squares, levels)
-        shares, best = kalman.below_the_best(squares, np.log(self._prior) - log_scales)
+        shares, best = kalman.below_the_best(squares, self.probabilities, log_scales)
         # NumPy's exponential uses vector instructions, and numba's does not.
         total = kalman.normalise(np.exp(shares, out=shares))
         return Filter(variances, log_scales, squares, levels, best + np.log(total), shares)

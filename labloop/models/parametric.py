@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import cast
 
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import chdtrc
 
+from labloop.core.deferred import Memo
 from labloop.core.errors import InputError, did_you_mean
 from labloop.core.hypothesis import (
     Analysis,
@@ -105,12 +106,20 @@ class ParametricHypothesis:
             if data
         }
 
+    @cached_property
+    def _memo(self) -> Memo:
+        return Memo()
+
     def _blocks(
-        self, particles: FloatArray, columns: Columns, n_readings: int
+        self, particles: FloatArray, columns: Columns, n_readings: int, *, lasting: bool = False
     ) -> Iterator[tuple[slice, list[FloatArray]]]:
-        """Yield the noise's arguments for a few particles at a time, in bounded memory."""
+        """Yield the noise's arguments for a few particles at a time, in bounded memory.
+
+        `lasting` particles are those of a posterior, which never change and will come again.
+        """
         size = max(_SMALLEST_BLOCK, _BLOCK_ELEMENTS // n_readings)
-        parameters = self.priors.constrain(particles)
+        constrain = partial(self.priors.constrain, particles)
+        parameters = self._memo.get("values", [particles], constrain) if lasting else constrain()
         for start in range(0, len(particles), size):
             block = slice(start, start + size)
             some = {name: values[block] for name, values in parameters.items()}
@@ -214,7 +223,7 @@ class ParametricHypothesis:
         columns, prepared = self._prepare(self._split(added))
         n_readings = sum(len(each.values) for each in prepared.values())
         (increment, misfits), filters = np.zeros((2, len(particles))), []
-        for block, tables in self._blocks(particles, columns, n_readings):
+        for block, tables in self._blocks(particles, columns, n_readings, lasting=True):
             for is_series, readings in prepared.items():
                 arguments = self._arguments_at(readings, tables)
                 if before and is_series:

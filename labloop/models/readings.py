@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
+from operator import itemgetter
 
 import numpy as np
 
@@ -34,7 +35,9 @@ class Columns:
 def columns_of(settings: Iterable[Setting], names: Sequence[str]) -> tuple[Columns, np.ndarray]:
     """Return the settings that differ in the named variables, and each setting's row in them."""
     seen: dict[tuple[float | str, ...], int] = {}
-    rows = [seen.setdefault(tuple([each[name] for name in names]), len(seen)) for each in settings]
+    listed = list(settings)
+    keys = zip(*(map(itemgetter(name), listed) for name in names), strict=True)
+    rows = [seen.setdefault(key, len(seen)) for key in (keys if names else [()] * len(listed))]
     values = {
         name: np.array(column, object if str in map(type, column) else float).reshape(-1, 1, 1)
         for name, column in zip(names, zip(*seen, strict=True), strict=False)
@@ -76,7 +79,7 @@ class Readings:
     def _consecutive(self) -> slice | None:
         """The rows as a slice, which picks them without a copy."""
         first, n = int(self.rows[0]), len(self.rows)
-        return slice(first, first + n) if n > 1 and (np.diff(self.rows) == 1).all() else None
+        return slice(first, first + n) if n == 1 or (np.diff(self.rows) == 1).all() else None
 
     def normal_log_likelihood(self, mean: FloatArray, sd: FloatArray) -> FloatArray:
         """Return shape (n_particles,), from arguments that broadcast to (n_readings, n_particles).

@@ -121,7 +121,7 @@ def transfer_photons(
 
 @_compiled
 def mix(weights: FloatArray, curves: FloatArray) -> FloatArray:
-    """Return each setting's decay (s, k, n), from its weights (s, c, n) for the curves (c, k, n)."""
+    """Return decays (s, k, n), from the weights (s, c, n) of the curves (c, k, n)."""
     n_curves, n_coordinates, n = curves.shape
     decays = np.empty((len(weights), n_coordinates, n))
     for k in range(n_coordinates):
