@@ -1,6 +1,7 @@
-"""The loops of a Student-t mixture, compiled because NumPy spends most of its time between them.
+"""The loops of the sampler's moves, compiled because NumPy spends most of its time between them.
 
-Points have shape (n, d). Everything is a plain loop, since numba is slow to compile anything else.
+Points have shape (n, d), and `columns` are their transpose. Everything is a plain loop, since numba
+is slow to compile anything else.
 """
 
 import math
@@ -23,15 +24,15 @@ _LEAST_SHARE = 1e-100
 
 
 @_compiled
-def memberships(points: FloatArray, mixture: Components) -> tuple[FloatArray, ...]:
+def memberships(columns: FloatArray, mixture: Components) -> tuple[FloatArray, ...]:
     """Return each component's share (k, n) of the density at each point, then `least` and `most`.
 
     The largest component has the share `most`, and a density in proportion to `least` to the power
     of -(FREEDOM + d) / 2. Such a power needs neither a logarithm nor an exponential.
     """
     weights, centres, _, inverses = mixture
-    (n, d), k = points.shape, len(weights)
-    columns, row = _transposed(points), np.empty(n)
+    (d, n), k = columns.shape, len(weights)
+    row = np.empty(n)
     shares, least = np.zeros((k, n)), np.full(n, np.inf)
     for j in range(k):
         log_peak, own = math.log(weights[j]), shares[j]
@@ -70,10 +71,28 @@ def memberships(points: FloatArray, mixture: Components) -> tuple[FloatArray, ..
 
 
 @_compiled
-def fitted(points: FloatArray, shares: FloatArray) -> Components:
+def fitted(columns: FloatArray, starts: np.ndarray, n_steps: int) -> Components:
+    """Take steps of expectation-maximisation, from a component at each of the points `starts`."""
+    (d, n), k = columns.shape, len(starts)
+    whole = _maximised(columns, np.ones((1, n)))
+    if k == 1:
+        return whole
+    found = np.ones(k), np.empty((k, d)), np.empty((k, d, d)), np.empty((k, d, d))
+    for j in range(k):
+        for a in range(d):
+            found[1][j, a] = columns[a, starts[j]]
+            for b in range(d):
+                found[3][j, a, b] = whole[3][0, a, b]
+    for _ in range(n_steps):
+        found = _maximised(columns, memberships(columns, found)[0])
+    return found
+
+
+@_compiled
+def _maximised(columns: FloatArray, shares: FloatArray) -> Components:
     """Return the components that have these shares (k, n) of the points."""
-    (n, d), k = points.shape, len(shares)
-    columns, offsets, pooled = _transposed(points), np.empty((d, n)), np.zeros((d, d))
+    (d, n), k = columns.shape, len(shares)
+    offsets, pooled = np.empty((d, n)), np.zeros((d, d))
     sizes, centres, factors = np.empty(k), np.empty((k, d)), np.zeros((k, d, d))
     for j in range(k):
         own, size = shares[j], 1e-9
@@ -189,10 +208,38 @@ def _row_times(matrices: FloatArray, label: int, row: int, vector: FloatArray) -
 
 
 @_compiled
-def _transposed(points: FloatArray) -> FloatArray:
-    n, d = points.shape
-    columns = np.empty((d, n))
-    for a in range(d):
+def accept(
+    particles: FloatArray,
+    terms: FloatArray,
+    points: FloatArray,
+    their_terms: FloatArray,
+    beta: float,
+    least_gains: FloatArray,
+) -> np.ndarray:
+    """Move each particle to its point, in place, if that gains enough. Return which have moved."""
+    accepted = np.empty(len(points), np.bool_)
+    for i in range(len(points)):
+        old, new = terms[0, i] + beta * terms[1, i], their_terms[0, i] + beta * their_terms[1, i]
+        old = old if math.isfinite(old) else -np.inf
+        accepted[i] = math.isfinite(new) and new - old > least_gains[i]
+        if accepted[i]:
+            terms[0, i], terms[1, i] = their_terms[0, i], their_terms[1, i]
+            for a in range(points.shape[1]):
+                particles[i, a] = points[i, a]
+    return accepted
+
+
+@_compiled
+def standardise(rows: FloatArray) -> None:
+    """Give each row a mean of 0 and a length of 1."""
+    n_rows, n = rows.shape
+    for k in range(n_rows):
+        total = squares = 0.0
         for i in range(n):
-            columns[a, i] = points[i, a]
-    return columns
+            total += rows[k, i]
+        for i in range(n):
+            rows[k, i] -= total / n
+            squares += rows[k, i] * rows[k, i]
+        factor = 1 / (math.sqrt(squares) + 1e-300)
+        for i in range(n):
+            rows[k, i] *= factor

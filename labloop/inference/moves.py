@@ -7,7 +7,14 @@ import numpy as np
 from numpy.random import Generator
 
 from labloop.core.measurement import FloatArray
-from labloop.inference.proposals import FEW_DIMENSIONS, Mixture, fit_halves, fit_where_slow, halves
+from labloop.inference.proposals import (
+    FEW_DIMENSIONS,
+    Mixture,
+    fit_halves,
+    fit_where_slow,
+    halves,
+    kernels,
+)
 
 # Particles -> (base, increment), shape (2, n). The target is exp(base + beta * increment).
 Path = Callable[[FloatArray], FloatArray]
@@ -22,8 +29,6 @@ _CORRELATION_ON_THE_WAY, _SWEEPS_ON_THE_WAY = 0.5, 7
 _GOOD_ACCEPTANCE = 0.35
 # Above this, a mixture is so like the population that a bridge to it errs by about 0.02 nat.
 _CLOSE_ACCEPTANCE = 0.5
-# More components are fitted if so much correlation is left after the first sweep, or a later one.
-_SLOW_CORRELATION = (0.65, 0.4)
 # The share of the coordinates that a proposal changes is tuned to this.
 _AIMED_ACCEPTANCE = 0.25
 
@@ -54,10 +59,11 @@ def metropolis(
     log_correction: FloatArray | float = 0.0,
 ) -> tuple[Cloud, np.ndarray]:
     """Accept or reject each proposal; `log_correction` is ln q(back) - ln q(forth)."""
-    log_ratio = proposed.log_target(beta) - cloud.log_target(beta) + log_correction
-    accepted = -rng.standard_exponential(len(log_ratio)) < log_ratio
-    particles = np.where(accepted[:, None], proposed.particles, cloud.particles)
-    return Cloud(particles, np.where(accepted, proposed.terms, cloud.terms)), accepted
+    least_gains = -rng.standard_exponential(len(cloud.particles)) - log_correction
+    particles, terms = cloud.particles.copy(), cloud.terms.copy()
+    theirs = map(np.ascontiguousarray, (proposed.particles, proposed.terms))
+    accepted = kernels().accept(particles, terms, *theirs, float(beta), least_gains)
+    return Cloud(particles, terms), accepted
 
 
 def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[Cloud, float]:
@@ -76,13 +82,13 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
     share, least_share, effort = 1.0, FEW_DIMENSIONS / d, 0
     for sweep in range(MAX_SWEEPS):
         if by_mixture:
+            if d <= FEW_DIMENSIONS:  # A fit costs far less than the sweeps that it saves.
+                mixtures = fit_halves(cloud.particles, rng)
             lags = correlations[:d].clip(0.05) ** 2
             shares = np.maximum(share * lags / lags.max(), least_share)
             cloud, acceptance = _mixture_sweep(cloud, path, beta, mixtures, shares, rng)
             share *= np.exp(3 * (acceptance - _AIMED_ACCEPTANCE))
             by_mixture = acceptance > _GOOD_ACCEPTANCE or min(share, 1) > least_share
-            if sweep % 4 == 0 and acceptance <= _GOOD_ACCEPTANCE and d <= FEW_DIMENSIONS:
-                mixtures = fit_halves(cloud.particles, rng)
             # A sweep that changes only some coordinates mixes as much as one of each kind.
             effort += 1 + (by_mixture and shares.min() < 1)
         else:
@@ -97,20 +103,15 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
         if sweep % 4 == 1 and d > FEW_DIMENSIONS:
             slow = np.argsort(-correlations[:d])[:FEW_DIMENSIONS]
             mixtures = [fit_where_slow(cloud.particles[other], slow, rng) for _, other in halves(n)]
-        # One component can have a good acceptance and still never reach a small, far mode.
-        lags_behind = sweep % 4 == 0 and correlations.max() > _SLOW_CORRELATION[sweep > 0]
-        if lags_behind and acceptance > _GOOD_ACCEPTANCE and d <= FEW_DIMENSIONS:
-            mixtures = fit_halves(cloud.particles, rng)
     if correlations.max() < goal and acceptance > _CLOSE_ACCEPTANCE and d <= FEW_DIMENSIONS:
         cloud = replace(cloud, mixtures=mixtures)
     return cloud, float(correlations.max())
 
 
 def _standardised(cloud: Cloud, whiten: FloatArray) -> FloatArray:
-    # Rows, since NumPy is slow to reduce the columns of a narrow array.
-    rows = np.vstack([whiten @ cloud.particles.T, cloud.terms[1]])
-    rows -= rows.mean(axis=1, keepdims=True)
-    return rows / (np.sqrt(np.vecdot(rows, rows))[:, None] + 1e-300)
+    rows = np.concatenate([whiten @ cloud.particles.T, cloud.terms[1:]])
+    kernels().standardise(rows)
+    return rows
 
 
 def _mixture_sweep(
@@ -126,7 +127,7 @@ def _mixture_sweep(
     for (own, _), mixture in zip(halves(len(points)), mixtures, strict=True):
         points[own], log_correction[own] = mixture.redrawn(cloud.particles[own], shares, rng)
     cloud, accepted = metropolis(cloud, Cloud(points, path(points)), beta, rng, log_correction)
-    return cloud, float(accepted.mean())
+    return cloud, np.count_nonzero(accepted) / len(accepted)
 
 
 def _difference_sweep(
@@ -145,4 +146,4 @@ def _difference_sweep(
         cloud.particles[partners[0]] - cloud.particles[partners[1]]
     )
     cloud, accepted = metropolis(cloud, Cloud(points, path(points)), beta, rng)
-    return cloud, float(accepted.mean())
+    return cloud, np.count_nonzero(accepted) / len(accepted)

@@ -1,7 +1,7 @@
 """Student-t mixtures fitted to a population, to propose from and to bridge to."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import lgamma, log, pi
 
 import numpy as np
@@ -17,7 +17,7 @@ _BLOCK_ELEMENTS, _SMALLEST_BLOCK = 2**15, 128
 FEW_DIMENSIONS = 6
 # Beyond, a coordinate depends only on those that show at this many errors, if they are few.
 _LEAST_ERRORS, _MOST_LINKS = 3.5, 16
-_KERNELS = "labloop.inference.kernels"
+kernels = partial(compiled, "labloop.inference.kernels")
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Mixture:
 
     def sample(self, n: int, rng: Generator) -> FloatArray:
         """Return n independent draws."""
-        return compiled(_KERNELS).drawn(n, self._components, rng)
+        return kernels().drawn(n, self._components, rng)
 
     def redrawn(
         self, points: FloatArray, shares: FloatArray, rng: Generator
@@ -53,16 +53,13 @@ class Mixture:
             return proposed, back - forth
         points = np.ascontiguousarray(points)
         memberships, back = self._memberships(points)
-        proposed = compiled(_KERNELS).redrawn(
-            points, memberships.T.copy(), shares, self._components, rng
-        )
+        proposed = kernels().redrawn(points, memberships.T.copy(), shares, self._components, rng)
         return proposed, back - self.log_density(proposed)
 
     def _memberships(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return each component's share (k, n) of the density at the points, and its logarithm."""
-        kernels = compiled(_KERNELS)
-        nu, d = kernels.FREEDOM, points.shape[1]
-        shares, least, most = kernels.memberships(np.ascontiguousarray(points), self._components)
+        nu, d, columns = kernels().FREEDOM, points.shape[1], np.ascontiguousarray(points.T)
+        shares, least, most = kernels().memberships(columns, self._components)
         constant = lgamma((nu + d) / 2) - lgamma(nu / 2) - d / 2 * log(nu * pi)
         return shares, constant - (nu + d) / 2 * np.log(least) - np.log(most)
 
@@ -86,7 +83,10 @@ class Mixture:
 
 def fit_mixture(points: FloatArray, n_components: int, rng: Generator) -> Mixture:
     """Fit by a few steps of expectation-maximisation, from randomly chosen centres."""
-    mixture = _by_expectation_maximisation(np.ascontiguousarray(points), n_components, rng)
+    starts = (
+        rng.permutation(len(points))[:n_components] if n_components > 1 else np.zeros(1, np.int64)
+    )
+    mixture = Mixture(*kernels().fitted(np.ascontiguousarray(points.T), starts, _EM_ITERATIONS))
     return mixture if points.shape[1] <= FEW_DIMENSIONS else _sparse(mixture, len(points))
 
 
@@ -109,18 +109,6 @@ def fit_where_slow(points: FloatArray, slow: np.ndarray, rng: Generator) -> Mixt
     back = np.argsort(order)
     square = np.s_[:, back[:, None], back]
     return Mixture(few.weights, centres[:, back], factors[square], inverses[square])
-
-
-def _by_expectation_maximisation(points: FloatArray, n_components: int, rng: Generator) -> Mixture:
-    kernels = compiled(_KERNELS)
-    found = kernels.fitted(points, np.ones((1, len(points))))
-    if n_components > 1:
-        centres = points[rng.permutation(len(points))[:n_components]]
-        weights, _, factors, inverses = (each.repeat(n_components, axis=0) for each in found)
-        found = weights / n_components, centres, factors, inverses
-        for _ in range(_EM_ITERATIONS):
-            found = kernels.fitted(points, kernels.memberships(points, found)[0])
-    return Mixture(*found)
 
 
 def _sparse(mixture: Mixture, n_points: int) -> Mixture:

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
-from operator import itemgetter
 
 import numpy as np
 
@@ -35,9 +34,7 @@ class Columns:
 def columns_of(settings: Iterable[Setting], names: Sequence[str]) -> tuple[Columns, np.ndarray]:
     """Return the settings that differ in the named variables, and each setting's row in them."""
     seen: dict[tuple[float | str, ...], int] = {}
-    listed = list(settings)
-    keys = zip(*(map(itemgetter(name), listed) for name in names), strict=True)
-    rows = [seen.setdefault(key, len(seen)) for key in (keys if names else [()] * len(listed))]
+    rows = [seen.setdefault(tuple([each[name] for name in names]), len(seen)) for each in settings]
     values = {
         name: np.array(column, object if str in map(type, column) else float).reshape(-1, 1, 1)
         for name, column in zip(names, zip(*seen, strict=True), strict=False)
