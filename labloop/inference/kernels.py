@@ -1,63 +1,64 @@
 """The loops of the sampler's moves, compiled because NumPy spends most of its time between them.
 
-Points have shape (n, d), and `columns` are their transpose. Everything is a plain loop, since numba
-is slow to compile anything else.
+Points have shape (n, d), and `columns` are their transpose. The first run after an install waits
+for the compiler, so everything is a plain loop over `np.empty`, and random numbers are passed in.
 """
 
 import math
 
 import numpy as np
 from numba import njit
-from numpy.random import Generator
 
 from labloop.core.measurement import FloatArray
 
 # The weights, centres, factors and inverses of a `Mixture`.
 Components = tuple[FloatArray, FloatArray, FloatArray, FloatArray]
 
-# Tails heavy enough to cover a skewed posterior, at little cost in acceptance on a normal one.
-FREEDOM = 8.0
-_compiled = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
-_inlined = njit(inline="always")
+_compiled = njit(
+    cache=True, error_model="numpy", fastmath={"reassoc", "contract"}, no_cfunc_wrapper=True
+)
 # Smaller shares would lead to subnormal numbers, which are slow.
 _LEAST_SHARE = 1e-100
 
 
 @_compiled
-def memberships(columns: FloatArray, mixture: Components) -> tuple[FloatArray, ...]:
-    """Return each component's share (k, n) of the density at each point, then `least` and `most`.
+def memberships(columns: FloatArray, mixture: Components, freedom: int) -> FloatArray:
+    """Return each component's share (k, n) of the density at each point, and two more rows.
 
-    The largest component has the share `most`, and a density in proportion to `least` to the power
-    of -(FREEDOM + d) / 2. Such a power needs neither a logarithm nor an exponential.
+    The largest component has a density in proportion to the first of those, to the power of
+    -(freedom + d) / 2, and the second is its share. Such a power needs no exponential.
     """
-    weights, centres, _, inverses = mixture
-    (d, n), k = columns.shape, len(weights)
-    row = np.empty(n)
-    shares, least = np.zeros((k, n)), np.full(n, np.inf)
+    (d, n), (weights, centres, _, inverses) = columns.shape, mixture
+    k = len(weights)
+    found, row = np.empty((k + 2, n)), np.empty(n)
+    least, most = found[k], found[k + 1]
+    for i in range(n):
+        least[i], most[i] = np.inf, 0.0
     for j in range(k):
-        log_peak, own = math.log(weights[j]), shares[j]
+        log_peak, own = math.log(weights[j]), found[j]
+        for i in range(n):
+            own[i], row[i] = freedom, 0.0
         for a in range(d):
             log_peak += math.log(inverses[j, a, a])
-            for i in range(n):
-                row[i] = 0.0
             for b in range(d):
-                factor, centre, column = inverses[j, a, b], centres[j, b], columns[b]
+                factor, centre = inverses[j, a, b], centres[j, b]
                 if factor != 0:
                     for i in range(n):
-                        row[i] += factor * (column[i] - centre)
+                        row[i] += factor * (columns[b, i] - centre)
             for i in range(n):
-                own[i] += row[i] * row[i]
-        scale = math.exp(-2 * log_peak / (FREEDOM + d))
+                own[i], row[i] = own[i] + row[i] * row[i], 0.0
+        scale = math.exp(-2 * log_peak / (freedom + d)) / freedom
         for i in range(n):
-            own[i] = scale + scale / FREEDOM * own[i]
+            own[i] *= scale
             least[i] = own[i] if own[i] < least[i] else least[i]
-    floor, most = _LEAST_SHARE ** (2 / (FREEDOM + d)), np.zeros(n)
+    floor = _LEAST_SHARE ** (2 / (freedom + d))
     for j in range(k):
-        own = shares[j]
+        own = found[j]
         for i in range(n):
-            row[i] = max(least[i] / own[i], floor)
-            own[i] = math.sqrt(row[i]) if (FREEDOM + d) % 2 else 1.0
-        for _ in range(int(FREEDOM + d) // 2):
+            ratio = least[i] / own[i]
+            row[i] = floor if ratio < floor else ratio
+            own[i] = math.sqrt(row[i]) if (freedom + d) % 2 else 1.0
+        for _ in range((freedom + d) // 2):
             for i in range(n):
                 own[i] *= row[i]
         for i in range(n):
@@ -65,40 +66,23 @@ def memberships(columns: FloatArray, mixture: Components) -> tuple[FloatArray, .
     for i in range(n):
         most[i] = 1 / most[i]
     for j in range(k):
+        own = found[j]
         for i in range(n):
-            shares[j, i] *= most[i]
-    return shares, least, most
-
-
-@_compiled
-def fitted(columns: FloatArray, starts: np.ndarray, n_steps: int) -> Components:
-    """Take steps of expectation-maximisation, from a component at each of the points `starts`."""
-    (d, n), k = columns.shape, len(starts)
-    whole = _maximised(columns, np.ones((1, n)))
-    if k == 1:
-        return whole
-    found = np.ones(k), np.empty((k, d)), np.empty((k, d, d)), np.empty((k, d, d))
-    for j in range(k):
-        for a in range(d):
-            found[1][j, a] = columns[a, starts[j]]
-            for b in range(d):
-                found[3][j, a, b] = whole[3][0, a, b]
-    for _ in range(n_steps):
-        found = _maximised(columns, memberships(columns, found)[0])
+            own[i] *= most[i]
     return found
 
 
 @_compiled
-def _maximised(columns: FloatArray, shares: FloatArray) -> Components:
-    """Return the components that have these shares (k, n) of the points."""
-    (d, n), k = columns.shape, len(shares)
-    offsets, pooled = np.empty((d, n)), np.zeros((d, d))
-    sizes, centres, factors = np.empty(k), np.empty((k, d)), np.zeros((k, d, d))
+def refit(columns: FloatArray, shares: FloatArray, mixture: Components) -> None:
+    """Fit each component, in place, to its shares (k, n) of the points."""
+    (d, n), (weights, centres, factors, inverses) = columns.shape, mixture
+    k = len(weights)
+    offsets, pooled = np.empty((d, n)), np.empty((d, d))
     for j in range(k):
         own, size = shares[j], 1e-9
         for i in range(n):
             size += own[i]
-        sizes[j] = size
+        weights[j] = size / n
         for a in range(d):
             total = 0.0
             for i in range(n):
@@ -110,101 +94,59 @@ def _maximised(columns: FloatArray, shares: FloatArray) -> Components:
                 total = 0.0
                 for i in range(n):
                     total += own[i] * offsets[a, i] * offsets[b, i]
-                factors[j, a, b] = total
-                pooled[a, b] += total / n
-    inverses = np.zeros((k, d, d))
+                factors[j, b, a] = inverses[j, b, a] = inverses[j, a, b] = 0.0
+                factors[j, a, b], pooled[a, b] = total, total / n + (pooled[a, b] if j else 0.0)
+    # Cholesky's factor and its inverse. LAPACK takes far longer to call than these take to find.
     for j in range(k):
-        # A small component borrows the pooled shape, so that it cannot collapse onto a few points.
         for a in range(d):
             for b in range(a + 1):
-                factors[j, a, b] = (factors[j, a, b] + d * pooled[a, b]) / (sizes[j] + d)
-            factors[j, a, a] += 1e-9 * pooled[a, a] + 1e-20
-        _factorise(factors[j], inverses[j])
-        sizes[j] /= n
-    return sizes, centres, factors, inverses
+                # A small component borrows the pooled shape, so that it cannot collapse.
+                left = (factors[j, a, b] + d * pooled[a, b]) / (n * weights[j] + d)
+                for c in range(b):
+                    left -= factors[j, a, c] * factors[j, b, c]
+                if b < a:
+                    factors[j, a, b] = left / factors[j, b, b]
+                else:
+                    factors[j, a, a] = math.sqrt(left + 1e-9 * pooled[a, a] + 1e-20)
+            inverses[j, a, a] = 1 / factors[j, a, a]
+            for b in range(a):
+                for c in range(b + 1):
+                    inverses[j, a, c] -= inverses[j, a, a] * factors[j, a, b] * inverses[j, b, c]
 
 
 @_compiled
-def _factorise(scale: FloatArray, inverse: FloatArray) -> None:
-    """Replace a lower triangle by its Cholesky factor, and fill in that factor's inverse.
+def transformed(matrices: FloatArray, labels: np.ndarray, vectors: FloatArray) -> FloatArray:
+    """Multiply each vector by the matrix of its label."""
+    n, d = vectors.shape
+    found = np.empty((n, d))
+    for i in range(n):
+        label = labels[i]
+        for a in range(d):
+            total = 0.0
+            for b in range(d):
+                total += matrices[label, a, b] * vectors[i, b]
+            found[i, a] = total
+    return found
 
-    LAPACK does this too, but takes ten times as long to call as a small matrix takes to factorise.
+
+@_compiled
+def refill(
+    white: FloatArray, kept: np.ndarray, normals: FloatArray, chi_squares: FloatArray, freedom: int
+) -> None:
+    """Draw the coordinates of a Student-t that are not kept, in place, given those that are.
+
+    Each kept one adds a degree of freedom to `chi_squares`, for which its spare normal serves.
     """
-    for a in range(len(scale)):
-        for b in range(a + 1):
-            left = scale[a, b]
-            for c in range(b):
-                left -= scale[a, c] * scale[b, c]
-            scale[a, b] = math.sqrt(left) if b == a else left / scale[b, b]
-        inverse[a, a] = 1 / scale[a, a]
-        for b in range(a):
-            for c in range(b + 1):
-                inverse[a, c] -= inverse[a, a] * scale[a, b] * inverse[b, c]
-
-
-@_compiled
-def drawn(n: int, mixture: Components, rng: Generator) -> FloatArray:
-    """Return n independent draws."""
-    weights, centres, factors, _ = mixture
-    d = centres.shape[1]
-    points, white = np.empty((n, d)), np.empty(d)
+    n, d = white.shape
     for i in range(n):
-        sd = math.sqrt(FREEDOM / rng.chisquare(FREEDOM))
+        squares, chi_square = float(freedom), chi_squares[i]
         for a in range(d):
-            white[a] = sd * rng.standard_normal()
-        label = _chosen(weights, rng.random())
+            squares += kept[i, a] * white[i, a] * white[i, a]
+            chi_square += kept[i, a] * normals[i, a] * normals[i, a]
+        sd = math.sqrt(squares / chi_square)
         for a in range(d):
-            points[i, a] = centres[label, a] + _row_times(factors, label, a, white)
-    return points
-
-
-@_compiled
-def redrawn(
-    points: FloatArray, shares: FloatArray, chances: FloatArray, mixture: Components, rng: Generator
-) -> FloatArray:
-    """Redraw each whitened coordinate with its chance, given the points' `memberships` (n, k)."""
-    (n, d), (weights, centres, factors, inverses) = points.shape, mixture
-    proposed, offset, white = np.empty((n, d)), np.empty(d), np.empty(d)
-    order, jump_chance = np.empty(d, np.uint64), 0.0
-    for a in range(d):
-        jump_chance += min(chances[a], 1.0) / d
-    for i in range(n):
-        # Some particles change much and others little, since their surroundings differ.
-        boldness = math.exp(0.5 * rng.standard_normal())
-        label, n_kept, squares = _chosen(shares[i], rng.random()), 0, FREEDOM
-        # Kept coordinates fill `order` from the front and others from the back, with no branch.
-        for a in range(d):
-            offset[a] = points[i, a] - centres[label, a]
-            order[n_kept] = order[d - 1 - a + n_kept] = a
-            n_kept += rng.random() >= chances[a] * boldness
-        for place in range(n_kept):
-            white[order[place]] = value = _row_times(inverses, label, order[place], offset)
-            squares += value * value
-        sd = math.sqrt(squares / rng.chisquare(FREEDOM + n_kept))
-        for place in range(n_kept, d):
-            white[order[place]] = sd * rng.standard_normal()
-        if rng.random() < jump_chance * boldness:
-            label = _chosen(weights, rng.random())
-        for a in range(d):
-            proposed[i, a] = centres[label, a] + _row_times(factors, label, a, white)
-    return proposed
-
-
-@_inlined
-def _chosen(weights: FloatArray, uniform: float) -> int:
-    label = 0
-    for j in range(len(weights) - 1):
-        uniform -= weights[j]
-        label += uniform >= 0
-    return label
-
-
-@_inlined
-def _row_times(matrices: FloatArray, label: int, row: int, vector: FloatArray) -> float:
-    total = 0.0
-    for b in range(len(vector)):
-        total += matrices[label, row, b] * vector[b]
-    return total
+            old, new = white[i, a], sd * normals[i, a]
+            white[i, a] = old if kept[i, a] else new
 
 
 @_compiled
@@ -215,18 +157,17 @@ def accept(
     their_terms: FloatArray,
     beta: float,
     least_gains: FloatArray,
-) -> np.ndarray:
-    """Move each particle to its point, in place, if that gains enough. Return which have moved."""
-    accepted = np.empty(len(points), np.bool_)
+) -> int:
+    """Move each particle to its point, in place, if that gains enough. Return how many moved."""
+    n_moved = 0
     for i in range(len(points)):
         old, new = terms[0, i] + beta * terms[1, i], their_terms[0, i] + beta * their_terms[1, i]
-        old = old if math.isfinite(old) else -np.inf
-        accepted[i] = math.isfinite(new) and new - old > least_gains[i]
-        if accepted[i]:
+        if math.isfinite(new) and new - (old if math.isfinite(old) else -np.inf) > least_gains[i]:
+            n_moved += 1
             terms[0, i], terms[1, i] = their_terms[0, i], their_terms[1, i]
             for a in range(points.shape[1]):
                 particles[i, a] = points[i, a]
-    return accepted
+    return n_moved
 
 
 @_compiled

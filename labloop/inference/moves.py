@@ -57,13 +57,16 @@ def metropolis(
     beta: float,
     rng: Generator,
     log_correction: FloatArray | float = 0.0,
-) -> tuple[Cloud, np.ndarray]:
-    """Accept or reject each proposal; `log_correction` is ln q(back) - ln q(forth)."""
+) -> tuple[Cloud, float]:
+    """Accept or reject each proposal, and return the share accepted.
+
+    `log_correction` is ln q(back) - ln q(forth).
+    """
     least_gains = -rng.standard_exponential(len(cloud.particles)) - log_correction
     particles, terms = cloud.particles.copy(), cloud.terms.copy()
     theirs = map(np.ascontiguousarray, (proposed.particles, proposed.terms))
-    accepted = kernels().accept(particles, terms, *theirs, float(beta), least_gains)
-    return Cloud(particles, terms), accepted
+    n_moved = kernels().accept(particles, terms, *theirs, float(beta), least_gains)
+    return Cloud(particles, terms), n_moved / len(particles)
 
 
 def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[Cloud, float]:
@@ -77,7 +80,7 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
     n, d = cloud.particles.shape
     mixtures = fit_halves(cloud.particles, rng, 1)
     whiten = mixtures[0].inverses[0]
-    start, correlations = _standardised(cloud, whiten), np.ones(d + 1)
+    start, correlations = standardised(cloud, whiten), np.ones(d + 1)
     step_scale, by_mixture = 2.38 / np.sqrt(2 * d), True
     share, least_share, effort = 1.0, FEW_DIMENSIONS / d, 0
     for sweep in range(MAX_SWEEPS):
@@ -95,7 +98,7 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
             cloud, accepted = _difference_sweep(cloud, path, beta, step_scale, rng)
             step_scale *= np.exp(2 * (accepted - 0.25))
             by_mixture, share, effort = True, least_share, effort + 1
-        correlations = np.vecdot(start, _standardised(cloud, whiten))
+        correlations = np.vecdot(start, standardised(cloud, whiten))
         lenient = beta < 1 and effort > _SWEEPS_ON_THE_WAY
         goal = _CORRELATION_ON_THE_WAY if lenient else _CORRELATION_GOAL
         if correlations.max() < goal or (beta < 1 and effort >= MAX_SWEEPS):
@@ -108,7 +111,8 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
     return cloud, float(correlations.max())
 
 
-def _standardised(cloud: Cloud, whiten: FloatArray) -> FloatArray:
+def standardised(cloud: Cloud, whiten: FloatArray) -> FloatArray:
+    """Return whitened coordinates and the increment, as rows of mean 0 and length 1."""
     rows = np.concatenate([whiten @ cloud.particles.T, cloud.terms[1:]])
     kernels().standardise(rows)
     return rows
@@ -126,8 +130,7 @@ def _mixture_sweep(
     log_correction = np.empty(len(points))
     for (own, _), mixture in zip(halves(len(points)), mixtures, strict=True):
         points[own], log_correction[own] = mixture.redrawn(cloud.particles[own], shares, rng)
-    cloud, accepted = metropolis(cloud, Cloud(points, path(points)), beta, rng, log_correction)
-    return cloud, np.count_nonzero(accepted) / len(accepted)
+    return metropolis(cloud, Cloud(points, path(points)), beta, rng, log_correction)
 
 
 def _difference_sweep(
@@ -145,5 +148,4 @@ def _difference_sweep(
     points = cloud.particles + lengths * (
         cloud.particles[partners[0]] - cloud.particles[partners[1]]
     )
-    cloud, accepted = metropolis(cloud, Cloud(points, path(points)), beta, rng)
-    return cloud, np.count_nonzero(accepted) / len(accepted)
+    return metropolis(cloud, Cloud(points, path(points)), beta, rng)

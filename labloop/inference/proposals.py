@@ -10,6 +10,8 @@ from numpy.random import Generator
 from labloop.core.deferred import compiled
 from labloop.core.measurement import FloatArray
 
+# Tails heavy enough to cover a skewed posterior, at little cost in acceptance on a normal one.
+DEGREES_OF_FREEDOM = 8
 _EM_ITERATIONS = 6
 # Points pass through a large mixture in blocks that stay in the processor's cache.
 _BLOCK_ELEMENTS, _SMALLEST_BLOCK = 2**15, 128
@@ -37,7 +39,16 @@ class Mixture:
 
     def sample(self, n: int, rng: Generator) -> FloatArray:
         """Return n independent draws."""
-        return kernels().drawn(n, self._components, rng)
+        white = rng.standard_normal((n, self.centres.shape[1]))
+        white *= np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, (n, 1)))
+        return self._placed(white, self._labels(n, rng))
+
+    def _labels(self, n: int, rng: Generator) -> np.ndarray:
+        return self.weights[:-1].cumsum().searchsorted(rng.random(n), "right")
+
+    def _placed(self, white: FloatArray, labels: np.ndarray) -> FloatArray:
+        _, centres, factors, _ = self._components
+        return kernels().transformed(factors, labels, white) + centres.take(labels, axis=0)
 
     def redrawn(
         self, points: FloatArray, shares: FloatArray, rng: Generator
@@ -51,17 +62,25 @@ class Mixture:
             proposed = self.sample(len(points), rng)
             back, forth = self.log_density(np.concatenate([points, proposed])).reshape(2, -1)
             return proposed, back - forth
-        points = np.ascontiguousarray(points)
-        memberships, back = self._memberships(points)
-        proposed = kernels().redrawn(points, memberships.T.copy(), shares, self._components, rng)
+        (n, d), (_, centres, _, inverses) = points.shape, self._components
+        (memberships, back), nu = self._memberships(points), DEGREES_OF_FREEDOM
+        labels = (memberships[:-1].cumsum(axis=0) < rng.random(n)).sum(axis=0, dtype=np.intp)
+        white = kernels().transformed(inverses, labels, points - centres.take(labels, axis=0))
+        # Some particles change much and others little, since their surroundings differ.
+        boldness = np.exp(0.5 * rng.standard_normal(n))
+        kept = rng.random((n, d), np.float32) >= boldness[:, None] * shares
+        kernels().refill(white, kept, rng.standard_normal((n, d)), rng.chisquare(nu, n), nu)
+        jumps = rng.random(n) < np.minimum(shares, 1).sum() / d * boldness
+        proposed = self._placed(white, np.where(jumps, self._labels(n, rng), labels))
         return proposed, back - self.log_density(proposed)
 
     def _memberships(self, points: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return each component's share (k, n) of the density at the points, and its logarithm."""
-        nu, d, columns = kernels().FREEDOM, points.shape[1], np.ascontiguousarray(points.T)
-        shares, least, most = kernels().memberships(columns, self._components)
+        nu, d = DEGREES_OF_FREEDOM, points.shape[1]
+        found = kernels().memberships(np.ascontiguousarray(points.T), self._components, nu)
         constant = lgamma((nu + d) / 2) - lgamma(nu / 2) - d / 2 * log(nu * pi)
-        return shares, constant - (nu + d) / 2 * np.log(least) - np.log(most)
+        least, most = np.log(found[-2:])
+        return found[:-2], constant - (nu + d) / 2 * least - most
 
     def log_density(self, points: FloatArray) -> FloatArray:
         """Return shape (n,)."""
@@ -83,11 +102,18 @@ class Mixture:
 
 def fit_mixture(points: FloatArray, n_components: int, rng: Generator) -> Mixture:
     """Fit by a few steps of expectation-maximisation, from randomly chosen centres."""
-    starts = (
-        rng.permutation(len(points))[:n_components] if n_components > 1 else np.zeros(1, np.int64)
-    )
-    mixture = Mixture(*kernels().fitted(np.ascontiguousarray(points.T), starts, _EM_ITERATIONS))
-    return mixture if points.shape[1] <= FEW_DIMENSIONS else _sparse(mixture, len(points))
+    (n, d), columns = points.shape, np.ascontiguousarray(points.T)
+    found = np.ones(1), np.empty((1, d)), np.empty((1, d, d)), np.empty((1, d, d))
+    kernels().refit(columns, np.ones((1, n)), found)
+    if n_components > 1:
+        weights, _, factors, inverses = (each.repeat(n_components, axis=0) for each in found)
+        centres = points.take((n * rng.random(n_components)).astype(int), axis=0)
+        found = weights, centres, factors, inverses
+        for _ in range(_EM_ITERATIONS):
+            shares = kernels().memberships(columns, found, DEGREES_OF_FREEDOM)
+            kernels().refit(columns, shares, found)
+    mixture = Mixture(*found)
+    return mixture if d <= FEW_DIMENSIONS else _sparse(mixture, n)
 
 
 def fit_where_slow(points: FloatArray, slow: np.ndarray, rng: Generator) -> Mixture:

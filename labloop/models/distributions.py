@@ -43,7 +43,8 @@ def student_t_log_density(z: Numbers, dof: Numbers, mean: Numbers, scale: Number
 
 
 def _identity(z: FloatArray, *_: object) -> FloatArray:
-    return z
+    # A column of the particles is strided, which would slow every formula that reads it.
+    return np.ascontiguousarray(z)
 
 
 def _share(z: FloatArray, *_: object) -> FloatArray:

@@ -8,7 +8,7 @@ from numba import njit
 from labloop.core.measurement import FloatArray
 from labloop.models.noise import LARGEST_TILT
 
-_compiled = njit(cache=True, error_model="numpy")
+_compiled = njit(cache=True, error_model="numpy", fastmath={"contract"})
 _READINGS_PER_PASS = 4
 # An exponential that underflows takes seven times as long.
 _NEGLIGIBLE_NATS = -200.0

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
+from operator import itemgetter
 
 import numpy as np
 
@@ -33,11 +34,13 @@ class Columns:
 
 def columns_of(settings: Iterable[Setting], names: Sequence[str]) -> tuple[Columns, np.ndarray]:
     """Return the settings that differ in the named variables, and each setting's row in them."""
-    seen: dict[tuple[float | str, ...], int] = {}
-    rows = [seen.setdefault(tuple([each[name] for name in names]), len(seen)) for each in settings]
+    seen: dict[object, int] = {}
+    key_of = itemgetter(*names) if names else lambda setting: ()
+    rows = [seen.setdefault(key, len(seen)) for key in map(key_of, settings)]
+    columns = [list(seen)] if len(names) == 1 else zip(*seen, strict=True)
     values = {
-        name: np.array(column, object if str in map(type, column) else float).reshape(-1, 1, 1)
-        for name, column in zip(names, zip(*seen, strict=True), strict=False)
+        name: np.array(column, object if str in set(map(type, column)) else float)[:, None, None]
+        for name, column in zip(names, columns if seen else (), strict=False)
     }
     return Columns(len(seen), values), np.array(rows, dtype=np.intp)
 

@@ -264,8 +264,11 @@ def _measure(state: State, kind: str, reason: str, setting: Setting) -> Proposal
 
 
 def _measure_scored(state: State, kind: str, decision: design.Decision) -> Proposal:
-    return replace(
-        _measure(state, kind, decision.reason, decision.setting),
+    return Proposal(
+        kind,
+        decision.reason,
+        dict(decision.setting),
+        expected_seconds=state.question.cost(state.record.previous, decision.setting),
         utility_name=state.criterion.utility,
         utility=float(decision.estimate.value),
         utility_error=float(decision.estimate.error),

@@ -52,9 +52,10 @@ def objection(measurement: Measurement, analysis: Analysis) -> str | None:
     """Say why no hypothesis can take this measurement, or return None."""
     if not measurement.values.size or not np.isfinite(measurement.values).all():
         return "every value must be a finite number"
-    sd = np.asarray(measurement.details.get("sd", 1.0), dtype=float)
-    if sd.size not in (1, measurement.values.size) or not ((sd > 0) & (sd < np.inf)).all():
-        return "sd must be one positive number, or one for each value"
+    if "sd" in measurement.details:
+        sd = np.asarray(measurement.details["sd"], dtype=float)
+        if sd.size not in (1, measurement.values.size) or not ((sd > 0) & (sd < np.inf)).all():
+            return "sd must be one positive number, or one for each value"
     reason = None
     for hypothesis in analysis.hypotheses:
         reason = hypothesis.objection(measurement)

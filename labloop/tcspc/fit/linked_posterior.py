@@ -14,7 +14,7 @@ from scipy.special import chdtrc
 
 from labloop.core.measurement import SAMPLE, FloatArray
 from labloop.inference.evidence import KINSHIP
-from labloop.inference.moves import MAX_SWEEPS, Cloud, Path, metropolis, mixed_move
+from labloop.inference.moves import MAX_SWEEPS, Cloud, Path, metropolis, mixed_move, standardised
 from labloop.inference.smc import Posterior
 from labloop.inference.weights import effective_sample_size, normalised, resample
 from labloop.tcspc.fit.least_squares import Misfit, Part, covariance_root
@@ -151,22 +151,17 @@ def _tempered(path: Path, d: int, rng: Generator) -> tuple[FloatArray, float, fl
 
 def _normal_move(cloud: Cloud, path: Path, power: float, rng: Generator) -> tuple[Cloud, float]:
     """Move by steps that keep N(0, 1). Return the largest correlation that is left, too."""
-    start, stride = _standardised(cloud), 0.6
+    unchanged = np.eye(cloud.particles.shape[1])
+    start, stride = standardised(cloud, unchanged), 0.6
     for sweep in range(_SWEEPS_ON_THE_WAY if power < 1 else _MOST_SWEEPS):
         tried = np.sqrt(1 - stride**2) * cloud.particles + stride * rng.standard_normal(
             cloud.particles.shape
         )
         proposed = Cloud(tried, path(tried))
         cloud, taken = metropolis(cloud, proposed, power, rng, cloud.terms[0] - proposed.terms[0])
-        stride = min(stride * np.exp(3 * (taken.mean() - _ACCEPTANCE)), 1.0)
-        correlation = float((start * _standardised(cloud)).sum(axis=0).max())
+        stride = min(stride * np.exp(3 * (taken - _ACCEPTANCE)), 1.0)
+        correlation = float(np.vecdot(start, standardised(cloud, unchanged)).max())
         # Only a population that would otherwise count as stuck gets more than the usual sweeps.
         if correlation < (_MIXED if sweep + 1 < MAX_SWEEPS else _STUCK):
             break
     return cloud, correlation
-
-
-def _standardised(cloud: Cloud) -> FloatArray:
-    columns = np.column_stack([cloud.particles, cloud.terms[1]])
-    columns -= columns.mean(axis=0)
-    return columns / (np.linalg.norm(columns, axis=0) + 1e-300)
