@@ -16,6 +16,8 @@ TAKE_OVER_S = 2.0
 # How long a step then has to return, before it counts as stuck.
 UNWIND_S = 0.3
 IDLE_S = 0.1
+# A collection takes about 60 ms, which is longer than many cycles. It gets this share of the time.
+_TIDYING_SHARE = 0.01
 
 
 def signal_main_thread() -> None:
@@ -49,6 +51,7 @@ class Stopper:
         self._retired = threading.Event()
         self.make_safe: Callable[[], None] = lambda: None
         self.safe = True
+        self._tidy_at = 0.0
         self._asked = self._interrupted = self._spared = self._taken_over = False
         self._at_rest = threading.Event()
         self._at_rest.set()
@@ -157,4 +160,6 @@ class Stopper:
     def tidy(self) -> None:
         # The collector counts objects, not bytes, so by itself it lets a few large arrays in
         # reference cycles pile up for hours.
-        gc.collect()
+        if (start := time.monotonic()) >= self._tidy_at:
+            gc.collect()
+            self._tidy_at = start + (time.monotonic() - start) / _TIDYING_SHARE

@@ -91,7 +91,7 @@ class PhotonForecaster:
         sample = np.nan_to_num(changes)
         sizes, axes = np.linalg.eigh(sample.T @ sample / len(sample))
         axes = axes[:, sizes > 1e-6]
-        self._changes, self._directions = changes @ axes, joint.directions @ axes
+        self._changes, self._directions = (axes.T @ changes.T).T, joint.directions @ axes
         # The search tries each of a few settings in several sets.
         self._plans: dict[Hashable, _Planned | None] = {}
 
@@ -117,7 +117,7 @@ class PhotonForecaster:
             return None
         response, like = self._latest or self._noise.sample(setting).response, self._like(setting)
         decay_at = like.setting if like else setting
-        coordinates = np.vstack([each.coordinates(decay_at) for each in self._populations])
+        coordinates = np.hstack([each.coordinates(decay_at).T for each in self._populations]).T
         if like:
             # Any other anchor would seem to tell the errors that the two share from the decay.
             edges, anchor = like.edges, like.anchor
@@ -192,11 +192,12 @@ class PhotonForecaster:
         )
         # Distances stay the same in the loadings' own span, which is far smaller than the bins'.
         loadings = np.asarray(np.linalg.qr(loadings, mode="r"))
-        features = np.hstack([*(each.departure for each in planned), self._changes])
-        alive = features[np.isfinite(features).all(axis=1)]
-        centre = alive.mean(axis=0)
-        sample = (alive[:: max(len(alive) // (2 * _SAMPLED_PARTICLES), 1)] - centre) @ loadings.T
+        features = np.vstack([*(each.departure.T for each in planned), self._changes.T])
+        alive = np.flatnonzero(np.isfinite(features.sum(axis=0)))
+        sample = features[:, alive[:: max(len(alive) // (2 * _SAMPLED_PARTICLES), 1)]]
+        features -= (centre := sample.mean(axis=1, keepdims=True))
+        sample = (sample - centre).T @ loadings.T
         widest = max(len(loadings) - self._n_dimensions, 0), len(loadings) - 1
         variances, axes = eigh(sample.T @ sample / len(sample), subset_by_index=widest)
         n_kept = max(int((variances > _MIN_VARIANCE).sum()), 1)
-        return (features - centre) @ (loadings.T @ axes[:, : -n_kept - 1 : -1])
+        return features.T @ (loadings.T @ axes[:, : -n_kept - 1 : -1])
