@@ -155,8 +155,8 @@ def test_a_second_look_restores_narrow_aliases_in_their_exact_shares(wrap, seed)
     weights = np.exp(log_likelihoods - logsumexp(log_likelihoods))
     alias = grid[np.where(abs(grid - truth) > 0.1, log_likelihoods, -np.inf).argmax()]
     lost = replace(
-        from_prior(hypothesis, 1000, rng),
-        particles=hypothesis.priors.unconstrain({"f": rng.normal(alias, 1e-4, 1000)}),
+        from_prior(hypothesis, 2000, rng),
+        particles=hypothesis.priors.unconstrain({"f": rng.normal(alias, 1e-4, 2000)}),
         log_evidence=logsumexp(log_likelihoods[abs(grid - alias) < 0.01]) - np.log(len(grid)),
     )
     posterior = second_look(lost, wrap(hypothesis), data, rng)

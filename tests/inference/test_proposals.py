@@ -1,11 +1,49 @@
 import numpy as np
 import pytest
-from scipy.stats import ks_2samp
+from scipy.special import logsumexp
+from scipy.stats import ks_2samp, multivariate_t
 
-from labloop.inference.moves import Cloud, mixed_move
-from labloop.inference.proposals import Mixture, fit_mixture, fit_where_slow
+from labloop.inference.moves import Cloud, metropolis, mixed_move
+from labloop.inference.proposals import DEGREES_OF_FREEDOM, Mixture, fit_mixture, fit_where_slow
 
 D = 12
+
+
+@pytest.mark.parametrize("d", [1, 2, 5, 120])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_density_is_that_of_students_t_however_far_out(seed, d):
+    rng = np.random.default_rng(seed)
+    sizes = np.array([1e-6, 1.0, 30.0])[:, None, None]
+    factors = sizes * (np.tril(0.1 * rng.standard_normal((3, d, d)), -1) + np.eye(d))
+    weights, centres = rng.dirichlet(np.ones(3)), rng.standard_normal((3, d))
+    mixture = Mixture(weights, centres, factors, np.linalg.inv(factors))
+    points = np.vstack([mixture.sample(50, rng), 1e12 * rng.standard_normal((5, d))])
+    each = [
+        multivariate_t(centre, factor @ factor.T, DEGREES_OF_FREEDOM).logpdf(points)
+        for centre, factor in zip(centres, factors, strict=True)
+    ]
+    exact = logsumexp(each, axis=0, b=weights[:, None])
+    assert mixture.log_density(points) == pytest.approx(exact, rel=1e-7)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_one_component_has_the_points_mean_and_covariance(seed):
+    rng = np.random.default_rng(seed)
+    points = 1e4 + rng.standard_normal((200, 5)) @ rng.standard_normal((5, 5))
+    mixture = fit_mixture(points, 1, rng)
+    (factor,), (inverse,) = mixture.factors, mixture.inverses
+    assert mixture.centres[0] == pytest.approx(points.mean(axis=0), abs=1e-6)
+    assert factor == pytest.approx(np.linalg.cholesky(np.cov(points.T, ddof=0)), abs=1e-5)
+    assert inverse @ factor == pytest.approx(np.eye(5), abs=1e-9)
+
+
+def test_a_failed_simulation_is_never_moved_to_and_always_left():
+    before = Cloud(np.zeros((4, 1)), np.array([[0, 0, 0, -np.inf], [0, 0, np.nan, 0]]))
+    proposed = Cloud(np.ones((4, 1)), np.array([[0, np.inf, -1e9, -1e9], [np.nan, 0, 0, 0]]))
+    after, acceptance = metropolis(before, proposed, 0.5, np.random.default_rng(0))
+    assert (after.particles.ravel().tolist(), acceptance) == ([0, 0, 1, 1], 0.5)
+    assert after.terms[0].tolist() == [0, 0, -1e9, -1e9]
+    assert not before.particles.any()
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -58,8 +58,8 @@ def titrated(dynamic, static, seed=0, **options):
 
 def posterior(hypothesis, data):
     rng = np.random.default_rng(0)
-    found = infer(hypothesis, data, 200, rng)
-    return found.log_evidence, found.draws(200, rng)
+    found = infer(hypothesis, data, 300, rng)
+    return found.log_evidence, found.draws(300, rng)
 
 
 def assert_covers(hypothesis, draws, **truth):
