@@ -20,14 +20,16 @@ _MAX_ITERATIONS = 50
 def bridge_evidence(cloud: Cloud, path: Path, rng: Generator, start: float) -> tuple[float, float]:
     """Return the log normaliser of the path's end and its variance, iterating from `start`."""
     n = len(cloud.particles)
-    draws = np.empty_like(cloud.particles)
-    at_particles, at_draws = cloud.log_target(1.0), np.empty(n)
     mixtures = cloud.mixtures or fit_halves(cloud.particles, rng)
-    for (own, _), mixture in zip(halves(n), mixtures, strict=True):
-        draws[own] = mixture.sample(own.stop - own.start, rng)
-        at_particles[own] -= mixture.log_density(cloud.particles[own])
-        at_draws[own] = -mixture.log_density(draws[own])
-    at_draws += Cloud(draws, path(draws)).log_target(1.0)
+    pairs = [(own, mixture) for (own, _), mixture in zip(halves(n), mixtures, strict=True)]
+    if (draws := cloud.draws) is None:
+        points = np.vstack([mixture.sample(own.stop - own.start, rng) for own, mixture in pairs])
+        draws = Cloud(points, path(points))
+    at_particles, at_draws = (
+        each.log_target(1.0)
+        - np.concatenate([mixture.log_density(each.particles[own]) for own, mixture in pairs])
+        for each in (cloud, draws)
+    )
 
     log_evidence = start
     for _ in range(_MAX_ITERATIONS):
@@ -39,7 +41,9 @@ def bridge_evidence(cloud: Cloud, path: Path, rng: Generator, start: float) -> t
         log_evidence += change
         if abs(change) < 1e-3:
             break
-    variance = (forth.var() / forth_mean**2 + KINSHIP * back.var() / back_mean**2) / n
+    # A draw that was a move's proposal may have become its particle, so the two vary together.
+    forth, back = forth / forth_mean, back / back_mean
+    variance = ((forth - back).var() + (KINSHIP - 1) * back.var()) / n
     return log_evidence, float(variance)
 
 

@@ -37,12 +37,14 @@ _AIMED_ACCEPTANCE = 0.25
 class Cloud:
     """Equally weighted particles (n, d) with their values on a path (2, n).
 
-    A move may leave `mixtures` that fit them well, one for each of the `halves`.
+    A move may leave `mixtures` that fit them well, one for each of the `halves`, and its last
+    `draws` from those.
     """
 
     particles: FloatArray
     terms: FloatArray
     mixtures: Sequence[Mixture] = ()
+    draws: "Cloud | None" = None
 
     def log_target(self, beta: float) -> FloatArray:
         """Return the tempered log density; -inf where it is undefined."""
@@ -89,7 +91,9 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
                 mixtures = fit_halves(cloud.particles, rng)
             lags = correlations[:d].clip(0.05) ** 2
             shares = np.maximum(share * lags / lags.max(), least_share)
-            cloud, acceptance = _mixture_sweep(cloud, path, beta, mixtures, shares, rng)
+            points, log_correction = _redrawn(cloud.particles, mixtures, shares, rng)
+            draws = Cloud(points, path(points))
+            cloud, acceptance = metropolis(cloud, draws, beta, rng, log_correction)
             share *= np.exp(3 * (acceptance - _AIMED_ACCEPTANCE))
             by_mixture = acceptance > _GOOD_ACCEPTANCE or min(share, 1) > least_share
             # A sweep that changes only some coordinates mixes as much as one of each kind.
@@ -107,7 +111,7 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
             slow = np.argsort(-correlations[:d])[:FEW_DIMENSIONS]
             mixtures = [fit_where_slow(cloud.particles[other], slow, rng) for _, other in halves(n)]
     if correlations.max() < goal and acceptance > _CLOSE_ACCEPTANCE and d <= FEW_DIMENSIONS:
-        cloud = replace(cloud, mixtures=mixtures)
+        cloud = replace(cloud, mixtures=mixtures, draws=draws)
     return cloud, float(correlations.max())
 
 
@@ -118,19 +122,13 @@ def standardised(cloud: Cloud, whiten: FloatArray) -> FloatArray:
     return rows
 
 
-def _mixture_sweep(
-    cloud: Cloud,
-    path: Path,
-    beta: float,
-    mixtures: list[Mixture],
-    shares: FloatArray,
-    rng: Generator,
-) -> tuple[Cloud, float]:
-    points = np.empty_like(cloud.particles)
-    log_correction = np.empty(len(points))
+def _redrawn(
+    particles: FloatArray, mixtures: list[Mixture], shares: FloatArray, rng: Generator
+) -> tuple[FloatArray, FloatArray]:
+    points, log_correction = np.empty(particles.shape), np.empty(len(particles))
     for (own, _), mixture in zip(halves(len(points)), mixtures, strict=True):
-        points[own], log_correction[own] = mixture.redrawn(cloud.particles[own], shares, rng)
-    return metropolis(cloud, Cloud(points, path(points)), beta, rng, log_correction)
+        points[own], log_correction[own] = mixture.redrawn(particles[own], shares, rng)
+    return points, log_correction
 
 
 def _difference_sweep(

@@ -184,4 +184,4 @@ def fit_halves(points: FloatArray, rng: Generator, n_components: int = 0) -> lis
 
 def affordable_components(n_points: int, n_dimensions: int) -> int:
     """Return how many components these points can support: ten points a dimension each."""
-    return int(np.clip(n_points // (10 * n_dimensions), 1, 5))
+    return min(max(n_points // (10 * n_dimensions), 1), 5)

@@ -100,7 +100,7 @@ def assimilate(
         if after := _only_reweighted(posterior, increment, carried):
             return after
         likelihood = recursive.likelihood_in_turn(earlier, added)
-    elif hypothesis.independent:
+    elif hypothesis.independent or not earlier:
         likelihood = hypothesis.likelihood(earlier, added)
     else:
         so_far_and_in_all = hypothesis.likelihood(earlier, [*earlier, *added])

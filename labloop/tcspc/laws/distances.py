@@ -43,8 +43,14 @@ def _single(p: Parameters) -> Nodes:
 def _gaussian(p: Parameters) -> Nodes:
     """A Gaussian in r, cut at zero."""
     low = np.maximum(-_GAUSSIAN_REACH, -p["mean_nm"] / p["sd_nm"])
-    z = low + _across(_GAUSSIAN_REACH - low, _EVEN)
-    return p["mean_nm"] + p["sd_nm"] * z, np.exp(-0.5 * z * z)
+    # In place, since fetching these arrays costs more than the arithmetic.
+    z = _across(_GAUSSIAN_REACH - low, _EVEN)
+    z += low
+    nodes_nm = p["sd_nm"] * z
+    nodes_nm += p["mean_nm"]
+    z *= z
+    z *= -0.5
+    return nodes_nm, np.exp(z, out=z)
 
 
 def _centre(p: Parameters) -> Parameters:

@@ -85,8 +85,9 @@ class Fret:
     def _transfer(self, p: Parameters) -> tuple[FloatArray, FloatArray]:
         """Return (R0/r)^6 at each node, and the nodes' weights."""
         distances_nm, weights = components(self.law, p)
-        square = np.square(p["forster_nm"] / distances_nm)
-        transfer = square * square * square
+        transfer = p["forster_nm"] / distances_nm
+        transfer *= transfer
+        transfer *= transfer * transfer
         return over_orientations(transfer, weights, p[ORDER]) if ORDER in p else (transfer, weights)
 
 

@@ -302,5 +302,7 @@ class Joint:
         return total - self._twice_counts @ np.log1p(excess, out=excess)
 
     def log_likelihood(self, stacked: FloatArray) -> FloatArray:
+        if not self.parts:
+            return np.zeros(stacked.shape[1])
         log_likelihood = self.log_normaliser - 0.5 * self.deviance(stacked)
         return np.where(np.isfinite(log_likelihood), log_likelihood, -np.inf)
