@@ -101,7 +101,7 @@ def main():
     models = [pymc_model(each, fret_case.reference_data()) for each in hypotheses]
     run_labloop(hypotheses[0], fret_case.reference_data(), 0)
     results = {"labloop": [], "PyMC": []}
-    for seed in range(2 if arguments.quick else 8):
+    for seed in range(2 if arguments.quick else 32):
         data = fret_case.reference_data()  # read afresh, so that no prepared histogram is reused
         results["labloop"].append([run_labloop(each, data, seed) for each in hypotheses])
         results["PyMC"].append([run_pymc(each, seed, arguments.draws) for each in models])

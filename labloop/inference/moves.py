@@ -14,6 +14,7 @@ from labloop.inference.proposals import (
     fit_where_slow,
     halves,
     kernels,
+    refit_halves,
 )
 
 # Particles -> (base, increment), shape (2, n). The target is exp(base + beta * increment).
@@ -87,7 +88,9 @@ def mixed_move(cloud: Cloud, path: Path, beta: float, rng: Generator) -> tuple[C
     share, least_share, effort = 1.0, FEW_DIMENSIONS / d, 0
     for sweep in range(MAX_SWEEPS):
         if by_mixture:
-            if d <= FEW_DIMENSIONS:  # A fit costs far less than the sweeps that it saves.
+            if cloud.mixtures:
+                mixtures = refit_halves(cloud.particles, cloud.mixtures)
+            elif d <= FEW_DIMENSIONS:  # A fit costs far less than the sweeps that it saves.
                 mixtures = fit_halves(cloud.particles, rng)
             lags = correlations[:d].clip(0.05) ** 2
             shares = np.maximum(share * lags / lags.max(), least_share)

@@ -1,5 +1,6 @@
 """Student-t mixtures fitted to a population, to propose from and to bridge to."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from math import lgamma, log, pi
@@ -12,7 +13,8 @@ from labloop.core.measurement import FloatArray
 
 # Tails heavy enough to cover a skewed posterior, at little cost in acceptance on a normal one.
 DEGREES_OF_FREEDOM = 8
-_EM_ITERATIONS = 6
+# Steps of a fit from random centres, and from a mixture that fitted the last population.
+_EM_STEPS, _FURTHER_STEPS = 6, 2
 # Points pass through a large mixture in blocks that stay in the processor's cache.
 _BLOCK_ELEMENTS, _SMALLEST_BLOCK = 2**15, 128
 # Up to here a population fixes every correlation well, and whole proposals are often accepted.
@@ -90,6 +92,14 @@ class Mixture:
             densities[start : start + size] = self._memberships(points[start : start + size])[1]
         return densities
 
+    def refitted(self, points: FloatArray, n_steps: int) -> "Mixture":
+        """Return the mixture after some steps of expectation-maximisation."""
+        columns, found = np.ascontiguousarray(points.T), tuple(map(np.array, self._components))
+        for _ in range(n_steps):
+            shares = kernels().memberships(columns, found, DEGREES_OF_FREEDOM)
+            kernels().refit(columns, shares, found)
+        return Mixture(*found)
+
     def blended(self, other: "Mixture", share: float) -> "Mixture":
         """Return a mixture in which the other has this share."""
         return Mixture(
@@ -105,14 +115,11 @@ def fit_mixture(points: FloatArray, n_components: int, rng: Generator) -> Mixtur
     (n, d), columns = points.shape, np.ascontiguousarray(points.T)
     found = np.ones(1), np.empty((1, d)), np.empty((1, d, d)), np.empty((1, d, d))
     kernels().refit(columns, np.ones((1, n)), found)
+    mixture = Mixture(*found)
     if n_components > 1:
         weights, _, factors, inverses = (each.repeat(n_components, axis=0) for each in found)
         centres = points.take((n * rng.random(n_components)).astype(int), axis=0)
-        found = weights, centres, factors, inverses
-        for _ in range(_EM_ITERATIONS):
-            shares = kernels().memberships(columns, found, DEGREES_OF_FREEDOM)
-            kernels().refit(columns, shares, found)
-    mixture = Mixture(*found)
+        mixture = Mixture(weights, centres, factors, inverses).refitted(columns.T, _EM_STEPS)
     return mixture if d <= FEW_DIMENSIONS else _sparse(mixture, n)
 
 
@@ -180,6 +187,12 @@ def fit_halves(points: FloatArray, rng: Generator, n_components: int = 0) -> lis
     n, d = points.shape
     n_components = n_components or affordable_components(n // 2, d)
     return [fit_mixture(points[other], n_components, rng) for _, other in halves(n)]
+
+
+def refit_halves(points: FloatArray, mixtures: Sequence[Mixture]) -> list[Mixture]:
+    """As `fit_halves`, from mixtures that nearly fit already."""
+    pairs = zip(mixtures, halves(len(points)), strict=True)
+    return [mixture.refitted(points[other], _FURTHER_STEPS) for mixture, (_, other) in pairs]
 
 
 def affordable_components(n_points: int, n_dimensions: int) -> int:

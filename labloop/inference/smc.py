@@ -242,7 +242,7 @@ def _temper(
         posterior = reweighted(posterior, step * cloud.terms[1])
         remaining -= step
         chosen = resample(posterior.log_weights, n, rng)
-        cloud = Cloud(cloud.particles[chosen], cloud.terms[:, chosen])
+        cloud = Cloud(cloud.particles.take(chosen, 0), cloud.terms.take(chosen, 1), cloud.mixtures)
         if is_double and remaining <= 0:
             path = _from_the_prior(hypothesis, [*earlier, *added])
             log_prior = hypothesis.log_prior(cloud.particles)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from itertools import product
+from itertools import pairwise, product
 from math import lgamma, log
 
 import numpy as np
@@ -125,8 +125,9 @@ class PhotonHypothesis:
         density = density - particles.shape[1] * log(self.widening) - log(self.possible_share)
         density[~self.possible(particles)] = -np.inf
         for columns in self._ordered_columns:
-            rising = (np.diff(particles[:, columns], axis=1) > 0).all(axis=1)
-            density = np.where(rising, density + lgamma(len(columns) + 1), -np.inf)
+            density += lgamma(len(columns) + 1)
+            for low, high in pairwise(columns):
+                density[~(particles[:, high] > particles[:, low])] = -np.inf
         return density
 
     def _stretched(self, particles: FloatArray, factor: float) -> FloatArray:
