@@ -251,12 +251,12 @@ def test_opening_settings_come_first_unless_earlier_data_cover_them():
     assert (first.kind, first.setting, second.kind) == ("opening", {"x": 0}, "utility")
 
 
-def test_a_target_is_reached_at_the_first_measurement_that_suffices():
-    campaign, proposals = drive(
-        build(
-            hypotheses={"line": LINE}, target={"quantity": "b", "sd": 0.031}, analysis=INDEPENDENT
-        )
-    )
+@pytest.mark.parametrize("seed", range(3))
+def test_a_target_is_reached_at_the_first_measurement_that_suffices(seed):
+    tables = {"hypotheses": {"line": LINE}, "target": {"quantity": "b", "sd": 0.031}}
+    # The margin is 4 %, so the particles must give the sd to 1 %.
+    study = build(**tables, analysis=INDEPENDENT, inference={"particles": 10_000})
+    campaign, proposals = drive(study, seed)
     # Each reading at x = 3 adds (3 / 0.2)^2 to the precision: four give 0.0333, five 0.0298.
     assert (proposals[-1].stop_reason, proposals[-1].verdict) == ("target_reached", None)
     assert [proposal.setting["x"] for proposal in proposals[:-1]] == [3] * 5
