@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache, wraps
+from itertools import repeat
 from numbers import Integral, Real
 from pathlib import Path
 from types import NoneType, UnionType
@@ -81,7 +82,7 @@ def _parts(kind: object) -> tuple[object, tuple[object, ...]]:
 
 
 def _suits(value: object, kind: object) -> bool:
-    return type(value) is kind or any(_is(value, each) for each in _options(kind))
+    return type(value) is kind or any(map(_is, repeat(value), _options(kind)))
 
 
 def _is(value: object, kind: object) -> bool:

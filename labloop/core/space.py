@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from labloop.core.measurement import Setting
 
@@ -68,3 +69,10 @@ class Space:
 
 # Instrument seconds to measure at a setting, coming from the previous one (None at the start).
 CostModel = Callable[[Setting | None, Setting], float]
+_Cost = TypeVar("_Cost", bound=Callable[..., float])
+
+
+def from_anywhere(cost: _Cost) -> _Cost:
+    """Mark a cost that ignores the previous setting, so that a search works it out only once."""
+    vars(cost)["from_anywhere"] = True
+    return cost

@@ -11,7 +11,7 @@ from pydantic import NonNegativeFloat
 from labloop.core.errors import InputError
 from labloop.core.measurement import EXPOSURE, FloatArray, Measurement, Setting, Status
 from labloop.core.sections import Section
-from labloop.core.space import Constraint, CostModel
+from labloop.core.space import Constraint, CostModel, from_anywhere
 from labloop.instruments.disturbance import Disturbances, DisturbedNoise
 from labloop.instruments.protocol import Instrument, Observer, RigContext, Truth
 from labloop.models.noise import Gaussian, Noise, Shiftable
@@ -123,6 +123,7 @@ class BasicRig:
                     f"added to the kind of noise that {name} has; remove this table"
                 )
 
+    @from_anywhere
     def seconds(self, previous: Setting | None, setting: Setting) -> float:
         if self.stated_cost:
             return self.stated_cost(previous, setting)

@@ -148,7 +148,9 @@ class NoiseMemory:
 
 
 def part_of(whole: Filter, particles: slice | np.ndarray) -> Filter:
-    return Filter(*whole[:2], *(each[..., particles] for each in whole[2:]))
+    variances, log_scales, squares, levels, log_densities, shares = whole
+    at = ..., particles
+    return Filter(variances, log_scales, squares[at], levels[at], log_densities[at], shares[at])
 
 
 def joined(parts: Iterable[Filter]) -> Filter:

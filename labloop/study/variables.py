@@ -8,7 +8,15 @@ from pydantic import Field, PositiveFloat, StrictBool, field_validator, model_va
 from labloop.core.errors import InputError, did_you_mean
 from labloop.core.measurement import Setting
 from labloop.core.sections import Section, parse_section
-from labloop.core.space import Choices, Constraint, CostModel, Range, Variables, holds_words
+from labloop.core.space import (
+    Choices,
+    Constraint,
+    CostModel,
+    Range,
+    Variables,
+    from_anywhere,
+    holds_words,
+)
 from labloop.models.formula import setting_formula
 
 MAX_VARIABLES = 32
@@ -106,6 +114,7 @@ def build_cost(
     place = f"{source}: design.cost"
     formula = setting_formula(str(rules.cost), variables, place)
 
+    @from_anywhere
     def cost(previous: Setting | None, setting: Setting) -> float:
         seconds = float(formula(setting))
         if not 0 <= seconds < math.inf:

@@ -90,7 +90,8 @@ class Planner:
 
     def seconds_to(self, pool: Sequence[Setting]) -> FloatArray:
         """Return the instrument's time for each setting of a pool, if it is measured next."""
-        search, previous = self.search, self.previous
+        search = self.search
+        previous = None if hasattr(search.cost, "from_anywhere") else self.previous
         known: dict[Key, FloatArray] = self.scorer.ensemble.memo.get(
             "seconds", [pool, search.cost], dict
         )
