@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from labloop.core.errors import InputError
-from labloop.core.space import Choices, Constraint, Range, Space
+from labloop.core.space import Choices, Constraint, Range, Space, from_anywhere
 from labloop.design import (
     Collapsed,
     Criterion,
@@ -18,6 +18,8 @@ from labloop.design import (
     horizon_value,
     survey,
 )
+from labloop.design.estimators.scoring import Scorer
+from labloop.design.search.groups import Planner
 from tests.design.cases import formulas, model, rng, timed
 from tests.design.exact import example, posterior_ensemble
 
@@ -319,3 +321,15 @@ def test_a_survey_lists_the_whole_surface_in_order():
 def test_scikit_optimize_is_not_imported_until_it_is_needed():
     code = "import sys, labloop.design; sys.exit('skopt' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_only_a_cost_that_ignores_the_previous_setting_is_worked_out_once():
+    def seconds_after(cost):
+        ensemble, pool = sloped(), [{"x": x} for x in (1.0, 2.0, 3.0)]
+        scorer, search = Scorer(ensemble, KL, rng()), Search(Space(STEPS), cost)
+        return [Planner(scorer, search, [start]).seconds_to(pool).tolist() for start in pool[:2]]
+
+    assert seconds_after(lambda start, to: abs(to["x"] - start["x"])) == [[0, 1, 2], [1, 0, 1]]
+    asked = []
+    fixed = from_anywhere(lambda start, to: asked.append(to) or to["x"])
+    assert (seconds_after(fixed), len(asked)) == ([[1, 2, 3]] * 2, 3)
