@@ -29,4 +29,4 @@ jobs:
         with:
           python-version: "3.11"
       - run: python -m pip install -e ".[test]"
-      - run: python -m pytest -q -n auto
+      - run: python -m pytest -q -n auto --dist worksteal
