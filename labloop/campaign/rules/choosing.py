@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -258,17 +259,17 @@ def _affordable(state: State, setting: Setting) -> Setting:
     return setting
 
 
-def _measure(state: State, kind: str, reason: str, setting: Setting) -> Proposal:
+def _measure(state: State, kind: str, reason: str, setting: Setting, **scores: Any) -> Proposal:
     seconds = state.question.cost(state.record.previous, setting)
-    return Proposal(kind, reason, dict(setting), expected_seconds=seconds)
+    return Proposal(kind, reason, dict(setting), expected_seconds=seconds, **scores)
 
 
 def _measure_scored(state: State, kind: str, decision: design.Decision) -> Proposal:
-    return Proposal(
+    return _measure(
+        state,
         kind,
         decision.reason,
-        dict(decision.setting),
-        expected_seconds=state.question.cost(state.record.previous, decision.setting),
+        decision.setting,
         utility_name=state.criterion.utility,
         utility=float(decision.estimate.value),
         utility_error=float(decision.estimate.error),

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, repeat
+from itertools import combinations
 
 import numpy as np
 
@@ -98,8 +98,7 @@ class Planner:
         if (start := key_of(previous or {})) not in known:
             if len(known) >= _REMEMBERED_STARTS:
                 known.clear()
-            cost = search.cost or search.seconds
-            known[start] = np.fromiter(map(cost, repeat(previous), pool), float, len(pool))
+            known[start] = np.array([search.seconds(previous, setting) for setting in pool])
         return known[start]
 
     @cached_property
